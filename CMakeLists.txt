@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(warmgrid VERSION 0.1.0 LANGUAGES C CXX)
+
+option(WARMGRID_TESTS "Build the tests and benchmarks" ON)
+option(WARMGRID_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(protocol)
+add_subdirectory(worker)
+add_subdirectory(storage)
+add_subdirectory(client)
+
+if(WARMGRID_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,24 @@
+# Compiles .proto files of the current folder into `target`. They include as "folder/name.pb.h".
+function(warmgrid_add_messages target)
+  foreach(file IN LISTS ARGN)
+    file(RELATIVE_PATH proto ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+    string(REGEX REPLACE "\\.proto$" ".pb" stem ${PROJECT_BINARY_DIR}/generated/${proto})
+    add_custom_command(
+      OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR}/generated -I. ${proto}
+      DEPENDS ${file}
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    target_sources(${target} PRIVATE ${stem}.cc)
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+  endforeach()
+endfunction()
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
+
+add_library(warmgrid_protocol STATIC blob.cpp files.cpp keys.cpp text.cpp)
+warmgrid_add_messages(warmgrid_protocol data.proto trust.proto)
+target_include_directories(warmgrid_protocol PUBLIC ${PROJECT_SOURCE_DIR} include)
+target_include_directories(warmgrid_protocol SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(warmgrid_protocol PUBLIC protobuf::libprotobuf-lite fmt::fmt PRIVATE PkgConfig::sodium)
+
+add_subdirectory(link)
+add_subdirectory(transfer)

@@ -1,0 +1,85 @@
+#include "protocol/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "protocol/errors.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid {
+namespace fs = std::filesystem;
+
+Fd::~Fd() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+Fd open_file(const fs::path& path, int flags, mode_t mode) {
+  Fd file(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!file) fail_errno("cannot open {}", path.string());
+  return file;
+}
+
+void write_all(int fd, std::string_view bytes, std::string_view name) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_errno("cannot write {}", name);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+std::string read_file(const fs::path& path, std::size_t most) {
+  const Fd file = open_file(path, O_RDONLY);
+  std::string content;
+  std::array<char, 16384> buffer{};
+  while (const ssize_t got = ::read(file.get(), buffer.data(), buffer.size())) {
+    if (got < 0 && errno != EINTR) fail_errno("cannot read {}", path.string());
+    if (got > 0) content.append(buffer.data(), got);
+    if (content.size() > most) fail("{} is larger than the limit of {}", path.string(), format_size(most));
+  }
+  return content;
+}
+
+void replace_file(const fs::path& path, std::string_view bytes, mode_t mode) {
+  const fs::path draft = path.string() + ".new";
+  try {
+    const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, mode);
+    write_all(file.get(), bytes, path.string());
+    if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {
+      fail_errno("cannot write {}", path.string());
+    }
+  } catch (const Error&) {
+    ::unlink(draft.c_str());
+    throw;
+  }
+  sync_folder(fs::absolute(path).parent_path());
+}
+
+void sync_folder(const fs::path& folder) {
+  if (::fsync(open_file(folder, O_RDONLY | O_DIRECTORY).get()) != 0)
+    fail_errno("cannot sync {}", folder.string());
+}
+
+void make_private_folder(const fs::path& folder) {
+  std::error_code error;
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  if (error) fail("cannot create {}: {}", folder.string(), error.message());
+}
+
+FolderLock::FolderLock(const fs::path& folder) : file_(open_file(folder / "lock", O_RDWR | O_CREAT)) {
+  struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (::fcntl(file_.get(), F_SETLK, &lock) == 0) return;
+  if (const auto pid = holder(folder)) fail("{} is in use by process {}", folder.string(), *pid);
+  fail_errno("cannot lock {}", folder.string());
+}
+
+std::optional<pid_t> FolderLock::holder(const fs::path& folder) {
+  const Fd file(::open((folder / "lock").c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (!file || ::fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
+  return lock.l_pid;
+}
+
+}  // namespace warmgrid

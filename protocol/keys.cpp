@@ -1,0 +1,77 @@
+#include "protocol/keys.hpp"
+
+#include <sodium.h>
+
+#include "protocol/blob.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/trust.pb.h"
+
+namespace warmgrid {
+namespace {
+
+std::string_view tag_of(Purpose purpose) {
+  switch (purpose) {
+    case Purpose::certificate:
+      return "warmgrid certificate\n";
+    case Purpose::grant:
+      return "warmgrid grant\n";
+    case Purpose::welcome:
+      return "warmgrid welcome\n";
+    case Purpose::frame:
+      return "warmgrid frame\n";
+  }
+  std::abort();
+}
+
+// Ed25519 reads its input twice with SHA-512, so it is given the payload's faster hash.
+std::string covered_text(const SigningKey& grid, Purpose purpose, std::string_view payload) {
+  return std::string(tag_of(purpose)).append(grid.view()).append(hash_of(payload).view());
+}
+
+const unsigned char* bytes_of(const std::string& text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+}  // namespace
+
+void start_sodium() {
+  static const bool started = sodium_init() >= 0;
+  if (!started) fail("libsodium could not start");
+}
+
+void fill_random(std::span<unsigned char> bytes) {
+  start_sodium();
+  randombytes_buf(bytes.data(), bytes.size());
+}
+
+LinkKeyPair LinkKeyPair::from(const LinkSecret& secret) {
+  start_sodium();
+  LinkKeyPair pair{.secret = secret};
+  crypto_scalarmult_base(pair.key.bytes.data(), secret.bytes.data());
+  return pair;
+}
+
+Signer::Signer(const Seed& seed) {
+  start_sodium();
+  crypto_sign_seed_keypair(key_.bytes.data(), secret_.bytes.data(), seed.bytes.data());
+}
+
+pb::Signed Signer::sign(const SigningKey& grid, Purpose purpose, std::string payload) const {
+  const std::string text = covered_text(grid, purpose, payload);
+  std::array<unsigned char, crypto_sign_BYTES> signature{};
+  crypto_sign_detached(signature.data(), nullptr, bytes_of(text), text.size(), secret_.bytes.data());
+  pb::Signed message;
+  message.set_payload(std::move(payload));
+  message.set_signature(signature.data(), signature.size());
+  return message;
+}
+
+bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purpose,
+                  const pb::Signed& message) {
+  if (message.signature().size() != crypto_sign_BYTES) return false;
+  const std::string text = covered_text(grid, purpose, message.payload());
+  return crypto_sign_verify_detached(bytes_of(message.signature()), bytes_of(text), text.size(),
+                                     signer.bytes.data()) == 0;
+}
+
+}  // namespace warmgrid

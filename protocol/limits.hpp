@@ -1,0 +1,42 @@
+// The bounds that both ends of a connection must agree on. docs/limits.md lists every bound.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace warmgrid {
+
+inline constexpr std::uint64_t KiB = 1024;
+inline constexpr std::uint64_t MiB = 1024 * KiB;
+inline constexpr std::uint64_t GiB = 1024 * MiB;
+
+// Raised whenever an older program would misread a message.
+inline constexpr std::uint32_t protocol_version = 1;
+
+namespace limits {
+
+inline constexpr std::size_t name_bytes = 128;         // of a dataset, peer, user or operation
+inline constexpr std::size_t inline_bytes = 64 * KiB;  // larger parameters and results travel as blobs
+inline constexpr std::size_t chunk_bytes = 256 * KiB;  // the unit in which blobs are hashed and moved
+inline constexpr std::size_t blob_bytes = 256 * MiB;   // a shard, bundle, parameter or result
+inline constexpr std::size_t message_bytes = 16 * MiB;
+inline constexpr std::size_t batch_bytes = 512 * KiB;  // a batch that has grown this large is sent
+inline constexpr std::size_t error_text_bytes = 4 * KiB;
+
+inline constexpr std::size_t shards_per_dataset = 100'000;
+inline constexpr std::size_t files_per_dataset = 10'000;
+inline constexpr std::size_t shards_per_peer = 60'000;  // a worker maps each; Linux allows 65,530 maps
+inline constexpr std::uint32_t replicas = 16;
+
+// What one driver may have unanswered, and open, at the coordinator.
+inline constexpr std::size_t rounds_in_flight = 4096;
+inline constexpr std::size_t tasks_in_flight = 262'144;
+inline constexpr std::size_t parameter_bytes_in_flight = 8 * MiB;
+inline constexpr std::size_t open_requests = 262'144;
+
+// Results flow on credit: a receiver acknowledges each step, and a sender stops at the window.
+inline constexpr std::size_t credit_step = 1 * MiB;
+inline constexpr std::size_t credit_window = 32 * MiB;
+
+}  // namespace limits
+}  // namespace warmgrid

@@ -1,0 +1,51 @@
+// The asking end of the transfer service: moves blobs in verified chunks, on a thread of its own.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "protocol/blob.hpp"
+#include "protocol/keys.hpp"
+#include "protocol/link/address.hpp"
+
+namespace warmgrid::transfer {
+
+enum class TransferId : std::uint64_t {};
+
+struct Outcome {
+  SharedBlob blob;    // null when the transfer failed
+  std::string error;  // then, why
+};
+
+// A transfer outlives broken connections and restarts of the origin, and goes on from the chunks that it
+// already has. It ends only with the blob, a definite refusal (missing, damaged, no room), or cancel().
+// The caller bounds how many it starts: each holds its whole blob in memory.
+// Every method may be called from any thread. Callbacks run on the client's thread, and must not block.
+class Client {
+ public:
+  using Done = std::function<void(Outcome)>;
+  using Progress = std::function<void(std::uint64_t bytes)>;  // once for each chunk that is received and good
+
+  explicit Client(const LinkKeyPair& keys);
+  // Abandons what is unfinished, with no callback.
+  ~Client();
+
+  // Transfers that need the origin wait for this. Call it again when the origin moves.
+  void set_origin(const link::Endpoint& origin);
+
+  // Takes chunks from all of `holders` at once. The origin is asked only when none of them is of use.
+  TransferId download(const BlobRef& blob, std::vector<link::Endpoint> holders, Done done,
+                      Progress progress = {});
+  // Succeeds when the origin has the blob durably. Chunks that it already has are not sent.
+  TransferId upload(SharedBlob blob, Done done);
+  // The callback may still run once if the transfer was just ending.
+  void cancel(TransferId transfer);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace warmgrid::transfer

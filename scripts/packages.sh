@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs the Debian packages that are missing.
+
+# What scripts/build needs, and what the programs need to run.
+# shellcheck disable=SC2034
+build_packages=(
+  g++ cmake ninja-build ccache pkg-config bubblewrap
+  libzmq3-dev cppzmq-dev libsodium-dev liblmdb-dev libboost-dev libprotobuf-dev protobuf-compiler
+  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libhwy-dev zlib1g-dev
+  libgtest-dev libgmock-dev librapidcheck-dev
+)
+
+need_packages() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "warning: this is not Debian, so see to it that these are installed: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "error: sudo is missing; as root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}

@@ -1,0 +1,38 @@
+// The answering end of the transfer service, on a thread of its own.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "protocol/keys.hpp"
+#include "protocol/link/address.hpp"
+#include "storage/blob_keeper.hpp"
+
+namespace warmgrid::storage {
+
+// An upload that succeeds has raised the keeper's `ready` event before its sender hears of it, also when
+// the blob was there already. A receiver's complaint about a chunk makes the keeper check that blob.
+class BlobServer {
+ public:
+  // The functions are called on the server's thread.
+  struct Policy {
+    std::function<bool(const LinkKey&)> admits;
+    std::function<bool(const LinkKey&, const Hash&)> may_read;
+    bool takes_uploads = false;
+  };
+
+  // Throws if it cannot bind. The keeper must outlive the server.
+  BlobServer(BlobKeeper& keeper, const LinkKeyPair& keys, const link::Address& address, Policy policy);
+  ~BlobServer();
+
+  [[nodiscard]] std::uint16_t port() const;
+  // Chunk bytes since the start. Any thread may ask.
+  [[nodiscard]] std::uint64_t bytes_sent() const;
+  [[nodiscard]] std::uint64_t bytes_received() const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace warmgrid::storage

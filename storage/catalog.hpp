@@ -1,0 +1,35 @@
+// The coordinator's durable records: a checksummed key-value store in one LMDB file.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace warmgrid::storage {
+
+// Blocks on the disk. Use it from one thread at a time.
+class Catalog {
+ public:
+  using Records = std::map<std::string, std::string>;
+  using Changes = std::map<std::string, std::optional<std::string>>;  // no value erases the key
+
+  // Makes an empty catalog, which appears whole or not at all.
+  static void create(const std::filesystem::path& file);
+
+  // Throws an Error that names the file if it is missing, damaged in any way, or in a newer format.
+  // Damage can crash LMDB, so a child process reads the file first: open it before starting threads.
+  explicit Catalog(const std::filesystem::path& file);
+  ~Catalog();
+
+  [[nodiscard]] Records read() const;
+  // All or nothing, and durable on return. After an Error, such as a full disk, it can be tried again.
+  void write(const Changes& changes);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace warmgrid::storage

@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the libraries, and compile twice as fast unoptimised.
+add_compile_options(-O0)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_library(warmgrid_test_support STATIC support/scratch.cpp)
+target_link_libraries(warmgrid_test_support PUBLIC warmgrid_protocol GTest::gmock_main rapidcheck)
+
+# warmgrid_add_test(NAME SOURCES file... LIBRARIES target...)
+function(warmgrid_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE warmgrid_test_support ${test_LIBRARIES})
+  # Property tests run on a fixed seed, so a failure repeats.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+add_subdirectory(protocol)
+add_subdirectory(storage)
+add_subdirectory(worker)
+add_subdirectory(client)

@@ -1,0 +1,2 @@
+warmgrid_add_test(protocol_test SOURCES text_test.cpp)
+add_subdirectory(link)

@@ -1,0 +1,53 @@
+#include "tests/support/scratch.hpp"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "protocol/errors.hpp"
+#include "protocol/files.hpp"
+
+namespace warmgrid::test {
+namespace fs = std::filesystem;
+
+Scratch::Scratch() {
+  std::string name = fs::temp_directory_path() / "warmgrid-test-XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr) fail_errno("cannot create {}", name);
+  path_ = name;
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+fs::path Scratch::write(const fs::path& name, std::string_view content) const {
+  fs::path file = path_ / name;
+  fs::create_directories(file.parent_path());
+  write_all(open_file(file, O_WRONLY | O_CREAT | O_TRUNC).get(), content, file.string());
+  return file;
+}
+
+std::string seeded_bytes(std::size_t size, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::string bytes(size, '\0');
+  for (std::size_t at = 0; at < size; at += 8) {
+    const std::uint64_t word = random();
+    std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, size - at));
+  }
+  return bytes;
+}
+
+bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(5ms);
+  }
+  return true;
+}
+
+}  // namespace warmgrid::test
