@@ -1,0 +1,4 @@
+add_library(warmgrid_storage STATIC
+  blob_file.cpp blob_folder.cpp blob_keeper.cpp blob_watcher.cpp catalog.cpp disk_threads.cpp file_stamp.cpp
+  lmdb.cpp page_cache.cpp trial.cpp)
+target_link_libraries(warmgrid_storage PUBLIC warmgrid_protocol PRIVATE PkgConfig::lmdb Threads::Threads)
