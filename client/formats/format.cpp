@@ -1,0 +1,137 @@
+#include "client/formats/format.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "client/formats/element.hpp"
+#include "client/formats/signs.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid::formats {
+namespace {
+
+constexpr std::array headed_formats{&npy_format, &idx_format};
+
+Header lines_header() {
+  Header header{.format = "lines"};
+  header.layout.set_element(pb::ELEMENT_TEXT);
+  return header;
+}
+
+[[noreturn]] void refuse_format(std::string_view format) {
+  std::string headed;
+  for (const HeadedFormat* known : headed_formats) headed += fmt::format("{}, ", known->name);
+  std::string types;
+  for (const NumberType& type : number_types()) types += fmt::format(" {}", type.name);
+  fail_input("\"{}\" is not a format; use lines, {}records:BYTES or TYPE:WIDTH as in float32:128 (types:{})",
+             printable(format), headed, types);
+}
+
+// Reads "records:BYTES" or "TYPE:WIDTH".
+Header records_header(std::string_view format) {
+  const std::size_t colon = format.find(':');
+  if (colon == std::string_view::npos) refuse_format(format);
+  const std::string_view name = format.substr(0, colon);
+  const NumberType* const type = find_number_type(&NumberType::name, name);
+  std::uint64_t width = 0;
+  const auto [end, error] = std::from_chars(format.begin() + colon + 1, format.end(), width);
+  if ((type == nullptr && name != "records") || error != std::errc{} || end != format.end() || width == 0) {
+    refuse_format(format);
+  }
+  Header header{.format = fmt::format("{}:{}", name, width)};
+  header.layout.set_element(type != nullptr ? type->element : pb::ELEMENT_BYTES);
+  header.layout.set_row_bytes(capped_product(width, type != nullptr ? type->bytes : 1));
+  if (type != nullptr) header.layout.add_row_shape(width);
+  if (header.layout.row_bytes() > limits::blob_bytes) {
+    fail_input("a record of --format {} is larger than the limit of {}; use smaller records", header.format,
+               format_size(limits::blob_bytes));
+  }
+  return header;
+}
+
+}  // namespace
+
+const HeadedFormat* find_headed_format(std::string_view name) {
+  const auto found = std::ranges::find(headed_formats, name, &HeadedFormat::name);
+  return found == headed_formats.end() ? nullptr : *found;
+}
+
+Header read_header(Input& input, std::string_view format) {
+  const std::string_view sample = input.peek(sample_bytes);
+  if (format.empty()) {
+    for (const HeadedFormat* headed : headed_formats) {
+      if (headed->recognises(sample)) return headed->read_header(input);
+    }
+    refuse_packed(sample, input.name());
+    refuse_unless_text(sample, input.name());
+    return lines_header();
+  }
+  if (format == "lines") return lines_header();
+  if (const HeadedFormat* headed = find_headed_format(format)) {
+    if (headed->recognises(sample)) return headed->read_header(input);
+    refuse_packed(sample, input.name());
+    fail_input("{} is not in the {} format; leave out --format, or name the right one", input.name(), format);
+  }
+  Header header = records_header(format);
+  refuse_packed(sample, input.name());
+  // Its header is often a whole number of records long, and would pass for data.
+  if (npy_format.recognises(sample)) {
+    fail_input("{} is a NumPy file, not bare records; leave out --format", input.name());
+  }
+  return header;
+}
+
+void take_header_bytes(Input& input, Header& header, std::size_t count) {
+  const std::size_t wanted = header.bytes.size() + count;
+  if (wanted > header_bytes_limit) {
+    fail_input(
+        "{} claims a header of {}, over the limit of {}; save it again, with fewer fields if it has many",
+        input.name(), format_size(wanted), format_size(header_bytes_limit));
+  }
+  input.append_to(header.bytes, count);
+  if (header.bytes.size() < wanted) {
+    fail_input("{} is truncated: it ends inside its {} header; copy or download it again", input.name(),
+               header.format);
+  }
+}
+
+std::uint64_t capped_product(std::uint64_t a, std::uint64_t b) {
+  return b != 0 && a > array_bytes_limit / b ? array_bytes_limit + 1 : a * b;
+}
+
+void set_shape(Header& header, std::span<const std::uint64_t> shape, std::uint64_t element_bytes,
+               std::string_view file) {
+  if (shape.empty()) fail_input("{} holds a single value and no rows; save it with numpy.atleast_1d", file);
+  if (shape.size() > rank_limit) fail_input("{} has more than {} dimensions; reshape it", file, rank_limit);
+  std::uint64_t row_bytes = element_bytes;
+  for (const std::uint64_t length : shape.subspan(1)) {
+    row_bytes = capped_product(row_bytes, length);
+    header.layout.add_row_shape(length);
+  }
+  if (shape[0] == 0) fail_input("{} has no rows; check what wrote it", file);
+  if (row_bytes == 0) fail_input("{} has rows with nothing in them; check what wrote it", file);
+  if (capped_product(row_bytes, shape[0]) > array_bytes_limit) {
+    fail_input("{} has a damaged {} header, which claims over {}; copy it again, or name its real --format",
+               file, header.format, format_size(array_bytes_limit));
+  }
+  if (row_bytes > limits::blob_bytes) {
+    fail_input("{} has rows of {}, over the limit of {}; reshape it into more and smaller rows", file,
+               format_size(row_bytes), format_size(limits::blob_bytes));
+  }
+  header.layout.set_row_bytes(row_bytes);
+  header.rows = shape[0];
+}
+
+std::string describe(const Header& header) {
+  if (header.type.empty()) return header.format;
+  std::string shape;
+  for (const std::uint64_t length : header.layout.row_shape()) {
+    shape += fmt::format("{}{}", shape.empty() ? "" : " x ", length);
+  }
+  return fmt::format("{} with rows of {} {}", header.format, shape.empty() ? "one" : shape,
+                     excerpt(header.type));
+}
+
+}  // namespace warmgrid::formats

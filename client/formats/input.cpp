@@ -1,0 +1,210 @@
+#include "client/formats/input.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "protocol/errors.hpp"
+#include "protocol/files.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid::formats {
+namespace {
+
+// A string is zeroed as it grows. In steps this small, that happens in the cache.
+constexpr std::size_t read_step = 256 * KiB;
+constexpr std::size_t compressed_step = 64 * KiB;
+constexpr std::size_t gzip_magic_bytes = 4;
+
+Fd open_input(const std::filesystem::path& path, const std::string& name) {
+  Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  const int cause = errno;
+  // A socket, or another user's pipe, can be read as standard input but not opened by name.
+  if (!file && path == "/dev/stdin") file = Fd(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
+  if (file) return file;
+  const char* const way_out = cause == EACCES   ? "check its permissions"
+                              : cause == EMFILE ? "name fewer pipes, or raise `ulimit -n`"
+                                                : "check the path";
+  fail_input("cannot open {}: {}; {}", name, std::generic_category().message(cause), way_out);
+}
+
+}  // namespace
+
+// The bytes as they are stored.
+class Input::File {
+ public:
+  File(const std::filesystem::path& path, const std::string& name)
+      : name_(name), fd_(open_input(path, name)) {
+    struct stat status{};
+    if (::fstat(fd_.get(), &status) != 0) fail_errno("cannot examine {}", name);
+    if (S_ISDIR(status.st_mode)) fail_input("{0} is a folder; name the files in it, as in {0}/*", name);
+    // Files in /proc claim to be empty, and change from one reading to the next as a pipe does.
+    if (S_ISREG(status.st_mode) && status.st_size > 0) size_ = status.st_size;
+  }
+
+  [[nodiscard]] std::optional<std::uint64_t> size() const { return size_; }
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+
+  // Fewer than `count` only at the end.
+  std::size_t read(char* out, std::size_t count) {
+    std::size_t done = 0;
+    while (done < count && !ended_) {
+      const ssize_t got = ::read(fd_.get(), out + done, count - done);
+      if (got < 0 && errno != EINTR) {
+        fail_input("cannot read {}: {}; check the file and its disk", name_,
+                   std::generic_category().message(errno));
+      }
+      if (got > 0) done += got;
+      ended_ = got == 0;
+    }
+    position_ += done;
+    return done;
+  }
+
+ private:
+  std::string name_;
+  Fd fd_;
+  std::optional<std::uint64_t> size_;
+  std::uint64_t position_ = 0;
+  bool ended_ = false;
+};
+
+// zlib's own gzread passes over garbage after a member, and so over a member whose start is damaged.
+class Input::Gunzip {
+ public:
+  // `start` has been read from `file` already.
+  Gunzip(File& file, std::string name, std::string start)
+      : file_(file), name_(std::move(name)), compressed_(std::move(start)) {
+    constexpr int gzip_only = 16;
+    if (inflateInit2(&stream_, MAX_WBITS + gzip_only) != Z_OK) fail("no memory to decompress {}", name_);
+    offer(compressed_.size());
+  }
+  Gunzip(const Gunzip&) = delete;
+  Gunzip& operator=(const Gunzip&) = delete;
+  ~Gunzip() { inflateEnd(&stream_); }
+
+  [[nodiscard]] std::uint64_t position() const { return file_.position() - stream_.avail_in; }
+
+  // Fewer than `count` only at the end.
+  std::size_t read(char* out, std::size_t count) {
+    stream_.next_out = reinterpret_cast<Bytef*>(out);
+    stream_.avail_out = count;
+    while (stream_.avail_out > 0 && (in_member_ || start_member())) {
+      if (!refill())
+        fail_input("{} is truncated: its gzip data stops short; copy or download it again", name_);
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END) {
+        fail_input("{} is damaged: gzip says \"{}\"; copy or download it again", name_,
+                   stream_.msg != nullptr ? stream_.msg : zError(status));
+      }
+      in_member_ = status == Z_OK;
+    }
+    return count - stream_.avail_out;
+  }
+
+ private:
+  void offer(std::size_t count) {
+    stream_.next_in = reinterpret_cast<Bytef*>(compressed_.data());
+    stream_.avail_in = count;
+  }
+
+  bool refill() {
+    if (stream_.avail_in == 0) {
+      compressed_.resize(compressed_step);
+      offer(file_.read(compressed_.data(), compressed_.size()));
+    }
+    return stream_.avail_in > 0;
+  }
+
+  bool start_member() {
+    // Tapes and some archivers pad with zeros, which gzip accepts too.
+    for (; refill() && *stream_.next_in == 0; --stream_.avail_in) ++stream_.next_in;
+    if (stream_.avail_in == 0) return false;
+    if (*stream_.next_in != 0x1f) {
+      fail_input("{} has other data after its gzip data, from byte {}; copy it again, or unpack it with zcat",
+                 name_, position());
+    }
+    inflateReset(&stream_);
+    return true;
+  }
+
+  File& file_;
+  std::string name_;
+  std::string compressed_;
+  z_stream stream_{};
+  bool in_member_ = true;
+};
+
+bool is_gzip(std::string_view start) {
+  // The method and the reserved flags count too, so that raw numbers are all but never mistaken for it.
+  return start.starts_with("\x1f\x8b\x08") && (start.size() < gzip_magic_bytes || (start[3] & 0xe0) == 0);
+}
+
+Input::Input(const std::filesystem::path& path)
+    : name_(printable(path.string())), file_(std::make_unique<File>(path, name_)) {
+  if (is_gzip(peek(gzip_magic_bytes)))
+    gunzip_ = std::make_unique<Gunzip>(*file_, name_, std::exchange(ahead_, {}));
+  const std::size_t sampled = peek(sample_bytes).size();
+  if (sampled == 0)
+    fail_input("{} is empty{}; check what wrote it", name_, gunzip_ ? " once decompressed" : "");
+  if (sampled < sample_bytes) {
+    likely_size_ = size_ = sampled;
+  } else if (!gunzip_) {
+    likely_size_ = size_ = file_->size();
+  } else if (regular()) {
+    likely_size_ = static_cast<std::uint64_t>(static_cast<double>(sampled) / progress());
+  }
+}
+
+Input::~Input() = default;
+
+bool Input::regular() const { return file_->size().has_value(); }
+
+double Input::progress() const {
+  if (!regular()) return 0;
+  const std::uint64_t position = gunzip_ ? gunzip_->position() : file_->position();
+  return std::min(1.0, static_cast<double>(position) / static_cast<double>(*file_->size()));
+}
+
+std::string_view Input::peek(std::size_t count) {
+  if (ahead_.size() - taken_ < count) {
+    ahead_.erase(0, std::exchange(taken_, 0));
+    fetch(ahead_, count - ahead_.size());
+  }
+  return std::string_view(ahead_).substr(taken_, count);
+}
+
+void Input::append_to(std::string& out, std::size_t count) {
+  // The step that finds the end must fit too, or it would move all that came before it.
+  out.reserve(out.size() + (size_ ? std::min(count, *size_ + read_step) : count));
+  const std::size_t ready = std::min(count, ahead_.size() - taken_);
+  out.append(ahead_, taken_, ready);
+  taken_ += ready;
+  fetch(out, count - ready);
+}
+
+void Input::put_back(std::string_view bytes) {
+  if (bytes.size() <= taken_) {
+    taken_ -= bytes.size();
+    bytes.copy(&ahead_[taken_], bytes.size());
+  } else {
+    ahead_.replace(0, std::exchange(taken_, 0), bytes);
+  }
+}
+
+void Input::fetch(std::string& out, std::size_t count) {
+  while (count > 0) {
+    const std::size_t start = out.size();
+    const std::size_t step = std::min(count, read_step);
+    out.resize(start + step);
+    const std::size_t got = gunzip_ ? gunzip_->read(&out[start], step) : file_->read(&out[start], step);
+    out.resize(start + got);
+    if (got < step) return;
+    count -= got;
+  }
+}
+
+}  // namespace warmgrid::formats

@@ -1,0 +1,85 @@
+#include "client/formats/source.hpp"
+
+#include <algorithm>
+
+#include "client/formats/element.hpp"
+#include "client/formats/lines.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid::formats {
+
+Source::Source(const std::filesystem::path& path, std::string_view format)
+    : input_(path), header_(read_header(input_, format)) {
+  if (is_text() || !input_.size()) return;
+  const std::uint64_t bytes = *input_.size() - std::min(*input_.size(), header_.bytes.size());
+  check_total(bytes);
+  header_.rows = bytes / header_.layout.row_bytes();
+}
+
+std::optional<std::uint64_t> Source::known_bytes() const {
+  if (header_.rows) return *header_.rows * header_.layout.row_bytes();
+  return input_.size();
+}
+
+double Source::progress() const {
+  const auto total = known_bytes();
+  if (!total) return input_.progress();
+  return std::min(1.0, static_cast<double>(bytes_taken_) / static_cast<double>(*total));
+}
+
+std::optional<Piece> Source::next(std::size_t most_bytes) {
+  if (input_.at_end()) {
+    if (!is_text()) check_total(bytes_taken_);
+    return std::nullopt;
+  }
+  Piece piece = is_text() ? take_lines(input_, most_bytes, rows_taken_) : take_records(most_bytes);
+  rows_taken_ += piece.rows;
+  bytes_taken_ += piece.bytes.size();
+  return piece;
+}
+
+Piece Source::take_records(std::size_t most_bytes) {
+  const std::uint64_t row_bytes = header_.layout.row_bytes();
+  std::uint64_t rows = std::max<std::uint64_t>(most_bytes / row_bytes, 1);
+  if (header_.rows) rows = std::min(rows, *header_.rows - rows_taken_);
+  Piece piece;
+  input_.append_to(piece.bytes, rows * row_bytes);
+  piece.rows = piece.bytes.size() / row_bytes;
+  // Looking for the end checks a gzip trailer too, so the last rows are never handed out unverified.
+  if (input_.at_end()) {
+    check_total(bytes_taken_ + piece.bytes.size());
+  } else if (rows_taken_ + piece.rows == header_.rows) {
+    refuse_surplus();
+  }
+  swap_byte_order(piece.bytes, header_.swap_unit);
+  return piece;
+}
+
+void Source::check_total(std::uint64_t bytes) const {
+  const std::uint64_t row_bytes = header_.layout.row_bytes();
+  if (header_.rows && bytes > *known_bytes()) refuse_surplus();
+  if (header_.rows && bytes < *known_bytes()) {
+    fail_input(
+        "{} is truncated: as {} it should have {} of {}, but it has only {}; copy or download it again",
+        input_.name(), header_.format, count_of(*header_.rows, "row"), count_of(row_bytes, "byte"),
+        bytes / row_bytes);
+  }
+  if (bytes % row_bytes != 0) {
+    fail_input(
+        "{} is truncated, or is not {}: it has {} of {} and {} more; check --format, and that the file "
+        "is whole and has no header",
+        input_.name(), header_.format, count_of(bytes / row_bytes, "record"), count_of(row_bytes, "byte"),
+        count_of(bytes % row_bytes, "byte"));
+  }
+}
+
+void Source::refuse_surplus() const {
+  if (header_.bytes.empty())
+    fail_input("{} grew while it was read; try again when it is complete", input_.name());
+  fail_input(
+      "{} has more data after the {} that its {} header promises; save each array to a file of its own",
+      input_.name(), count_of(*header_.rows, "row"), header_.format);
+}
+
+}  // namespace warmgrid::formats

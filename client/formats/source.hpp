@@ -1,0 +1,45 @@
+// The rows of one input, in whatever format, checked against what its header promises.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "client/formats/format.hpp"
+#include "client/formats/input.hpp"
+#include "client/formats/piece.hpp"
+
+namespace warmgrid::formats {
+
+class Source {
+ public:
+  // An empty `format` is detected. Throws an input Error for all that the start and the size give away.
+  Source(const std::filesystem::path& path, std::string_view format);
+
+  [[nodiscard]] const Input& input() const { return input_; }
+  [[nodiscard]] const Header& header() const { return header_; }
+  [[nodiscard]] bool is_text() const { return header_.layout.element() == pb::ELEMENT_TEXT; }
+  // The size of all rows, where that is certain.
+  [[nodiscard]] std::optional<std::uint64_t> known_bytes() const;
+  // From 0 to 1.
+  [[nodiscard]] double progress() const;
+  // The start of the rows that are yet to be taken, as stored.
+  std::string_view sample() { return input_.peek(sample_bytes); }
+
+  // Whole rows, little-endian: at most `most_bytes`, or one row that is larger. Nothing at the end.
+  std::optional<Piece> next(std::size_t most_bytes);
+
+ private:
+  Piece take_records(std::size_t most_bytes);
+  // Throws unless the rows can be `bytes` long in all.
+  void check_total(std::uint64_t bytes) const;
+  [[noreturn]] void refuse_surplus() const;
+
+  Input input_;
+  Header header_;
+  std::uint64_t rows_taken_ = 0;
+  std::uint64_t bytes_taken_ = 0;
+};
+
+}  // namespace warmgrid::formats

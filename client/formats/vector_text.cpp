@@ -1,0 +1,222 @@
+#include "client/formats/vector_text.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "client/formats/signs.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid::formats {
+namespace {
+
+constexpr std::size_t none = std::string_view::npos;
+constexpr std::size_t text_step = 256 * KiB;
+// From this width on, a first row of 0, 1, 2, ... is more likely a header than a vector.
+constexpr std::size_t telling_width = 8;
+
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+constexpr std::string_view unicode_minus = "\xe2\x88\x92";
+constexpr std::string_view no_break_space = "\xc2\xa0";
+// What spreadsheets write in place of a value. Taking one for a comment would drop its row.
+constexpr std::array<std::string_view, 7> cell_errors{"#N/A",   "#DIV/0!", "#VALUE!", "#REF!",
+                                                      "#NAME?", "#NUM!",   "#NULL!"};
+constexpr std::string_view comma_problem =
+    "may have a decimal or thousands comma; write numbers like 1234.5, with one kind of separator between "
+    "them";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// A no-break space is a blank only here, around a value: inside one it groups thousands.
+std::string_view trim(std::string_view text, std::string_view also_at_end = "") {
+  for (std::size_t before = none; text.size() != before;) {
+    before = text.size();
+    for (const std::string_view blank : {std::string_view(" "), std::string_view("\t"), no_break_space}) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+    if (!text.empty() && also_at_end.find(text.back()) != none) text.remove_suffix(1);
+  }
+  return text;
+}
+
+std::string_view unwrap(std::string_view text, char opener, char closer) {
+  const bool wrapped = text.size() >= 2 && text.front() == opener && text.back() == closer;
+  return wrapped ? trim(text.substr(1, text.size() - 2)) : text;
+}
+
+std::string_view without_comment(std::string_view line) {
+  const std::size_t mark = line.find('#');
+  if (mark == none) return line;
+  const auto starts_here = [&](std::string_view error) { return line.substr(mark).starts_with(error); };
+  // Old C runtimes write 1.#INF and 1.#QNAN.
+  if (std::ranges::any_of(cell_errors, starts_here) || line.substr(0, mark).ends_with('.')) return line;
+  return line.substr(0, mark);
+}
+
+std::string with_ascii_minus(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; (at = text.find(unicode_minus)) != none;
+       text.remove_prefix(at + unicode_minus.size())) {
+    plain.append(text.substr(0, at)) += '-';
+  }
+  return plain.append(text);
+}
+
+// The first word that has a comma between digits, or nothing.
+std::string_view word_with_inner_comma(std::string_view text) {
+  for (std::size_t at = text.find(',', 1); at != none && at + 1 < text.size(); at = text.find(',', at + 1)) {
+    if (!is_digit(text[at - 1]) || !is_digit(text[at + 1])) continue;
+    const std::size_t start = text.find_last_of(" \t;", at) + 1;
+    return text.substr(start, text.find_first_of(" \t;", at) - start);
+  }
+  return {};
+}
+
+// Commas between digits separate values only if nothing else on the line could be doing that.
+bool commas_are_ambiguous(std::string_view text) {
+  if (text.find_first_of(" \t;\"") == none || word_with_inner_comma(text).empty()) return false;
+  return text.find(';') != none || text.find('.') == none;
+}
+
+char separator_of(std::string_view text) {
+  for (const char separator : {';', ',', '\t'}) {
+    if (text.find(separator) != none) return separator;
+  }
+  return ' ';
+}
+
+}  // namespace
+
+VectorText::VectorText(Source& source) : source_(source) {
+  auto first = next_row();
+  if (!first) fail_input("{} has no vectors; write one on each line, like 1.5 2 -3", source_.input().name());
+  width_ = first->values.size();
+  first_line_ = first->line;
+  leading_tabs_ = first->leading_tabs;
+  ahead_.push_back(std::move(*first));
+  if (auto second = next_row()) {
+    refuse_column_numbers(ahead_.front(), *second);
+    ahead_.push_back(std::move(*second));
+  }
+}
+
+void VectorText::append_row(std::vector<float>& values) {
+  std::optional<Row> row;
+  if (ahead_.empty()) {
+    row = next_row();
+  } else {
+    row = std::move(ahead_.front());
+    ahead_.pop_front();
+  }
+  if (row) values.insert(values.end(), row->values.begin(), row->values.end());
+}
+
+std::optional<std::string_view> VectorText::next_line() {
+  if (taken_ >= lines_.size()) {
+    auto piece = source_.next(text_step);
+    if (!piece) return std::nullopt;
+    lines_ = std::move(piece->bytes);
+    taken_ = 0;
+  }
+  const std::string_view rest = std::string_view(lines_).substr(taken_);
+  const std::size_t length =
+      std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }) - rest.begin();
+  taken_ += length + (rest.substr(length).starts_with("\r\n") ? 2 : 1);
+  ++line_;
+  return rest.substr(0, length);
+}
+
+std::optional<VectorText::Row> VectorText::next_row() {
+  while (auto line = next_line()) {
+    // On any line, since files get concatenated.
+    if (line->starts_with(byte_order_mark)) line->remove_prefix(byte_order_mark.size());
+    const std::string_view text = unwrap(trim(without_comment(*line), ",;"), '[', ']');
+    if (text.empty()) continue;
+    Row row{.line = line_, .text = with_ascii_minus(text)};
+    if (separator_of(text) == '\t') row.leading_tabs = line->find_first_not_of('\t');
+    parse(row);
+    if (width_ != 0) check_like_first(row);
+    return row;
+  }
+  return std::nullopt;
+}
+
+void VectorText::parse(Row& row) const {
+  const std::string_view text = row.text;
+  if (commas_are_ambiguous(text)) refuse(row, word_with_inner_comma(text), comma_problem);
+  const char separator = separator_of(text);
+  row.values.reserve(width_);
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    const std::string_view field = trim(text.substr(start, end - start));
+    if (!field.empty() || separator != ' ') row.values.push_back(number_of(unwrap(field, '"', '"'), row));
+    start = end + 1;
+  }
+}
+
+float VectorText::number_of(std::string_view field, const Row& row) const {
+  if (field.empty()) {
+    refuse(row, row.text,
+           fmt::format("has nothing in column {}; fill in the value, or remove the extra separator",
+                       row.values.size() + 1));
+  }
+  const char* const start = field.begin() + (field.starts_with('+') && !field.starts_with("+-") ? 1 : 0);
+  float value = 0;
+  const auto [end, error] = std::from_chars(start, field.end(), value);
+  if (error == std::errc::invalid_argument || end != field.end()) {
+    if (end != start && (*end == ' ' || *end == '\t')) {
+      refuse(row, field,
+             "is not one number; write numbers like 1234.5, with one kind of separator between them");
+    }
+    refuse(row, field,
+           width_ == 0
+               ? "is not a number; write numbers like -1234.5, and start a header or title line with #"
+               : "is not a number; write numbers like -1234.5, or start the line with # to skip it");
+  }
+  if (error == std::errc::result_out_of_range) {
+    // Too small is as good as zero, and only a wider type tells it from too large.
+    double wide = INFINITY;
+    std::from_chars(start, field.end(), wide);
+    value = static_cast<float>(wide);
+  }
+  if (!std::isfinite(value)) refuse(row, field, "is not a finite float32; replace it, or remove the line");
+  return value;
+}
+
+void VectorText::check_like_first(const Row& row) const {
+  if (row.values.size() != width_) {
+    refuse(row, row.text,
+           fmt::format(
+               "has {}, but line {} has {}; give every vector as many, with no commas or spaces inside a "
+               "number, and start other lines with #",
+               count_of(row.values.size(), "value"), first_line_, width_));
+  }
+  if (row.leading_tabs != leading_tabs_) {
+    refuse(row, row.text,
+           fmt::format("starts in another column than line {}; fill in the missing value, or remove "
+                       "the leading tabs",
+                       first_line_));
+  }
+}
+
+// pandas names the columns of a bare array 0, 1, 2, ... and writes that header unless told not to.
+void VectorText::refuse_column_numbers(const Row& first, const Row& second) const {
+  const char separator = separator_of(first.text);
+  if (separator == ' ' || (width_ < telling_width && second.text.find('.') == none)) return;
+  std::string header = "0";
+  for (std::size_t column = 1; column < width_; ++column) header += fmt::format("{}{}", separator, column);
+  if (first.text == header) {
+    refuse(first, header,
+           "looks like a header of column numbers; start the line with #, or if it is a vector "
+           "write its first value as 0.0");
+  }
+}
+
+void VectorText::refuse(const Row& row, std::string_view value, std::string_view problem) const {
+  fail_input("{}:{}: \"{}\" {}", source_.input().name(), row.line, excerpt(value), problem);
+}
+
+}  // namespace warmgrid::formats

@@ -1,0 +1,70 @@
+#include "client/formats/vectors.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "client/formats/element.hpp"
+#include "client/formats/source.hpp"
+#include "client/formats/vector_text.hpp"
+#include "protocol/errors.hpp"
+
+namespace warmgrid::formats {
+namespace {
+
+constexpr std::size_t conversion_step = 1 * MiB;
+
+const NumberType& number_type_of(const Source& source) {
+  const NumberType* const type = find_number_type(&NumberType::element, source.header().layout.element());
+  if (type == nullptr) {
+    fail_input(
+        "{} is {}, which are not plain numbers; convert an array with astype('float32'), or give bare "
+        "records a type, as in --format float32:128",
+        source.input().name(), describe(source.header()));
+  }
+  return *type;
+}
+
+}  // namespace
+
+VectorReader::VectorReader(const std::filesystem::path& file, const std::string& format)
+    : source_(std::make_unique<Source>(file, format)) {
+  if (source_->is_text()) text_ = std::make_unique<VectorText>(*source_);
+  width_ = text_ ? text_->width() : source_->header().layout.row_bytes() / number_type_of(*source_).bytes;
+}
+
+VectorReader::VectorReader(VectorReader&& other) noexcept = default;
+VectorReader& VectorReader::operator=(VectorReader&& other) noexcept = default;
+VectorReader::~VectorReader() = default;
+
+std::optional<std::uint64_t> VectorReader::rows() const { return source_->header().rows; }
+
+std::vector<float> VectorReader::next(std::size_t most_rows) {
+  std::vector<float> values;
+  while (values.size() / width_ < most_rows) {
+    const std::size_t before = values.size();
+    if (text_) {
+      text_->append_row(values);
+    } else {
+      append_array_rows(values, most_rows - before / width_);
+    }
+    if (values.size() == before) break;
+  }
+  return values;
+}
+
+void VectorReader::append_array_rows(std::vector<float>& values, std::size_t most_rows) {
+  const std::uint64_t wanted = capped_product(most_rows, source_->header().layout.row_bytes());
+  const auto piece = source_->next(std::min(wanted, conversion_step));
+  if (!piece) return;
+  const std::vector<float> floats = number_type_of(*source_).to_floats(piece->bytes);
+  const auto odd = std::ranges::find_if_not(floats, [](float value) { return std::isfinite(value); });
+  if (odd != floats.end()) {
+    const std::uint64_t at = odd - floats.begin();
+    fail_input("{}: row {}, column {} (counting from 0) is {} as a float32; replace it with a finite number",
+               source_->input().name(), rows_read_ + at / width_, at % width_, *odd);
+  }
+  values.insert(values.end(), floats.begin(), floats.end());
+  rows_read_ += piece->rows;
+}
+
+}  // namespace warmgrid::formats
