@@ -1,0 +1,2 @@
+add_library(warmgrid_link STATIC address.cpp dialer.cpp listener.cpp loop.cpp resolver.cpp socket.cpp wire.cpp)
+target_link_libraries(warmgrid_link PUBLIC warmgrid_protocol Threads::Threads PRIVATE PkgConfig::zmq Boost::headers)

@@ -25,11 +25,12 @@ class Listener {
   struct Bounds {
     std::size_t message_bytes;  // a larger incoming message closes its connection
     int incoming_messages;      // per connection; beyond it TCP holds the sender back
-    int outgoing_messages;      // per connection; beyond it the connection is closed
+    int outgoing_messages;      // per connection; this many always fit, and twice as many close it
   };
 
-  // Throws if it cannot bind. At most one listener lives on a loop.
+  // Throws if it cannot bind. The host "*" means every interface. At most one listener lives on a loop.
   Listener(Loop& loop, const LinkKeyPair& keys, const Address& address, Bounds bounds, Handlers handlers);
+  // Gives sent messages up to 200 ms to leave. The port is free on return.
   ~Listener();
 
   [[nodiscard]] std::uint16_t port() const;

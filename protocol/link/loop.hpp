@@ -3,11 +3,19 @@
 
 #include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "protocol/ids.hpp"
 
 namespace warmgrid::link {
+
+// Lets the process open as many descriptors as its hard limit allows. Programs call it at start: each
+// accepted connection takes one, and each dialer four.
+void raise_descriptor_limit();
+
+// Starts a thread with every signal blocked, so that signals go to the program's own threads.
+std::thread start_thread(std::function<void()> body);
 
 // Everything made on a loop is used and destroyed on the loop's thread (or while the loop is not running),
 // before the loop itself, and calls back on that thread. Any of them may be destroyed from inside its own
@@ -18,7 +26,7 @@ class Loop {
   Loop();
   ~Loop();
 
-  // Returns after stop(). An exception from a callback passes through.
+  // Returns after stop(), and may then be called again. An exception from a callback passes through.
   void run();
   // These two may be called from any thread.
   void stop();
@@ -48,7 +56,8 @@ class Timer {
   std::shared_ptr<Impl> impl_;
 };
 
-// Watches a descriptor that the caller owns and keeps open for the watch's life.
+// Watches a descriptor that the caller owns and keeps open for the watch's life. Waiting makes it
+// non-blocking.
 class FdWatch {
  public:
   FdWatch(Loop& loop, int fd);

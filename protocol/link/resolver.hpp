@@ -1,0 +1,30 @@
+// Turns host names into numeric addresses. ZeroMQ would do that on its I/O thread and stall every connection.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "protocol/link/address.hpp"
+#include "protocol/link/loop.hpp"
+
+namespace warmgrid::link {
+
+bool is_numeric(const Address& address);
+// Blocks. IPv4 addresses come first. Empty if the name is unknown.
+std::vector<Address> resolve(const Address& address);
+
+// One resolve() on a thread of its own, answered on the loop. Destroying it abandons the answer at once.
+class Lookup {
+ public:
+  Lookup(Loop& loop, const Address& address, std::function<void(std::vector<Address>)> done);
+  Lookup(const Lookup&) = delete;
+  Lookup& operator=(const Lookup&) = delete;
+  ~Lookup();
+
+ private:
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace warmgrid::link

@@ -1,0 +1,36 @@
+// The TCP connection under a ZeroMQ socket, for the two things that ZeroMQ cannot do with it.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace warmgrid::link {
+
+inline constexpr auto audit_interval = std::chrono::milliseconds(500);
+
+// ZeroMQ owns the descriptor and may close it at any time, after which its number can mean anything. So
+// each use first checks the kernel's cookie of the socket.
+class Wire {
+ public:
+  enum class Audit { quiet, busy, hoarding };
+
+  explicit Wire(int fd);
+
+  // Makes ZeroMQ find the connection broken.
+  void shut_down() const;
+
+  // ZeroMQ bounds each part of a message, but stores parts without end while it waits for the last one.
+  // The sign of that is bytes that keep arriving while no message does.
+  void note_message() { heard_ = true; }
+  Audit audit(std::size_t message_bytes);
+
+ private:
+  int fd_;
+  std::uint64_t cookie_;
+  bool heard_ = false;                // since the last audit
+  std::uint64_t received_ = 0;        // bytes, at the last audit
+  std::uint64_t received_heard_ = 0;  // bytes, at the last audit that followed a message
+};
+
+}  // namespace warmgrid::link

@@ -1,0 +1,407 @@
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <deque>
+#include <set>
+#include <zmq.hpp>
+
+#include "protocol/files.hpp"
+#include "protocol/limits.hpp"
+#include "protocol/link/dialer.hpp"
+#include "tests/protocol/link/running.hpp"
+
+namespace warmgrid::link {
+namespace {
+
+using namespace test;
+using testing::ElementsAre;
+using Loss = Dialer::Loss;
+using Lines = std::vector<std::string>;
+
+constexpr Listener::Bounds bounds{MiB, 1000, 1000};
+
+LinkKeyPair keys_of(std::uint64_t seed) {
+  return LinkKeyPair::from(*LinkSecret::from(seeded_bytes(32, seed)));
+}
+LinkKeyPair server_keys() { return keys_of(1); }
+LinkKeyPair client_keys() { return keys_of(2); }
+
+// A listener that writes down what happens.
+struct Server {
+  explicit Server(Loop& loop, const Address& address = {"127.0.0.1", 0}, Listener::Bounds limits = bounds) {
+    const LinkKey known = client_keys().key;
+    listener.emplace(
+        loop, server_keys(), address, limits,
+        Listener::Handlers{.admits = [known](const LinkKey& key) { return key == known; },
+                           .on_opened =
+                               [this, known](ConnectionId id, const LinkKey& key, const std::string& from) {
+                                 EXPECT_EQ(key, known);
+                                 EXPECT_TRUE(open.insert(last = id).second);
+                                 host = from;
+                               },
+                           .on_message =
+                               [this](ConnectionId id, std::string_view message) {
+                                 EXPECT_TRUE(open.contains(id));
+                                 messages.emplace_back(message);
+                                 if (react) react(id);
+                               },
+                           .on_closed =
+                               [this](ConnectionId id) {
+                                 EXPECT_EQ(open.erase(id), 1U);
+                                 ++closed;
+                               }});
+    endpoint = {{address.host, listener->port()}, server_keys().key};
+  }
+
+  std::set<ConnectionId> open;
+  ConnectionId last{};
+  std::string host;
+  Lines messages;
+  int closed = 0;
+  std::function<void(ConnectionId)> react;
+  Endpoint endpoint;
+  std::optional<Listener> listener;
+};
+
+// A dialer that writes down what happens.
+struct Client {
+  Client(Loop& loop, const Endpoint& to, const LinkKeyPair& keys = client_keys()) {
+    dialer.emplace(loop, keys, bounds,
+                   Dialer::Handlers{.locate = [to] { return to; },
+                                    .on_opened = [this] { ++opened; },
+                                    .on_message =
+                                        [this](std::string_view message) {
+                                          messages.emplace_back(message);
+                                          if (react) react();
+                                        },
+                                    .on_lost = [this](Loss loss) { losses.push_back(loss); }});
+  }
+
+  int opened = 0;
+  Lines messages;
+  std::vector<Loss> losses;
+  std::function<void()> react;
+  std::optional<Dialer> dialer;
+};
+
+// An admitted client that need not keep the rules, and reads nothing.
+struct RawClient {
+  explicit RawClient(const Endpoint& to) {
+    socket.set(zmq::sockopt::linger, 0);
+    socket.set(zmq::sockopt::rcvhwm, 1);
+    socket.set(zmq::sockopt::reconnect_ivl, 1'000'000);
+    socket.set(zmq::sockopt::routing_id, "chosen");
+    socket.set(zmq::sockopt::curve_serverkey, to.key.view());
+    socket.set(zmq::sockopt::curve_publickey, client_keys().key.view());
+    socket.set(zmq::sockopt::curve_secretkey, client_keys().secret.view());
+    socket.connect("tcp://" + to.address.str());
+    send("");
+  }
+  void send(std::string_view bytes, zmq::send_flags flags = zmq::send_flags::none) {
+    EXPECT_TRUE(socket.send(zmq::buffer(bytes), flags));
+  }
+
+  zmq::context_t context;
+  zmq::socket_t socket{context, zmq::socket_type::dealer};
+};
+
+Lines numbers(int count) {
+  Lines lines;
+  for (int number = 0; number < count; ++number) lines.push_back(std::to_string(number));
+  return lines;
+}
+
+struct Link : testing::Test {
+  [[nodiscard]] bool until(const std::function<bool()>& condition) { return run_until(loop, condition); }
+  [[nodiscard]] bool opens(const Client& client, int times = 1) {
+    return until([&] { return client.opened == times; });
+  }
+  Loss first_loss(const Client& client) {
+    EXPECT_TRUE(until([&] { return !client.losses.empty(); }));
+    return client.losses.at(0);
+  }
+
+  Loop loop;
+};
+
+TEST_F(Link, CarriesMessagesInOrderBothWays) {
+  Server server(loop);
+  server.react = [&](ConnectionId id) { server.listener->send(id, server.messages.back()); };
+  Client client(loop, server.endpoint);
+  client.dialer->send("before it is open");
+  ASSERT_TRUE(opens(client));
+  Lines sent = numbers(999);
+  sent.push_back(seeded_bytes(bounds.message_bytes, 3));
+  for (const auto& message : sent) client.dialer->send(message);
+  ASSERT_TRUE(until([&] { return client.messages.size() == sent.size(); }));
+  EXPECT_TRUE(client.messages == sent);
+  EXPECT_EQ(server.host, "127.0.0.1");
+}
+
+TEST_F(Link, RefusesAnUnknownKeyEachTime) {
+  const Server server(loop);
+  const Client stranger(loop, server.endpoint, keys_of(9));
+  ASSERT_TRUE(until([&] { return stranger.losses.size() >= 3; }));
+  EXPECT_THAT(stranger.losses, testing::Each(Loss::refused));
+  EXPECT_EQ(raw(server.last), 0U);
+}
+
+TEST_F(Link, AListenerWithAnotherKeyIsUnreachable) {
+  const Server server(loop);
+  const Client client(loop, {server.endpoint.address, keys_of(9).key});
+  EXPECT_EQ(first_loss(client), Loss::unreachable);
+  EXPECT_EQ(client.opened, 0);
+}
+
+TEST_F(Link, GivesUpOnAnAddressThatNeverAnswers) {
+  // With its backlog full, a socket drops further attempts in silence.
+  const Fd hole(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Fd filler(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  ASSERT_EQ(bind(hole.get(), generic, size), 0);
+  ASSERT_EQ(listen(hole.get(), 0), 0);
+  ASSERT_EQ(getsockname(hole.get(), generic, &size), 0);
+  ASSERT_EQ(connect(filler.get(), generic, size), 0);
+  const Client client(loop, {{"127.0.0.1", ntohs(address.sin_port)}, server_keys().key});
+  EXPECT_EQ(first_loss(client), Loss::unreachable);
+}
+
+TEST_F(Link, ResolvesHostNames) {
+  const Server server(loop, {"localhost", 0});
+  const Client client(loop, server.endpoint);
+  EXPECT_TRUE(opens(client));
+}
+
+TEST_F(Link, SpeaksIpv6) {
+  const Fd probe(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_in6 address{AF_INET6, 0, 0, in6addr_loopback};
+  if (bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    GTEST_SKIP() << "this machine has no IPv6 loopback";
+  }
+  const Server server(loop, {"::1", 0});
+  const Client client(loop, server.endpoint);
+  ASSERT_TRUE(opens(client));
+  EXPECT_EQ(server.host, "::1");
+}
+
+TEST_F(Link, NamesAPortThatIsTaken) {
+  const Server server(loop);
+  Loop other;
+  EXPECT_THAT([&] { const Server second(other, server.endpoint.address); },
+              FailsWith("cannot listen on " + server.endpoint.address.str()));
+  EXPECT_NO_THROW(const Server elsewhere(other));
+}
+
+TEST(LinkProcess, NoticesAKilledClient) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const Fd reader(ends[0]);
+  Fd writer(ends[1]);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    alarm(120);
+    std::uint16_t port = 0;
+    if (read(reader.get(), &port, sizeof port) != sizeof port) _exit(1);
+    Loop loop;
+    const Client client(loop, {{"127.0.0.1", port}, server_keys().key});
+    loop.run();
+    _exit(1);
+  }
+  Loop loop;
+  const Server server(loop);
+  EXPECT_EQ(write(writer.get(), &server.endpoint.address.port, 2), 2);
+  EXPECT_TRUE(run_until(loop, [&] { return !server.open.empty(); }));
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  EXPECT_TRUE(run_until(loop, [&] { return server.closed == 1; }));
+}
+
+TEST_F(Link, LastMessagesArriveBeforeTheClose) {
+  Server server(loop);
+  Client leaver(loop, server.endpoint);
+  ASSERT_TRUE(opens(leaver));
+  for (const auto& message : numbers(900)) leaver.dialer->send(message);
+  leaver.dialer.reset();
+  ASSERT_TRUE(until([&] { return server.closed == 1; }));
+  EXPECT_EQ(server.messages, numbers(900));
+
+  const Client stayer(loop, server.endpoint);
+  ASSERT_TRUE(opens(stayer));
+  for (const auto& message : numbers(900)) server.listener->send(server.last, message);
+  server.listener.reset();
+  EXPECT_EQ(first_loss(stayer), Loss::broken);
+  EXPECT_EQ(stayer.messages, numbers(900));
+}
+
+TEST_F(Link, CutDeliversNothingMoreAndTheDialerComesBack) {
+  Server server(loop);
+  server.react = [&](ConnectionId id) {
+    server.listener->cut(id);
+    EXPECT_EQ(server.closed, 0);
+  };
+  Client client(loop, server.endpoint);
+  ASSERT_TRUE(opens(client));
+  const ConnectionId first = server.last;
+  for (const auto& message : numbers(500)) client.dialer->send(message);
+  ASSERT_TRUE(opens(client, 2));
+  EXPECT_THAT(server.messages, ElementsAre("0"));
+  EXPECT_THAT(client.losses, ElementsAre(Loss::broken));
+  EXPECT_EQ(server.closed, 1);
+  EXPECT_GT(server.last, first);
+}
+
+TEST_F(Link, RedialMakesANewConnection) {
+  const Server server(loop);
+  Client client(loop, server.endpoint);
+  ASSERT_TRUE(opens(client));
+  client.dialer->redial();
+  client.dialer->send("too late");
+  EXPECT_TRUE(client.losses.empty());
+  ASSERT_TRUE(until([&] { return client.opened == 2 && server.closed == 1; }));
+  EXPECT_THAT(client.losses, ElementsAre(Loss::broken));
+  EXPECT_TRUE(server.messages.empty());
+}
+
+TEST_F(Link, AnOversizeMessageClosesEitherEnd) {
+  Server server(loop);
+  Client client(loop, server.endpoint);
+  const std::string oversize(bounds.message_bytes + 1, 'x');
+  ASSERT_TRUE(opens(client));
+  client.dialer->send(oversize);
+  ASSERT_TRUE(opens(client, 2));
+  server.listener->send(server.last, oversize);
+  ASSERT_TRUE(opens(client, 3));
+  EXPECT_TRUE(server.messages.empty() && client.messages.empty());
+}
+
+TEST_F(Link, CutsTheSenderOfAMultiPartMessage) {
+  const Server server(loop);
+  RawClient client(server.endpoint);
+  client.send("fine");
+  client.send("one", zmq::send_flags::sndmore);
+  client.send("two");
+  client.send("after");
+  ASSERT_TRUE(until([&] { return server.closed == 1; }));
+  EXPECT_THAT(server.messages, ElementsAre("fine"));
+}
+
+TEST_F(Link, AReusedRoutingIdGetsAConnectionOfItsOwn) {
+  const Server server(loop);
+  for (int round = 1; round <= 5; ++round) {
+    std::optional<RawClient> client(server.endpoint);
+    client->send("hello");
+    ASSERT_TRUE(until([&] { return std::ssize(server.messages) == round; }));
+    client.reset();
+    ASSERT_TRUE(until([&] { return server.closed == round; }));
+  }
+}
+
+TEST_F(Link, AReaderThatFallsTooFarBehindIsClosed) {
+  Server server(loop, {"127.0.0.1", 0}, {MiB, 4, 4});
+  const RawClient client(server.endpoint);
+  ASSERT_TRUE(until([&] { return !server.open.empty(); }));
+  const std::string message(MiB, 'x');
+  EXPECT_TRUE(until([&] {
+    server.listener->send(server.last, message);
+    return server.closed == 1;
+  }));
+}
+
+TEST_F(Link, ADialerWhoseQueueOverflowsReportsABreak) {
+  Loop stalled;
+  const Server server(stalled, {"127.0.0.1", 0}, {MiB, 1, 1});
+  Client client(loop, server.endpoint);
+  ASSERT_TRUE(until([&] {
+    stalled.post([&] { stalled.stop(); });
+    stalled.run();
+    return client.opened == 1;
+  }));
+  const std::string message(16 * KiB, 'x');
+  ASSERT_TRUE(until([&] {
+    for (int count = 0; count < 100; ++count) client.dialer->send(message);
+    return !client.losses.empty();
+  }));
+  EXPECT_EQ(client.losses.front(), Loss::broken);
+}
+
+TEST_F(Link, FollowsAListenerThroughARestart) {
+  std::optional<Server> server(loop);
+  const Endpoint endpoint = server->endpoint;
+  Client client(loop, endpoint);
+  ASSERT_TRUE(opens(client));
+  server.emplace(loop, endpoint.address);
+  ASSERT_TRUE(opens(client, 2));
+  server.reset();
+  ASSERT_TRUE(until([&] { return client.losses.back() == Loss::unreachable; }));
+  server.emplace(loop, endpoint.address);
+  ASSERT_TRUE(opens(client, 3));
+}
+
+TEST_F(Link, EitherEndMayBeDestroyedByItsOwnHandler) {
+  Server server(loop);
+  Client client(loop, server.endpoint);
+  client.react = [&] {
+    client.dialer->send("first");
+    client.dialer->send("second");
+    client.dialer.reset();
+  };
+  server.react = [&](ConnectionId) { server.listener.reset(); };
+  ASSERT_TRUE(opens(client));
+  for (const auto& message : numbers(10)) server.listener->send(server.last, message);
+  ASSERT_TRUE(until([&] { return !server.listener; }));
+  EXPECT_THAT(client.messages, ElementsAre("0"));
+  EXPECT_THAT(server.messages, ElementsAre("first"));
+}
+
+TEST_F(Link, PostedWorkRunsWithinABatch) {
+  Server server(loop);
+  Client client(loop, server.endpoint);
+  std::size_t longest_wait = 0;
+  server.react = [&](ConnectionId) {
+    loop.post([&, at = server.messages.size()] {
+      longest_wait = std::max(longest_wait, server.messages.size() - at);
+    });
+  };
+  ASSERT_TRUE(opens(client));
+  for (const auto& message : numbers(1000)) client.dialer->send(message);
+  ASSERT_TRUE(until([&] { return server.messages.size() == 1000; }));
+  EXPECT_LT(longest_wait, 256U);
+}
+
+TEST_F(Link, NoDescriptorSurvivesAnExec) {
+  const auto inheritable = [] {
+    int count = 0;
+    for (int fd = 0; fd < 1024; ++fd) count += fcntl(fd, F_GETFD) == 0 ? 1 : 0;
+    return count;
+  };
+  const int before = inheritable();
+  const Server server(loop);
+  const Client client(loop, server.endpoint);
+  ASSERT_TRUE(opens(client));
+  EXPECT_EQ(inheritable(), before);
+}
+
+TEST_F(Link, TwoThousandClientsComeAndGoAtOnce) {
+  constexpr int crowd = 2000;
+  raise_descriptor_limit();
+  rlimit limit{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+  if (limit.rlim_cur < 6 * crowd) GTEST_SKIP() << "the limit on open files is too low";
+  const Server server(loop);
+  const LinkKeyPair keys = client_keys();
+  std::deque<Client> clients;
+  for (int count = 0; count < crowd; ++count) clients.emplace_back(loop, server.endpoint, keys);
+  ASSERT_TRUE(until([&] { return server.open.size() == crowd; }));
+  clients.clear();
+  EXPECT_TRUE(until([&] { return server.open.empty(); }));
+}
+
+}  // namespace
+}  // namespace warmgrid::link
