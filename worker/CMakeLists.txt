@@ -1,0 +1,11 @@
+add_library(warmgrid_worker_headers INTERFACE)
+target_include_directories(warmgrid_worker_headers INTERFACE include)
+target_compile_features(warmgrid_worker_headers INTERFACE cxx_std_20)
+
+add_library(warmgrid_worker STATIC
+  alarm.cpp api.cpp inbox.cpp loader.cpp mapping.cpp outbox.cpp runner.cpp scheduler.cpp session.cpp)
+add_library(warmgrid::worker ALIAS warmgrid_worker)
+target_include_directories(warmgrid_worker PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(warmgrid_worker PUBLIC warmgrid_worker_headers PRIVATE Threads::Threads)
+
+add_subdirectory(apps)

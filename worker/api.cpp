@@ -1,0 +1,104 @@
+// The functions of the C API. No exception leaves them.
+#include <malloc.h>
+
+#include <cstring>
+#include <new>
+
+#include "worker/app.hpp"
+#include "worker/session.hpp"
+
+namespace {
+
+static_assert(WARMGRID_MAX_RESULT_BYTES == warmgrid::wire::max_result_bytes);
+
+constexpr std::size_t max_error_bytes = 4096;
+constexpr int max_recycled_block_bytes = 4 << 20;
+
+warmgrid_bytes to_bytes(std::string_view view) { return {view.data(), view.size()}; }
+
+// Left alone, glibc learns from one big result to keep up to 64 MiB of freed memory for each thread.
+void return_large_blocks_to_the_system() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, max_recycled_block_bytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * max_recycled_block_bytes);
+#endif
+}
+
+}  // namespace
+
+warmgrid_worker* warmgrid_worker_new() {
+  return_large_blocks_to_the_system();
+  return new (std::nothrow) warmgrid_worker;
+}
+
+void warmgrid_worker_free(warmgrid_worker* worker) { delete worker; }
+
+int warmgrid_worker_on(warmgrid_worker* worker, const char* name, warmgrid_operation operation,
+                       void* context) {
+  if (name == nullptr || *name == '\0' || operation == nullptr) return -1;
+  try {
+    return worker->operations.insert({name, {operation, context}}).second ? 0 : -1;
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+}
+
+void warmgrid_worker_prepare(warmgrid_worker* worker, warmgrid_prepare prepare,
+                             warmgrid_destructor destructor, void* context) {
+  worker->prepare = {prepare, destructor, context};
+}
+
+int warmgrid_worker_serve(warmgrid_worker* worker) { return warmgrid::worker::serve(*worker); }
+
+warmgrid_bytes warmgrid_shard_bytes(const warmgrid_task* task) { return to_bytes(task->bytes); }
+uint32_t warmgrid_shard_index(const warmgrid_task* task) { return task->shard.index; }
+uint64_t warmgrid_shard_first_row(const warmgrid_task* task) { return task->shard.first_row; }
+uint64_t warmgrid_shard_rows(const warmgrid_task* task) { return task->shard.rows; }
+uint64_t warmgrid_shard_row_bytes(const warmgrid_task* task) { return task->shard.row_bytes; }
+void* warmgrid_shard_prepared(const warmgrid_task* task) { return task->prepared; }
+
+// To an older app, an element that came after it is plain bytes.
+warmgrid_element warmgrid_shard_element(const warmgrid_task* task) {
+  if (task->shard.element > WARMGRID_FLOAT64) return WARMGRID_BYTES;
+  return static_cast<warmgrid_element>(task->shard.element);
+}
+
+warmgrid_bytes warmgrid_task_parameters(const warmgrid_task* task) { return to_bytes(task->parameters); }
+warmgrid_bytes warmgrid_task_code(const warmgrid_task* task) { return to_bytes(task->code); }
+
+int warmgrid_task_cancelled(const warmgrid_task* task) {
+  return task->cancelled.load(std::memory_order_relaxed) ? 1 : 0;
+}
+
+int warmgrid_task_set_result(warmgrid_task* task, const void* data, size_t size) {
+  if (!task->failed) task->output.clear();
+  return warmgrid_task_append_result(task, data, size);
+}
+
+int warmgrid_task_append_result(warmgrid_task* task, const void* data, size_t size) {
+  if (task->failed) return -1;
+  try {
+    if (size <= WARMGRID_MAX_RESULT_BYTES - task->output.size()) {
+      if (size > 0) task->output.append(static_cast<const char*>(data), size);
+      return 0;
+    }
+    const std::string message = "the result is larger than the limit of " +
+                                std::to_string(WARMGRID_MAX_RESULT_BYTES >> 20) +
+                                " MiB for one task; return less, or use smaller shards";
+    warmgrid_task_fail(task, message.c_str());
+  } catch (const std::bad_alloc&) {
+    warmgrid_task_fail(task, "the app ran out of memory for the result");
+  }
+  return -1;
+}
+
+void warmgrid_task_fail(warmgrid_task* task, const char* message) {
+  if (task->failed) return;
+  task->failed = true;
+  if (message == nullptr || *message == '\0') message = "the app failed and gave no reason";
+  try {
+    task->output.assign(message, strnlen(message, max_error_bytes));
+  } catch (const std::bad_alloc&) {
+    task->output = "out of memory";  // short enough to need no allocation
+  }
+}

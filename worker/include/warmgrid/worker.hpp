@@ -1,0 +1,211 @@
+// The C++ API for writing an app: typed operations over the C API.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <new>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "warmgrid/codec.hpp"
+#include "warmgrid/element.hpp"
+#include "warmgrid/worker.h"
+
+namespace warmgrid {
+namespace detail {
+
+inline std::string_view view_of(warmgrid_bytes bytes) {
+  return {static_cast<const char*>(bytes.data), bytes.size};
+}
+
+struct AnyPrepared {
+  virtual ~AnyPrepared() = default;
+  [[nodiscard]] virtual std::string type() const = 0;
+};
+
+template <class T>
+struct Prepared final : AnyPrepared {
+  template <class Hook, class Argument>
+  Prepared(const Hook& hook, const Argument& argument) : value(hook(argument)) {}
+  [[nodiscard]] std::string type() const override { return type_name<T>(); }
+  T value;
+};
+
+// Only declared: it names the parameter of an operation that takes one.
+template <class Result, class First, class Parameter>
+std::remove_cvref_t<Parameter> parameter_of(const std::function<Result(First, Parameter)>&);
+template <class Function>
+using ParameterOf = decltype(parameter_of(std::function(std::declval<Function>())));
+
+}  // namespace detail
+
+// The shard that an operation or the prepare hook was called on. Valid until that call returns; the bytes
+// and the prepared value last as long as the shard stays on this worker.
+class Shard {
+ public:
+  explicit Shard(const warmgrid_task* task) : task_(task) {}
+
+  [[nodiscard]] std::string_view text() const { return detail::view_of(warmgrid_shard_bytes(task_)); }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return std::as_bytes(std::span(text())); }
+
+  // The shard as numbers or records. Throws if it cannot be made of T.
+  template <class T>
+  [[nodiscard]] std::span<const T> as() const {
+    static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>, "a shard holds plain data");
+    const std::string_view data = text();
+    if (contradicts<T>(element())) refuse<T>("the dataset holds " + std::string(element_name(element())));
+    if (data.size() % sizeof(T) != 0) {
+      refuse<T>("its " + detail::byte_count(data.size()) + " do not divide by " + std::to_string(sizeof(T)));
+    }
+    if (reinterpret_cast<std::uintptr_t>(data.data()) % alignof(T) != 0) {
+      refuse<T>("it is not aligned to " + detail::byte_count(alignof(T)));
+    }
+    return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
+  }
+
+  [[nodiscard]] std::uint32_t index() const { return warmgrid_shard_index(task_); }
+  [[nodiscard]] std::uint64_t first_row() const { return warmgrid_shard_first_row(task_); }
+  [[nodiscard]] std::uint64_t rows() const { return warmgrid_shard_rows(task_); }
+  // 0 for text.
+  [[nodiscard]] std::uint64_t row_bytes() const { return warmgrid_shard_row_bytes(task_); }
+  [[nodiscard]] Element element() const { return static_cast<Element>(warmgrid_shard_element(task_)); }
+
+  // What the prepare hook returned for this shard. Throws if that is not a T.
+  template <class T>
+  [[nodiscard]] const T& prepared() const {
+    const auto* any = static_cast<const detail::AnyPrepared*>(warmgrid_shard_prepared(task_));
+    if (const auto* typed = dynamic_cast<const detail::Prepared<std::remove_cv_t<T>>*>(any)) {
+      return typed->value;
+    }
+    throw std::logic_error("asked for a prepared " + detail::type_name<T>() + ", but " +
+                           (any ? "the prepare hook returns " + any->type() : "no prepare hook has run"));
+  }
+
+  // True once nobody wants the result. Cheap, and callable from any thread.
+  [[nodiscard]] bool cancelled() const { return warmgrid_task_cancelled(task_) != 0; }
+  // The command or script that the user signed: unlike parameters, fit to execute.
+  [[nodiscard]] std::string_view code() const { return detail::view_of(warmgrid_task_code(task_)); }
+
+ private:
+  template <class T>
+  static constexpr bool contradicts(Element held) {
+    if (!std::is_arithmetic_v<T> || held == Element::bytes || held == element_of<T>) return false;
+    if (held == Element::text) return sizeof(T) > 1;
+    if (held == Element::float16) return element_of<T> != Element::uint16;  // C++20 has no such type
+    return !(std::is_same_v<std::remove_cv_t<T>, char> && element_size(held) == 1);
+  }
+
+  template <class T>
+  [[noreturn]] void refuse(const std::string& why) const {
+    const std::string name =
+        element_of<T> == Element::bytes ? detail::type_name<T>() : std::string(element_name(element_of<T>));
+    throw std::runtime_error("cannot read shard " + std::to_string(index()) + " as " + name + ": " + why);
+  }
+
+  const warmgrid_task* task_;
+};
+
+class Worker {
+ public:
+  Worker() : handle_(warmgrid_worker_new(), warmgrid_worker_free) {
+    if (!handle_) throw std::bad_alloc();
+  }
+
+  // `operation` takes (const Shard&) or (const Shard&, Parameter), and returns nothing or whatever
+  // `encode` takes. It runs on several threads at once. What it throws becomes the task's error.
+  template <class Operation>
+  Worker& on(const std::string& name, Operation operation) {
+    const auto call = [](warmgrid_task* task, void* context) {
+      guard(task, [&] { run(task, *static_cast<const Operation*>(context)); });
+    };
+    if (warmgrid_worker_on(handle_.get(), name.c_str(), call, keep(std::move(operation))) != 0) {
+      throw std::invalid_argument("cannot add the operation \"" + name + "\": the name is empty or taken");
+    }
+    return *this;
+  }
+
+  // `hook` takes (const Shard&) and runs once for each shard. Its value stays in memory for
+  // Shard::prepared.
+  template <class Hook>
+  Worker& prepare(Hook hook) {
+    using Value = std::remove_cvref_t<std::invoke_result_t<const Hook&, const Shard&>>;
+    const auto make = [](warmgrid_task* task, void* context) -> void* {
+      detail::AnyPrepared* prepared = nullptr;
+      guard(task,
+            [&] { prepared = new detail::Prepared<Value>(*static_cast<const Hook*>(context), Shard(task)); });
+      return prepared;
+    };
+    const auto destroy = [](void* prepared, void*) { delete static_cast<detail::AnyPrepared*>(prepared); };
+    warmgrid_worker_prepare(handle_.get(), make, destroy, keep(std::move(hook)));
+    return *this;
+  }
+
+  // Runs tasks until the peer hangs up, and returns the exit status for main.
+  [[nodiscard]] int serve() { return warmgrid_worker_serve(handle_.get()); }
+
+ private:
+  template <class Function>
+  void* keep(Function function) {
+    return functions_.emplace_back(std::make_shared<Function>(std::move(function))).get();
+  }
+
+  template <class Body>
+  static void guard(warmgrid_task* task, const Body& body) {
+    try {
+      body();
+    } catch (const std::bad_alloc&) {
+      warmgrid_task_fail(task, "the app ran out of memory");
+    } catch (const std::exception& error) {
+      warmgrid_task_fail(task, error.what());
+    } catch (...) {
+      warmgrid_task_fail(task, "the app threw something that is not a std::exception");
+    }
+  }
+
+  template <class Operation>
+  static void run(warmgrid_task* task, const Operation& operation) {
+    const Shard shard(task);
+    if constexpr (std::is_invocable_v<const Operation&, const Shard&>) {
+      answer(task, operation, shard);
+    } else {
+      answer(task, operation, shard, parameter<detail::ParameterOf<Operation>>(task));
+    }
+  }
+
+  template <class Parameter>
+  static Parameter parameter(const warmgrid_task* task) {
+    try {
+      return decode<Parameter>(detail::view_of(warmgrid_task_parameters(task)));
+    } catch (const DecodeError& error) {
+      throw std::runtime_error(std::string("the parameters do not fit the operation: ") + error.what());
+    }
+  }
+
+  template <class Operation, class... Arguments>
+  static void answer(warmgrid_task* task, const Operation& operation, Arguments&&... arguments) {
+    using Result = std::remove_cvref_t<std::invoke_result_t<const Operation&, Arguments...>>;
+    const auto set = [task](std::string_view bytes) {
+      warmgrid_task_set_result(task, bytes.data(), bytes.size());
+    };
+    if constexpr (std::is_void_v<Result>) {
+      operation(std::forward<Arguments>(arguments)...);
+    } else if constexpr (detail::Bare<Result>) {
+      set(Codec<Result>::bare(operation(std::forward<Arguments>(arguments)...)));
+    } else {
+      set(encode(operation(std::forward<Arguments>(arguments)...)));
+    }
+  }
+
+  std::vector<std::shared_ptr<void>> functions_;
+  std::unique_ptr<warmgrid_worker, void (*)(warmgrid_worker*)> handle_;
+};
+
+}  // namespace warmgrid

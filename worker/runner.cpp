@@ -1,0 +1,167 @@
+#include "worker/runner.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <limits>
+#include <utility>
+
+namespace warmgrid::worker {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using wire::Status;
+
+constexpr std::size_t max_quoted_name_bytes = 128;
+
+// Shows on the board what the thread is doing, for as long as the app's code runs.
+class Showing {
+ public:
+  Showing(std::atomic<std::uint64_t>& line, std::uint64_t what) : line_(line) { line_ = what; }
+  Showing(const Showing&) = delete;
+  Showing& operator=(const Showing&) = delete;
+  ~Showing() { line_ = 0; }
+
+ private:
+  std::atomic<std::uint64_t>& line_;
+};
+
+std::string no_such_operation(const warmgrid_worker& app, std::string_view name) {
+  std::string known;
+  for (const auto& operation : app.operations)
+    known += (known.empty() ? "\"" : ", \"") + operation.first + '"';
+  return "the app has no operation \"" + std::string(name.substr(0, max_quoted_name_bytes)) + "\"; it has " +
+         (known.empty() ? "none" : known);
+}
+
+std::uint32_t saturated_micros(Duration time) {
+  return std::min<std::int64_t>(time / std::chrono::microseconds{1},
+                                std::numeric_limits<std::uint32_t>::max());
+}
+
+}  // namespace
+
+void Runner::run() {
+  Work& work = seat_.work;
+  Duration spent{};
+  bool unsent = false;
+  for (;;) {
+    outbox_.wait_for_room();
+    scheduler_.next(seat_, spent);
+    if (unsent) {
+      // A write is cheap beside a long task. A task that runs alone may well crash, and should take no
+      // other's result with it.
+      const bool now = work.kind == Work::Kind::none || work.alone || spent >= Alarm::delay;
+      now ? outbox_.flush() : alarm_.set();
+    }
+    spent = {};
+    unsent = work.kind == Work::Kind::task || work.kind == Work::Kind::prepare;
+    switch (work.kind) {
+      case Work::Kind::none:
+        seat_.sleep();
+        break;
+      case Work::Kind::task:
+        spent = run_task();
+        break;
+      case Work::Kind::prepare:
+        prepare_in_background();
+        break;
+      case Work::Kind::release:
+        work.slot.reset();
+        break;
+      case Work::Kind::stop:
+        return;
+    }
+  }
+}
+
+Duration Runner::run_task() {
+  const auto start = Clock::now();
+  Status status = call_operation();
+  const Duration spent = Clock::now() - start;
+  if (seat_.cancelled) {
+    status = Status::cancelled;
+    output_.clear();
+  }
+  outbox_.add_result({seat_.work.task, status, saturated_micros(spent)}, output_);
+  seat_.work.request.reset();  // large parameters are slow to free, so not under the scheduler's lock
+  return spent;
+}
+
+Status Runner::call_operation() {
+  const Work& work = seat_.work;
+  const Request& request = *work.request;
+  if (request.operation == nullptr) {
+    output_ = no_such_operation(app_, request.name);
+    return Status::error;
+  }
+  if (!work.slot) {
+    output_ = "the shard is not attached to this worker";
+    return Status::unavailable;
+  }
+  Slot& slot = *work.slot;
+  if (!slot.ready) {
+    const std::lock_guard lock(slot.prepare_mutex);
+    if (seat_.cancelled && slot.announced) return Status::cancelled;
+    if (const Status status = prepare(slot, work.task); status != Status::ok) return status;
+  }
+  if (seat_.cancelled) return Status::cancelled;
+
+  warmgrid_task task{.shard = slot.shard,
+                     .bytes = slot.mapping->bytes(),
+                     .cancelled = seat_.cancelled,
+                     .output = output_,
+                     .prepared = slot.prepared,
+                     .parameters = request.parameters,
+                     .code = request.code};
+  const Showing showing(doing_, work.task);
+  request.operation->function(&task, request.operation->context);
+  return task.failed ? Status::error : Status::ok;
+}
+
+// A task that holds the lock announces the slot itself.
+void Runner::prepare_in_background() {
+  Slot& slot = *seat_.work.slot;
+  const std::unique_lock lock(slot.prepare_mutex, std::try_to_lock);
+  if (!lock || slot.announced || slot.detached) return;
+  prepare(slot, wire::Board::preparing | slot.shard.slot);
+  output_.clear();
+}
+
+// The caller holds the slot's prepare_mutex.
+Status Runner::prepare(Slot& slot, std::uint64_t shown_as) {
+  if (slot.ready) return Status::ok;
+  const Status status = call_hook(slot, shown_as);
+  slot.ready = status == Status::ok;
+  if (slot.hook.function != nullptr) {
+    slot.announce(outbox_);
+    alarm_.set();
+  }
+  return status;
+}
+
+Status Runner::call_hook(Slot& slot, std::uint64_t shown_as) {
+  std::string_view bytes;
+  try {
+    bytes = slot.map().bytes();
+  } catch (const std::exception& error) {
+    output_ = error.what();
+    return Status::unavailable;
+  }
+  if (slot.hook.function == nullptr) return Status::ok;
+
+  // Later tasks use the value, so cancelling this one must not cut the hook short.
+  warmgrid_task task{
+      .shard = slot.shard, .bytes = bytes, .cancelled = scheduler_.stopping(), .output = output_};
+  const Showing showing(doing_, shown_as);
+  void* const value = slot.hook.function(&task, slot.hook.context);
+  if (task.failed) {
+    slot.destroy(value);
+    output_.insert(0, "preparing the shard failed: ");
+    return Status::error;
+  }
+  slot.prepared = value;
+  output_.clear();
+  return Status::ok;
+}
+
+}  // namespace warmgrid::worker

@@ -1,0 +1,42 @@
+// One task thread: the only place where the app's code is called while it serves.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "worker/outbox.hpp"
+#include "worker/scheduler.hpp"
+
+namespace warmgrid::worker {
+
+class Runner {
+ public:
+  Runner(const warmgrid_worker& app, Scheduler& scheduler, Outbox& outbox, Alarm& alarm, wire::Board& board,
+         std::size_t thread)
+      : app_(app),
+        scheduler_(scheduler),
+        outbox_(outbox),
+        alarm_(alarm),
+        seat_(scheduler.seat(thread)),
+        doing_(board.lines[thread].doing) {}
+
+  // Returns once the scheduler has stopped.
+  void run();
+
+ private:
+  Duration run_task();
+  wire::Status call_operation();
+  void prepare_in_background();
+  wire::Status prepare(Slot& slot, std::uint64_t shown_as);
+  wire::Status call_hook(Slot& slot, std::uint64_t shown_as);
+
+  const warmgrid_worker& app_;
+  Scheduler& scheduler_;
+  Outbox& outbox_;
+  Alarm& alarm_;
+  Scheduler::Seat& seat_;
+  std::atomic<std::uint64_t>& doing_;
+  std::string output_;  // kept between tasks for its capacity
+};
+
+}  // namespace warmgrid::worker

@@ -1,0 +1,240 @@
+#include "worker/scheduler.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace warmgrid::worker {
+namespace {
+
+bool covers(const wire::Cancel& range, std::uint64_t task) {
+  return task >= range.first_task && task - range.first_task < range.tasks;
+}
+
+}  // namespace
+
+void Scheduler::Seat::sleep() {
+  while (sem_wait(&wake_) != 0) {
+  }
+}
+
+Scheduler::Scheduler(std::size_t threads, Alarm& alarm) : alarm_(alarm), seats_(threads) {
+  asleep_.reserve(threads);
+}
+
+void Scheduler::submit(const wire::Run& run, std::shared_ptr<const Request> request,
+                       std::vector<SlotRef> slots) {
+  if (slots.empty()) return;
+  const std::lock_guard lock(mutex_);
+  Lane& lane = lane_of(run.lane);
+  if (!lane.has_work()) {
+    lane.used = std::max(lane.used, floor_);
+    waiting_.push_back(&lane);
+  }
+  const Duration estimate = request->operation == lane.last_operation ? lane.estimate : brief;
+  queued_ += slots.size();
+  expected_ += estimate * std::ssize(slots);
+  auto& queue = (run.flags & wire::Run::urgent) != 0 ? lane.urgent : lane.ordinary;
+  queue.push_back({.request = std::move(request),
+                   .first_task = run.first_task,
+                   .slots = std::move(slots),
+                   .estimate = estimate,
+                   .alone = (run.flags & wire::Run::alone) != 0});
+}
+
+Scheduler::Lane& Scheduler::lane_of(std::uint32_t number) {
+  if (lanes_.size() >= remembered_lanes && !lanes_.contains(number)) {
+    std::erase_if(lanes_,
+                  [](const auto& lane) { return !lane.second.has_work() && lane.second.running == 0; });
+  }
+  return lanes_[number];
+}
+
+void Scheduler::next(Seat& seat, Duration spent) {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(seat.woken_, false)) --waking_;
+  const bool held_others_up = seat.work.alone || spent >= brief;
+  if (seat.work.kind != Work::Kind::none) finish(seat, spent);
+  if (stopping_) {
+    seat.work.kind = Work::Kind::stop;
+    return;
+  }
+  if (!exclusive_) assign(seat);
+  if (seat.work.kind == Work::Kind::none) {
+    asleep_.push_back(&seat);
+    return;
+  }
+  ++running_;
+  if (asleep_.empty() || startable() == 0) return;
+  if (held_others_up) return wake(lock, startable());
+  lock.unlock();
+  alarm_.set();  // this work may be long after all
+}
+
+void Scheduler::finish(Seat& seat, Duration spent) {
+  --running_;
+  exclusive_ = false;
+  if (Lane* const lane = std::exchange(seat.lane_, nullptr)) {
+    --lane->running;
+    lane->used += seat.work.alone ? spent * std::ssize(seats_) : spent;
+    // Time that no other lane wanted is not held against this one.
+    if (waiting_.size() == (lane->has_work() ? 1 : 0)) floor_ = std::max(floor_, lane->used);
+    // Quick to rise and slower to fall, since too few threads cost more than too many.
+    const bool same = std::exchange(lane->last_operation, seat.operation_) == seat.operation_;
+    lane->estimate = std::min(brief, same ? std::max(spent, lane->estimate * 3 / 4) : spent);
+  }
+  let_go_locked(std::move(seat.work.slot));
+  seat.work = {};
+}
+
+void Scheduler::assign(Seat& seat) {
+  if (!leaving_.empty()) {
+    seat.work = {Work::Kind::release, std::move(leaving_.back())};
+    leaving_.pop_back();
+  } else if (!waiting_.empty()) {
+    Lane& lane = most_deserving_lane();
+    if (running_ == 0 || !lane.first_queue().front().alone) assign_task(seat, lane);
+  } else {
+    while (!unprepared_.empty() && seat.work.kind == Work::Kind::none) {
+      if (SlotRef slot = unprepared_.front().lock()) seat.work = {Work::Kind::prepare, std::move(slot)};
+      unprepared_.pop_front();
+    }
+  }
+}
+
+// A task is charged when it ends, so threads are compared first: otherwise a lane of long tasks could
+// take every thread before it had been charged for one.
+Scheduler::Lane& Scheduler::most_deserving_lane() {
+  Lane* best = waiting_.front();
+  Duration least = best->used;
+  for (Lane* const lane : waiting_) {
+    if (std::pair(lane->running, lane->used) < std::pair(best->running, best->used)) best = lane;
+    least = std::min(least, lane->used);
+  }
+  floor_ = std::max(floor_, least);
+  return *best;
+}
+
+void Scheduler::assign_task(Seat& seat, Lane& lane) {
+  auto& queue = lane.first_queue();
+  Batch& batch = queue.front();
+  seat.work = {.kind = Work::Kind::task,
+               .slot = std::move(batch.slots[batch.started]),
+               .request = batch.request,
+               .task = batch.first_task + batch.started,
+               .alone = batch.alone};
+  seat.cancelled.store(false, std::memory_order_relaxed);
+  seat.lane_ = &lane;
+  seat.operation_ = batch.request->operation;
+  exclusive_ = batch.alone;
+  ++lane.running;
+  --queued_;
+  expected_ -= batch.estimate;
+  if (++batch.started == batch.slots.size()) queue.pop_front();
+  if (!lane.has_work()) std::erase(waiting_, &lane);
+}
+
+std::vector<std::uint64_t> Scheduler::cancel(const wire::Cancel& range) {
+  std::vector<std::uint64_t> ended;
+  const std::lock_guard lock(mutex_);
+  for (Seat& seat : seats_) {
+    if (seat.work.kind == Work::Kind::task && covers(range, seat.work.task)) seat.cancelled = true;
+  }
+  for (Lane* const lane : waiting_) {
+    cancel_queued(lane->urgent, range, ended);
+    cancel_queued(lane->ordinary, range, ended);
+  }
+  std::erase_if(waiting_, [](const Lane* lane) { return !lane->has_work(); });
+  return ended;
+}
+
+// The tasks after the range become a batch of their own.
+void Scheduler::cancel_queued(std::deque<Batch>& queue, const wire::Cancel& range,
+                              std::vector<std::uint64_t>& ended) {
+  for (auto batch = queue.begin(); batch != queue.end();) {
+    auto& slots = batch->slots;
+    const std::size_t from =
+        std::max(range.first_task, batch->first_task + batch->started) - batch->first_task;
+    std::size_t to = from;
+    for (; to < slots.size() && covers(range, batch->first_task + to); ++to) {
+      ended.push_back(batch->first_task + to);
+      let_go_locked(std::move(slots[to]));
+      --queued_;
+      expected_ -= batch->estimate;
+    }
+    if (to == from) {
+      ++batch;
+    } else if (from == batch->started) {
+      batch->started = to;
+      batch = to == slots.size() ? queue.erase(batch) : std::next(batch);
+    } else {
+      Batch rest{.request = batch->request,
+                 .first_task = batch->first_task + to,
+                 .slots = {std::move_iterator(slots.begin() + to), std::move_iterator(slots.end())},
+                 .estimate = batch->estimate,
+                 .alone = batch->alone};
+      slots.resize(from);
+      ++batch;
+      if (!rest.slots.empty()) batch = queue.insert(batch, std::move(rest));
+    }
+  }
+}
+
+void Scheduler::detach(SlotRef slot) {
+  const std::lock_guard lock(mutex_);
+  slot->detached = true;
+  let_go_locked(std::move(slot));
+}
+
+void Scheduler::prepare_when_idle(const SlotRef& slot) {
+  std::unique_lock lock(mutex_);
+  unprepared_.push_back(slot);
+  wake(lock, startable());
+}
+
+void Scheduler::let_go(SlotRef slot) {
+  std::unique_lock lock(mutex_);
+  let_go_locked(std::move(slot));
+  if (!leaving_.empty()) wake(lock, startable());
+}
+
+// Until a slot is detached the session holds it too, so this reference is not the last.
+void Scheduler::let_go_locked(SlotRef slot) {
+  if (slot && slot->detached) leaving_.push_back(std::move(slot));
+}
+
+std::size_t Scheduler::startable() const {
+  return exclusive_ ? 0 : queued_ + leaving_.size() + unprepared_.size();
+}
+
+void Scheduler::wake_enough() {
+  std::unique_lock lock(mutex_);
+  wake(lock, expected_ < brief ? std::min<std::size_t>(startable(), 1) : startable());
+}
+
+void Scheduler::wake_for_everything() {
+  std::unique_lock lock(mutex_);
+  wake(lock, startable());
+}
+
+// Posts after unlocking, or each thread would wake only to wait for the lock.
+void Scheduler::wake(std::unique_lock<std::mutex>& lock, std::size_t wanted) {
+  std::array<Seat*, wire::max_threads> chosen;
+  std::size_t count = 0;
+  for (; waking_ < wanted && !asleep_.empty(); ++waking_) {
+    asleep_.back()->woken_ = true;
+    chosen[count++] = asleep_.back();
+    asleep_.pop_back();
+  }
+  lock.unlock();
+  for (std::size_t i = 0; i < count; ++i) sem_post(&chosen[i]->wake_);
+}
+
+void Scheduler::stop() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  for (Seat& seat : seats_) seat.cancelled = true;
+  wake(lock, seats_.size());
+}
+
+}  // namespace warmgrid::worker

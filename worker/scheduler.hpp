@@ -1,0 +1,144 @@
+// Decides what each task thread does next, and which threads are worth waking.
+#pragma once
+
+#include <semaphore.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "worker/alarm.hpp"
+#include "worker/slot.hpp"
+
+namespace warmgrid::worker {
+
+using Duration = std::chrono::nanoseconds;
+
+// What the tasks of one Run message share.
+struct Request {
+  std::unique_ptr<char[]> storage;
+  const Operation* operation = nullptr;  // null if the app has none of that name
+  std::string_view name;
+  std::string_view code;
+  std::string_view parameters;
+};
+
+struct Work {
+  enum class Kind { none, task, prepare, release, stop };
+  Kind kind = Kind::none;
+  SlotRef slot;  // null for a task on a slot that is not attached
+  std::shared_ptr<const Request> request;
+  std::uint64_t task = 0;
+  bool alone = false;
+};
+
+class Scheduler {
+  struct Lane;
+
+ public:
+  // Queued work that is expected to take less than this in all is not worth a second thread's wake-up.
+  static constexpr Duration brief = std::chrono::microseconds{50};
+  // Beyond this many lanes, the idle ones are forgotten along with the time that they used.
+  static constexpr std::size_t remembered_lanes = 1024;
+
+  // A task thread's place. The thread may let go of its work's slot and request, and changes nothing else.
+  class alignas(64) Seat {
+   public:
+    Seat() { sem_init(&wake_, 0, 0); }
+    Seat(const Seat&) = delete;
+    Seat& operator=(const Seat&) = delete;
+    ~Seat() { sem_destroy(&wake_); }
+    // Must follow each `next` that gave no work.
+    void sleep();
+
+    Work work;
+    std::atomic<bool> cancelled = false;
+
+   private:
+    friend Scheduler;
+    sem_t wake_;
+    Lane* lane_ = nullptr;
+    const Operation* operation_ = nullptr;
+    bool woken_ = false;
+  };
+
+  Scheduler(std::size_t threads, Alarm& alarm);
+
+  Seat& seat(std::size_t thread) { return seats_[thread]; }
+  // Ends the seat's work, which took `spent`, and gives it the next if there is any.
+  void next(Seat& seat, Duration spent);
+
+  // These three wake nobody, so that a batch of messages can share one `wake_enough`.
+  void submit(const wire::Run& run, std::shared_ptr<const Request> request, std::vector<SlotRef> slots);
+  // Returns the tasks that were still queued.
+  std::vector<std::uint64_t> cancel(const wire::Cancel& range);
+  void detach(SlotRef slot);
+
+  void wake_enough();
+  // For when the work has turned out not to be brief.
+  void wake_for_everything();
+
+  void prepare_when_idle(const SlotRef& slot);
+  void let_go(SlotRef slot);
+
+  // Cancels what is running and starts nothing more.
+  void stop();
+  [[nodiscard]] const std::atomic<bool>& stopping() const { return stopping_; }
+
+ private:
+  // Consecutive tasks of one request.
+  struct Batch {
+    std::shared_ptr<const Request> request;
+    std::uint64_t first_task;
+    std::vector<SlotRef> slots;
+    std::size_t started = 0;  // less than slots.size()
+    Duration estimate;        // for each task
+    bool alone;
+  };
+
+  struct Lane {
+    [[nodiscard]] bool has_work() const { return !urgent.empty() || !ordinary.empty(); }
+    std::deque<Batch>& first_queue() { return urgent.empty() ? ordinary : urgent; }
+
+    std::deque<Batch> urgent;
+    std::deque<Batch> ordinary;
+    std::size_t running = 0;
+    Duration used{};
+    const Operation* last_operation = nullptr;
+    Duration estimate{};  // for a task of `last_operation`
+  };
+
+  Lane& lane_of(std::uint32_t number);
+  Lane& most_deserving_lane();
+  void finish(Seat& seat, Duration spent);
+  void assign(Seat& seat);
+  void assign_task(Seat& seat, Lane& lane);
+  void cancel_queued(std::deque<Batch>& queue, const wire::Cancel& range, std::vector<std::uint64_t>& ended);
+  void let_go_locked(SlotRef slot);
+  [[nodiscard]] std::size_t startable() const;
+  void wake(std::unique_lock<std::mutex>& lock, std::size_t wanted);
+
+  Alarm& alarm_;
+  std::mutex mutex_;
+  std::vector<Seat> seats_;
+  std::vector<Seat*> asleep_;  // the last has the warmest cache
+  std::size_t waking_ = 0;
+  std::size_t running_ = 0;
+  bool exclusive_ = false;  // a task is running alone
+  std::atomic<bool> stopping_ = false;
+
+  std::unordered_map<std::uint32_t, Lane> lanes_;
+  std::vector<Lane*> waiting_;  // the lanes that have work
+  Duration floor_{};            // the least `used` that a lane can return with: idleness earns no credit
+  std::size_t queued_ = 0;
+  Duration expected_{};  // the sum of the queued tasks' estimates
+  std::deque<std::weak_ptr<Slot>> unprepared_;
+  std::vector<SlotRef> leaving_;
+};
+
+}  // namespace warmgrid::worker
