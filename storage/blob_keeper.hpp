@@ -17,7 +17,7 @@ struct BlobEvent {
     ready,       // after store() or verify(): whole, checked, and in RAM if the keeper is a cache
     not_stored,  // store() failed and left nothing behind
     cold,        // a cache's ready blob is no longer wholly in RAM; verify() warms it again
-    damaged,     // it failed a check or vanished, and its file has been removed
+    damaged,     // it failed a check or vanished; its file is removed, unless permissions are the cause
     removed,     // after remove()
   };
   Kind kind;
@@ -47,6 +47,7 @@ class BlobKeeper {
   [[nodiscard]] const std::vector<BlobRef>& found() const;
   [[nodiscard]] std::filesystem::path path_of(const Hash& blob) const;
 
+  // A good copy that is there already keeps its file; a bad one is reported damaged first, and replaced.
   // `done` follows the event, with an empty string or the event's cause.
   void store(SharedBlob blob, std::function<void(const std::string& error)> done = {});
   // Reads the whole blob and checks its hash. Reports ready or damaged.

@@ -15,7 +15,7 @@ class Catalog {
   using Records = std::map<std::string, std::string>;
   using Changes = std::map<std::string, std::optional<std::string>>;  // no value erases the key
 
-  // Makes an empty catalog, which appears whole or not at all.
+  // Makes an empty catalog, which appears whole or not at all. Throws if the file exists.
   static void create(const std::filesystem::path& file);
 
   // Throws an Error that names the file if it is missing, damaged in any way, or in a newer format.
@@ -25,6 +25,7 @@ class Catalog {
 
   [[nodiscard]] Records read() const;
   // All or nothing, and durable on return. After an Error, such as a full disk, it can be tried again.
+  // A key holds up to 500 bytes, and a value up to 16 MiB.
   void write(const Changes& changes);
 
  private:
