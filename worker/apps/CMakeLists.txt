@@ -12,3 +12,4 @@ endfunction()
 
 warmgrid_add_app(echo echo/main.cpp)
 warmgrid_add_app(exec exec/command.cpp exec/main.cpp)
+add_subdirectory(knn)

@@ -1,0 +1,1 @@
+warmgrid_add_test(knn_test SOURCES search_test.cpp LIBRARIES warmgrid_knn_search)
