@@ -77,8 +77,18 @@ std::string_view word_with_inner_comma(std::string_view text) {
 
 // Commas between digits separate values only if nothing else on the line could be doing that.
 bool commas_are_ambiguous(std::string_view text) {
-  if (text.find_first_of(" \t;\"") == none || word_with_inner_comma(text).empty()) return false;
-  return text.find(';') != none || text.find('.') == none;
+  const auto has = [&](char c) { return text.find(c) != none; };
+  // Beside decimal points a space is only untidy, and beside a word it is not the worst problem.
+  const bool spaced = has(' ') && text.find_first_not_of("0123456789+-eE, ") == none;
+  return (has(';') || has('\t') || spaced) && !word_with_inner_comma(text).empty();
+}
+
+// As in 4.000, which is four thousand in the countries whose spreadsheets write semicolons.
+bool may_group_thousands(std::string_view number) {
+  if (number.starts_with('-') || number.starts_with('+')) number.remove_prefix(1);
+  const std::size_t point = number.find('.');
+  return point >= 1 && point <= 3 && number.size() == point + 4 && number[0] != '0' &&
+         std::ranges::all_of(number.substr(point + 1), is_digit);
 }
 
 char separator_of(std::string_view text) {
@@ -144,16 +154,32 @@ std::optional<VectorText::Row> VectorText::next_row() {
   return std::nullopt;
 }
 
-void VectorText::parse(Row& row) const {
+void VectorText::parse(Row& row) {
   const std::string_view text = row.text;
   if (commas_are_ambiguous(text)) refuse(row, word_with_inner_comma(text), comma_problem);
   const char separator = separator_of(text);
+  std::string_view doubtful;
   row.values.reserve(width_);
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    const std::string_view field = trim(text.substr(start, end - start));
-    if (!field.empty() || separator != ' ') row.values.push_back(number_of(unwrap(field, '"', '"'), row));
-    start = end + 1;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(separator, start), text.size());
+    const std::string_view field = unwrap(trim(text.substr(start, end - start)), '"', '"');
+    if (field.empty() && separator == ' ') continue;
+    if (separator == ',' && field.starts_with('"') && is_digit(field.back())) {
+      const std::string_view quoted = text.substr(text.find('"', start) + 1);
+      refuse(row, quoted.substr(0, quoted.find('"')), comma_problem);
+    }
+    row.values.push_back(number_of(field, row));
+    if (separator != ';' || field.find('.') == none) continue;
+    if (may_group_thousands(field)) {
+      doubtful = field;
+    } else {
+      points_are_decimal_ = true;
+    }
+  }
+  if (!doubtful.empty() && !points_are_decimal_) {
+    refuse(row, doubtful,
+           "may have a thousands point, as files with semicolons do; remove such points, or if they are "
+           "decimal separate the values with commas");
   }
 }
 

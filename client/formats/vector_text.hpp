@@ -31,7 +31,7 @@ class VectorText {
 
   std::optional<std::string_view> next_line();
   std::optional<Row> next_row();
-  void parse(Row& row) const;
+  void parse(Row& row);
   [[nodiscard]] float number_of(std::string_view field, const Row& row) const;
   void check_like_first(const Row& row) const;
   void refuse_column_numbers(const Row& first, const Row& second) const;
@@ -41,7 +41,8 @@ class VectorText {
   std::string lines_;  // the part from `taken_` on is still to be read
   std::size_t taken_ = 0;
   std::uint64_t line_ = 0;
-  std::deque<Row> ahead_;  // the first two rows, until they are handed out
+  bool points_are_decimal_ = false;  // a value between semicolons has shown it
+  std::deque<Row> ahead_;            // the first two rows, until they are handed out
   // These three describe the first row, and are 0 until it has been read.
   std::uint64_t width_ = 0;
   std::uint64_t first_line_ = 0;
