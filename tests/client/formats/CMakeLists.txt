@@ -1,0 +1,1 @@
+warmgrid_add_test(formats_test SOURCES splitter_test.cpp vectors_test.cpp LIBRARIES warmgrid_formats ZLIB::ZLIB)
