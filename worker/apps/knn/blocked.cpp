@@ -71,9 +71,10 @@ class FloatMath {
 
   explicit FloatMath(const Pass<Row, float>& pass)
       : pass_(pass), shrink_(static_cast<float>(1 - slack(pass.width))), centre_(pass.width) {
+    const Row* middle = pass.row(pass.row_count / 2);
     for (std::size_t j = 0; j < pass.width; ++j) {
       const float a = pass.row(0)[j];
-      const float b = pass.row(pass.row_count / 2)[j];
+      const float b = middle[j];
       const float c = pass.row(pass.row_count - 1)[j];
       const float median = std::max(std::min(a, b), std::min(std::max(a, b), c));
       centre_[j] = std::isfinite(median) ? median : 0;
