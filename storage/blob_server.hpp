@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "protocol/keys.hpp"
+#include "protocol/limits.hpp"
 #include "protocol/link/address.hpp"
 #include "storage/blob_keeper.hpp"
 
@@ -14,11 +15,12 @@ namespace warmgrid::storage {
 // the blob was there already. A receiver's complaint about a chunk makes the keeper check that blob.
 class BlobServer {
  public:
-  // The functions are called on the server's thread.
+  // The functions are called on the server's thread, for every request, and must be quick.
   struct Policy {
     std::function<bool(const LinkKey&)> admits;
     std::function<bool(const LinkKey&, const Hash&)> may_read;
     bool takes_uploads = false;
+    std::uint64_t upload_bytes = 1 * GiB;  // of memory for unfinished uploads; one key gets a quarter
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.

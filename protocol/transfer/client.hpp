@@ -29,7 +29,7 @@ class Client {
   using Progress = std::function<void(std::uint64_t bytes)>;  // once for each chunk that is received and good
 
   explicit Client(const LinkKeyPair& keys);
-  // Abandons what is unfinished, with no callback.
+  // Abandons what is unfinished, with no callback. A callback must not destroy its client.
   ~Client();
 
   // Transfers that need the origin wait for this. Call it again when the origin moves.

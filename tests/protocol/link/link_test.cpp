@@ -12,6 +12,7 @@
 #include "protocol/files.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/link/dialer.hpp"
+#include "protocol/link/wire.hpp"
 #include "tests/protocol/link/running.hpp"
 
 namespace warmgrid::link {
@@ -109,6 +110,20 @@ struct RawClient {
   zmq::socket_t socket{context, zmq::socket_type::dealer};
 };
 
+// A listening socket whose backlog is filled by one connection.
+struct PlainTcp {
+  PlainTcp() {
+    auto* generic = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    EXPECT_TRUE(bind(server.get(), generic, size) == 0 && listen(server.get(), 0) == 0 &&
+                getsockname(server.get(), generic, &size) == 0 && connect(client.get(), generic, size) == 0);
+  }
+
+  Fd server{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  Fd client{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+};
+
 Lines numbers(int count) {
   Lines lines;
   for (int number = 0; number < count; ++number) lines.push_back(std::to_string(number));
@@ -159,16 +174,8 @@ TEST_F(Link, AListenerWithAnotherKeyIsUnreachable) {
 
 TEST_F(Link, GivesUpOnAnAddressThatNeverAnswers) {
   // With its backlog full, a socket drops further attempts in silence.
-  const Fd hole(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const Fd filler(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  ASSERT_EQ(bind(hole.get(), generic, size), 0);
-  ASSERT_EQ(listen(hole.get(), 0), 0);
-  ASSERT_EQ(getsockname(hole.get(), generic, &size), 0);
-  ASSERT_EQ(connect(filler.get(), generic, size), 0);
-  const Client client(loop, {{"127.0.0.1", ntohs(address.sin_port)}, server_keys().key});
+  const PlainTcp hole;
+  const Client client(loop, {{"127.0.0.1", ntohs(hole.address.sin_port)}, server_keys().key});
   EXPECT_EQ(first_loss(client), Loss::unreachable);
 }
 
@@ -290,6 +297,26 @@ TEST_F(Link, CutsTheSenderOfAMultiPartMessage) {
   client.send("after");
   ASSERT_TRUE(until([&] { return server.closed == 1; }));
   EXPECT_THAT(server.messages, ElementsAre("fine"));
+}
+
+TEST(Wire, FindsBytesThatNeverBecomeAMessage) {
+  const PlainTcp tcp;
+  const Fd accepted(accept4(tcp.server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  Wire wire(accepted.get());
+  const auto flood = [&] {
+    std::string bytes(16 * KiB, 'x');
+    for (std::size_t sent = 0; sent < 40 * MiB; sent += bytes.size()) {
+      write_all(tcp.client.get(), bytes, "the socket");
+      ASSERT_EQ(recv(accepted.get(), bytes.data(), bytes.size(), MSG_WAITALL), std::ssize(bytes));
+    }
+  };
+  flood();
+  EXPECT_EQ(wire.audit(MiB), Wire::Audit::busy);
+  wire.note_message();
+  EXPECT_EQ(wire.audit(MiB), Wire::Audit::quiet);
+  flood();
+  EXPECT_EQ(wire.audit(MiB), Wire::Audit::busy);
+  EXPECT_EQ(wire.audit(MiB), Wire::Audit::hoarding);
 }
 
 TEST_F(Link, AReusedRoutingIdGetsAConnectionOfItsOwn) {

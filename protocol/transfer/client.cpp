@@ -1,0 +1,125 @@
+#include "protocol/transfer/client.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <utility>
+
+#include "protocol/transfer/download.hpp"
+#include "protocol/transfer/upload.hpp"
+
+namespace warmgrid::transfer {
+namespace {
+
+// Blobs up to this size go first: a round may be waiting for a parameter or a result.
+constexpr std::uint64_t urgent_bytes = 1 * MiB;
+
+Outcome too_large(const BlobRef& blob) {
+  return {.error = fmt::format("a blob of {} is over the limit of {}", format_size(blob.size),
+                               format_size(limits::blob_bytes))};
+}
+
+}  // namespace
+
+struct Client::Impl {
+  struct Running {
+    std::unique_ptr<Transfer> transfer;
+    Done done;
+  };
+  using Queue = std::map<TransferId, Running>;  // the oldest gets the channels' room first
+
+  explicit Impl(const LinkKeyPair& keys) : channels(loop, keys, [this] { advance_soon(); }) {}
+
+  TransferId new_id() { return TransferId{++last_id}; }
+
+  void add(TransferId id, std::uint64_t size, Running running) {
+    (size <= urgent_bytes ? urgent : bulk).emplace(id, std::move(running));
+    advance_soon();
+  }
+
+  // Once for a whole batch of replies.
+  void advance_soon() {
+    if (std::exchange(advance_posted, true)) return;
+    loop.post([this] {
+      advance_posted = false;
+      advance();
+    });
+  }
+
+  void advance() {
+    const Time now = Time::clock::now();
+    if (now >= next_tick) {
+      next_tick = now + tick_time;
+      channels.tick();
+    }
+    advance(urgent, now);
+    advance(bulk, now);
+    const Time next_idle = channels.sweep(now);
+    const bool active = !urgent.empty() || !bulk.empty() || channels.await_replies();
+    timer.set(active ? next_tick : next_idle);
+  }
+
+  void advance(Queue& queue, Time now) {
+    for (auto at = queue.begin(); at != queue.end();) {
+      const auto& [transfer, done] = at->second;
+      if (!transfer->outcome()) transfer->advance(channels, now);
+      if (transfer->outcome()) done(*transfer->outcome());
+      at = transfer->outcome() ? queue.erase(at) : std::next(at);
+    }
+  }
+
+  link::Loop loop;
+  Channels channels;
+  Queue urgent;
+  Queue bulk;
+  link::Timer timer{loop, [this] { advance(); }};
+  Time next_tick;
+  bool advance_posted = false;
+  std::atomic<std::uint64_t> last_id = 0;
+  std::thread thread = link::start_thread([this] { loop.run(); });
+};
+
+Client::Client(const LinkKeyPair& keys) : impl_(std::make_unique<Impl>(keys)) {}
+
+Client::~Client() {
+  impl_->loop.stop();
+  impl_->thread.join();
+}
+
+void Client::set_origin(const link::Endpoint& origin) {
+  impl_->loop.post([impl = impl_.get(), origin] {
+    impl->channels.set_origin(origin);
+    impl->advance_soon();
+  });
+}
+
+TransferId Client::download(const BlobRef& blob, std::vector<link::Endpoint> holders, Done done,
+                            Progress progress) {
+  const TransferId id = impl_->new_id();
+  impl_->loop.post([impl = impl_.get(), id, blob, holders = std::move(holders), done = std::move(done),
+                    progress = std::move(progress)]() mutable {
+    if (blob.size > limits::blob_bytes) return done(too_large(blob));
+    impl->add(id, blob.size,
+              {std::make_unique<Download>(blob, holders, std::move(progress)), std::move(done)});
+  });
+  return id;
+}
+
+TransferId Client::upload(SharedBlob blob, Done done) {
+  const TransferId id = impl_->new_id();
+  impl_->loop.post([impl = impl_.get(), id, blob = std::move(blob), done = std::move(done)]() mutable {
+    if (blob->ref.size > limits::blob_bytes) return done(too_large(blob->ref));
+    impl->add(id, blob->ref.size, {std::make_unique<Upload>(blob), std::move(done)});
+  });
+  return id;
+}
+
+void Client::cancel(TransferId transfer) {
+  impl_->loop.post([impl = impl_.get(), transfer] {
+    impl->urgent.erase(transfer);
+    impl->bulk.erase(transfer);
+    impl->advance_soon();
+  });
+}
+
+}  // namespace warmgrid::transfer

@@ -1,0 +1,216 @@
+#include "protocol/transfer/download.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+#include <utility>
+
+namespace warmgrid::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t holders_per_download = limits::replicas;
+// A holder hears of our permission from the coordinator, maybe after we do.
+constexpr Duration holder_denial_time = 3s;
+// A restarted origin must first hear from us again on the control connection.
+constexpr Duration origin_denial_time = 30s;
+// A holder that keeps answering, but is always busy or breaks off, is of no more use than a silent one.
+constexpr Duration holder_setback_time = 10s;
+// After this long with nothing from a source, the others may fetch its chunks too.
+constexpr Duration stall_time = 1s;
+
+}  // namespace
+
+Download::Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Client::Progress progress)
+    : blob_{.ref = blob}, progress_(std::move(progress)) {
+  std::set<link::Endpoint> seen;
+  for (const link::Endpoint& holder : holders) {
+    if (seen.size() < holders_per_download && seen.insert(holder).second)
+      sources_.push_back({.holder = holder});
+  }
+}
+
+void Download::advance(Channels& channels, Time now) {
+  for (Source& source : sources_) review(source, channels, now);
+  std::erase_if(sources_, [](const Source& source) { return source.dropped; });
+  if (sources_.empty()) review(sources_.emplace_back(), channels, now);
+
+  for (Source& source : sources_) {
+    if (!source.channel || now < source.rests_until) continue;
+    if (!source.errand) {
+      ask_for_list(source);
+    } else if (source.errand->listed) {
+      ask_for_pieces(source, now);
+    }
+  }
+}
+
+// Catches up with what has happened to the source's channel.
+void Download::review(Source& source, Channels& channels, Time now) {
+  if (source.dropped) return;
+  if (source.channel && source.channel->given_up()) {
+    if (source.holder) return drop(source, "is out of reach");
+    end_errand(source);
+    source.channel.reset();
+  }
+  if (!source.channel) {
+    if (source.holder && channels.failed_lately(*source.holder, now)) return drop(source, "is out of reach");
+    source.channel = source.holder ? channels.holder(*source.holder) : channels.origin();
+    if (!source.channel) return;
+    source.refusals = source.channel->refusals();
+  }
+
+  const bool refused =
+      std::exchange(source.refusals, source.channel->refusals()) != source.channel->refusals();
+  if (refused && source.holder) take_denial(source, now);
+  if (!source.errand) return;
+  Errand& errand = *source.errand;
+  if (errand.breaks != source.channel->breaks()) return take_setback(source, now);
+  if (!errand.stalled && !errand.claims.empty() && now - errand.last_progress >= stall_time) {
+    errand.stalled = true;
+    release_claims(errand);
+  }
+}
+
+void Download::ask(Source& source, const Request& request, std::function<void(std::string_view)> on_data) {
+  source.channel->ask(request, {},
+                      [this, &source, errand = std::weak_ptr(source.errand), on_data = std::move(on_data)](
+                          const Reply& reply, std::string_view data) {
+                        if (errand.expired() || outcome()) return;
+                        if (reply.status() != Reply::OK) return take_refusal(source, reply.status(), data);
+                        on_data(data);
+                      });
+}
+
+void Download::ask_for_list(Source& source) {
+  if (source.channel->room_to_read() == 0) return;
+  source.errand = std::make_shared<Errand>(Errand{.breaks = source.channel->breaks()});
+  ask(source, request_for(Request::LIST, blob_.ref),
+      [this, &source](std::string_view list) { take_list(source, list); });
+}
+
+void Download::ask_for_pieces(Source& source, Time now) {
+  Errand& errand = *source.errand;
+  while (const std::uint64_t room = source.channel->room_to_read()) {
+    const bool all_asked =
+        errand.claims.empty() || errand.asked_to == chunk_end(blob_.ref, errand.claims.back());
+    if (all_asked && !claim_chunk(errand, now)) return;
+    const std::uint64_t offset = errand.asked_to;
+    const std::uint64_t length = std::min(room, chunk_end(blob_.ref, errand.claims.back()) - offset);
+    errand.asked_to += length;
+
+    Request request = request_for(Request::READ, blob_.ref);
+    request.set_offset(offset);
+    request.set_length(length);
+    ask(source, request, [this, &source, offset, length](std::string_view piece) {
+      take_piece(source, offset, length, piece);
+    });
+  }
+}
+
+bool Download::claim_chunk(Errand& errand, Time now) {
+  while (!errand.stalled && !unclaimed_.empty()) {
+    const std::size_t index = unclaimed_.front();
+    unclaimed_.pop_front();
+    if (had_[index] || std::ranges::count(errand.claims, index) != 0) continue;
+    if (errand.claims.empty()) errand.last_progress = now;
+    errand.claims.push_back(index);
+    errand.asked_to = index * limits::chunk_bytes;
+    return true;
+  }
+  return false;
+}
+
+void Download::take_list(Source& source, std::string_view list) {
+  if (!chunk_list_matches(blob_.ref, list)) return drop_as_damaged(source);
+  source.errand->listed = true;
+  if (std::exchange(has_list_, true)) return;
+  try {
+    blob_.bytes.resize(blob_.ref.size);
+  } catch (const std::bad_alloc&) {
+    return end({.error = fmt::format("no memory for a blob of {}", format_size(blob_.ref.size))});
+  }
+  blob_.chunk_list = list;
+  lacking_ = chunk_count(blob_.ref.size);
+  had_.resize(lacking_);
+  for (std::size_t index = 0; index < lacking_; ++index) unclaimed_.push_back(index);
+  end_if_whole();
+}
+
+void Download::take_piece(Source& source, std::uint64_t offset, std::uint64_t length,
+                          std::string_view piece) {
+  Errand& errand = *source.errand;
+  const std::size_t index = errand.claims.front();
+  const std::uint64_t start = index * limits::chunk_bytes;
+  if (piece.size() != length || offset != start + errand.partial.size()) return drop_as_damaged(source);
+  errand.stalled = false;
+  errand.last_progress = Time::clock::now();
+
+  const bool completes = offset + length == chunk_end(blob_.ref, index);
+  const std::string_view chunk = completes && offset == start ? piece : errand.partial.append(piece);
+  if (!completes) return;
+  if (!had_[index]) {
+    if (!chunk_matches(blob_.chunk_list, index, chunk)) return drop_as_damaged(source);
+    chunk.copy(blob_.bytes.data() + start, chunk.size());
+    had_[index] = true;
+    --lacking_;
+    source.first_denied = source.first_setback = never;
+    if (progress_) progress_(chunk.size());
+  }
+  errand.claims.pop_front();
+  errand.partial.clear();
+  end_if_whole();
+}
+
+void Download::take_refusal(Source& source, Reply::Status status, std::string_view data) {
+  if (status == Reply::MISSING) return drop(source, "does not have it, or has found it damaged");
+  if (status != Reply::BUSY && status != Reply::DENIED) return drop(source, "failed: " + cause_in(data));
+  const Time now = Time::clock::now();
+  take_setback(source, now);
+  source.rests_until = now + tick_time / 2;
+  if (status == Reply::DENIED) take_denial(source, now);
+}
+
+void Download::take_setback(Source& source, Time now) {
+  end_errand(source);
+  source.first_setback = std::min(source.first_setback, now);
+  if (source.holder && now - source.first_setback >= holder_setback_time) drop(source, "gives nothing");
+}
+
+void Download::take_denial(Source& source, Time now) {
+  source.first_denied = std::min(source.first_denied, now);
+  if (now - source.first_denied >= (source.holder ? holder_denial_time : origin_denial_time)) {
+    drop(source, "does not let this key read it");
+  }
+}
+
+void Download::end_if_whole() {
+  if (lacking_ == 0) end({.blob = std::make_shared<const Blob>(std::move(blob_))});
+}
+
+void Download::release_claims(const Errand& errand) {
+  for (const std::size_t index : errand.claims) {
+    if (std::ranges::count(unclaimed_, index) == 0) unclaimed_.push_front(index);
+  }
+}
+
+void Download::end_errand(Source& source) {
+  if (source.errand) release_claims(*source.errand);
+  source.errand.reset();
+}
+
+// The origin is the last resort, so its failure is the download's.
+void Download::drop(Source& source, std::string_view reason) {
+  end_errand(source);
+  source.dropped = true;
+  if (source.holder) return;
+  end({.error = fmt::format("cannot fetch blob {}: the origin {}", blob_.ref.hash.hex(), reason)});
+}
+
+void Download::drop_as_damaged(Source& source) {
+  source.channel->complain(blob_.ref);
+  drop(source, "has a damaged copy");
+}
+
+}  // namespace warmgrid::transfer

@@ -1,0 +1,69 @@
+// One blob on its way in, from its holders or else from the origin.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <vector>
+
+#include "protocol/transfer/transfer.hpp"
+
+namespace warmgrid::transfer {
+
+// Each source claims a chunk whenever its channel has room, so the faster ones do more of the work.
+class Download final : public Transfer {
+ public:
+  Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Client::Progress progress);
+
+  void advance(Channels& channels, Time now) override;
+
+ private:
+  // What has been asked of a source since its last setback. Replies to an errand that is gone are ignored.
+  struct Errand {
+    std::uint64_t breaks = 0;        // of the channel, at the start
+    bool listed = false;             // the source has shown that it has the blob and lets us read it
+    bool stalled = false;            // its claims have been put up for others as well
+    std::deque<std::size_t> claims;  // in the order asked
+    std::uint64_t asked_to = 0;      // an offset in the blob, within the last claim
+    std::string partial;             // the pieces that have come of the first claim
+    Time last_progress;
+  };
+
+  struct Source {
+    std::optional<link::Endpoint> holder;  // empty for the origin
+    std::shared_ptr<Channel> channel;
+    std::shared_ptr<Errand> errand;
+    std::uint64_t refusals = 0;  // of the channel, as last seen
+    Time first_denied = never;   // since its last good chunk
+    Time first_setback = never;  // likewise
+    Time rests_until;
+    bool dropped = false;
+  };
+
+  void review(Source& source, Channels& channels, Time now);
+  void ask_for_list(Source& source);
+  void ask_for_pieces(Source& source, Time now);
+  bool claim_chunk(Errand& errand, Time now);
+  void ask(Source& source, const Request& request, std::function<void(std::string_view)> on_data);
+
+  void take_list(Source& source, std::string_view list);
+  void take_piece(Source& source, std::uint64_t offset, std::uint64_t length, std::string_view piece);
+  void take_refusal(Source& source, Reply::Status status, std::string_view data);
+  void take_setback(Source& source, Time now);
+  void take_denial(Source& source, Time now);
+  void end_if_whole();
+
+  void release_claims(const Errand& errand);
+  void end_errand(Source& source);
+  void drop(Source& source, std::string_view reason);
+  void drop_as_damaged(Source& source);
+
+  Blob blob_;
+  Client::Progress progress_;
+  std::list<Source> sources_;
+  bool has_list_ = false;
+  std::vector<bool> had_;  // by chunk
+  std::size_t lacking_ = 0;
+  std::deque<std::size_t> unclaimed_;
+};
+
+}  // namespace warmgrid::transfer

@@ -1,0 +1,1 @@
+warmgrid_add_test(transfer_test SOURCES bad_input_test.cpp transfer_test.cpp LIBRARIES warmgrid_blob_server)
