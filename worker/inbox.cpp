@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cstddef>
+#include <cstring>
 #include <utility>
 
 #include "worker/descriptor.hpp"

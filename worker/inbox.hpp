@@ -1,7 +1,6 @@
 // Cuts the bytes that arrive from the peer into messages.
 #pragma once
 
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -22,7 +21,7 @@ template <class Fields>
 Fields take_fields(std::string_view& body) {
   if (body.size() < sizeof(Fields)) throw std::runtime_error("a message from the peer is too short");
   Fields fields;
-  std::memcpy(&fields, body.data(), sizeof fields);
+  body.copy(reinterpret_cast<char*>(&fields), sizeof fields);
   body.remove_prefix(sizeof fields);
   return fields;
 }

@@ -38,7 +38,7 @@ void* map_for_huge_pages(int fd, std::uint64_t start, std::size_t size) {
 
 }  // namespace
 
-Mapping::Mapping(const std::string& path, std::uint64_t offset, std::uint64_t length) : bytes_(no_bytes, 0) {
+Mapping::Mapping(const std::string& path, std::uint64_t offset, std::uint64_t length) : bytes_(no_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) throw_errno("cannot open " + path);

@@ -170,7 +170,7 @@ struct FlatCodec {
     const std::string_view bytes = in.get_bytes<T>(sizeof(T));
     check_values<T>(bytes);
     std::array<char, sizeof(T)> copy;
-    std::memcpy(copy.data(), bytes.data(), sizeof(T));
+    bytes.copy(copy.data(), copy.size());
     return std::bit_cast<T>(copy);
   }
 };
