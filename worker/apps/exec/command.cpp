@@ -9,6 +9,8 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
 #include "warmgrid/worker.h"
@@ -49,6 +51,20 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+bool on_path(const std::string& name) {
+  const char* const path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/bin:/usr/bin");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (access(folder.append(folder.empty() ? "" : "/").append(name).c_str(), F_OK) == 0) return true;
+  }
+  return false;
+}
+
+// The search also ends in EACCES when it found nothing and could not enter one of the folders.
+bool not_found(const std::string& name, int error) {
+  return error == ENOENT || (error == EACCES && name.find('/') == std::string::npos && !on_path(name));
+}
+
 pid_t spawn(const Command& command, const std::array<int, 3>& streams) {
   const std::vector<char*> arguments = pointers_to(command.arguments);
   const std::vector<char*> environment = pointers_to(command.environment);
@@ -78,7 +94,8 @@ pid_t spawn(const Command& command, const std::array<int, 3>& streams) {
 
   if (error == 0) return pid;
   const std::string name = '"' + command.arguments[0] + '"';
-  if (error == ENOENT) throw std::runtime_error(name + ": command not found on this peer");
+  if (not_found(command.arguments[0], error))
+    throw std::runtime_error(name + ": command not found on this peer");
   throw std::system_error(error, std::generic_category(), name + " cannot be run on this peer");
 }
 
