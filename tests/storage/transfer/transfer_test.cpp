@@ -38,10 +38,10 @@ TEST(Transfer, BlobsOfEverySizeGoUpAndComeDown) {
 TEST(Transfer, ManyRunAtOnce) {
   Node origin({}, {.upload_bytes = 16 * MiB});
   User user(origin.endpoint);
-  std::vector<SharedBlob> blobs;
-  for (int seed = 0; seed < 100; ++seed) blobs.push_back(blob_of(seed * 4000, seed));
-  std::vector<Pending> pending;
-  for (const auto& blob : blobs) pending.push_back(user.upload(blob));
+  std::vector<SharedBlob> blobs(100);
+  std::vector<Pending> pending(blobs.size());
+  for (std::size_t at = 0; at < blobs.size(); ++at) blobs[at] = blob_of(at * 4000, at);
+  for (std::size_t at = 0; at < blobs.size(); ++at) pending[at] = user.upload(blobs[at]);
   for (std::size_t at = 0; at < blobs.size(); ++at) {
     ASSERT_TRUE(pending[at].gives(blobs[at]));
     pending[at] = user.download(blobs[at]);
