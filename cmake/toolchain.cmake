@@ -17,8 +17,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
-# GCC 12 reports overlapping copies inside std::string's own operator+ (GCC bug 105329).
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# GCC 12 raises these two inside the standard library: in std::string's operator+, and when a variant moves.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 if(WARMGRID_WERROR)
   add_compile_options(-Werror)
 endif()

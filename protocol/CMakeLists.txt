@@ -14,11 +14,15 @@ function(warmgrid_add_messages target)
 endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-add_library(warmgrid_protocol STATIC blob.cpp files.cpp keys.cpp text.cpp)
-warmgrid_add_messages(warmgrid_protocol data.proto trust.proto)
+add_library(warmgrid_protocol STATIC blob.cpp files.cpp keys.cpp manifest.cpp text.cpp trust.cpp uplink.cpp)
+warmgrid_add_messages(warmgrid_protocol data.proto driver.proto handshake.proto peer.proto results.proto trust.proto)
 target_include_directories(warmgrid_protocol PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(warmgrid_protocol SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(warmgrid_protocol PUBLIC protobuf::libprotobuf-lite fmt::fmt PRIVATE PkgConfig::sodium)
+target_compile_definitions(warmgrid_protocol PUBLIC WARMGRID_VERSION="${PROJECT_VERSION}")
+
+add_library(warmgrid_log STATIC log.cpp)
+target_link_libraries(warmgrid_log PUBLIC warmgrid_protocol PRIVATE spdlog::spdlog)
 
 add_subdirectory(link)
 add_subdirectory(transfer)

@@ -1,0 +1,168 @@
+#include "protocol/trust.hpp"
+
+#include "protocol/errors.hpp"
+#include "protocol/files.hpp"
+#include "protocol/limits.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid {
+namespace {
+
+constexpr std::uint32_t credentials_format = 1;
+
+// ROLE_NONE stands for the root. No role leads back to itself, so a chain has at most three links.
+bool may_certify(pb::Role issuer, pb::Role subject) {
+  switch (issuer) {
+    case pb::ROLE_NONE:
+      return subject == pb::ROLE_ADMIN || subject == pb::ROLE_COORDINATOR;
+    case pb::ROLE_ADMIN:
+      return subject == pb::ROLE_USER_INVITATION || subject == pb::ROLE_PEER_INVITATION;
+    case pb::ROLE_USER_INVITATION:
+      return subject == pb::ROLE_USER;
+    case pb::ROLE_PEER_INVITATION:
+      return subject == pb::ROLE_PEER;
+    default:
+      return false;
+  }
+}
+
+template <class Bytes>
+Bytes required(std::string_view field) {
+  const auto value = Bytes::from(field);
+  if (!value) fail("a key has the wrong length");
+  return *value;
+}
+
+pb::Credentials checked_format(pb::Credentials file) {
+  if (file.format() > credentials_format)
+    fail("it is in format {}; upgrade warmgrid to read it", file.format());
+  return file;
+}
+
+void draw_secrets(pb::Credentials& file, const Entropy& entropy) {
+  Seed seed;
+  LinkSecret secret;
+  entropy(seed.bytes);
+  entropy(secret.bytes);
+  file.set_signing_seed(seed.str());
+  file.set_link_secret(secret.str());
+}
+
+pb::Credentials certify(const pb::Credentials& issuer, pb::Role role, const std::string& name,
+                        const Entropy& entropy) {
+  pb::Credentials subject = issuer;
+  draw_secrets(subject, entropy);
+  pb::Certificate certificate;
+  certificate.set_role(role);
+  certificate.set_name(name);
+  certificate.set_signing_key(Signer(required<Seed>(subject.signing_seed())).key().str());
+  certificate.set_link_key(LinkKeyPair::from(required<LinkSecret>(subject.link_secret())).key.str());
+  *subject.mutable_chain()->add_certificates() =
+      Signer(required<Seed>(issuer.signing_seed()))
+          .sign(required<SigningKey>(issuer.root_key()), Purpose::certificate,
+                certificate.SerializeAsString());
+  return subject;
+}
+
+}  // namespace
+
+std::optional<Identity> verify_chain(const SigningKey& root, const pb::Chain& chain) {
+  Identity last{.signing_key = root};
+  for (const pb::Signed& link : chain.certificates()) {
+    pb::Certificate certificate;
+    if (!is_signed_by(last.signing_key, root, Purpose::certificate, link) ||
+        !parse(certificate, link.payload())) {
+      return std::nullopt;
+    }
+    const auto signing_key = SigningKey::from(certificate.signing_key());
+    const auto link_key = LinkKey::from(certificate.link_key());
+    if (!signing_key || !link_key || !may_certify(last.role, certificate.role())) return std::nullopt;
+    if (!name_problem(certificate.name()).empty()) return std::nullopt;
+    last = {certificate.role(), certificate.name(), *signing_key, *link_key};
+  }
+  return last;
+}
+
+Credentials::Credentials(pb::Credentials file)
+    : stored(checked_format(std::move(file))),
+      grid(required<SigningKey>(stored.root_key())),
+      signer(required<Seed>(stored.signing_seed())),
+      link(LinkKeyPair::from(required<LinkSecret>(stored.link_secret()))) {
+  const auto own = verify_chain(grid, stored.chain());
+  const auto head = verify_chain(grid, stored.coordinator());
+  if (!own || !head || head->role != pb::ROLE_COORDINATOR)
+    fail("its certificates do not lead to its root key");
+  if (own->signing_key != signer.key() || (own->role != pb::ROLE_NONE && own->link_key != link.key)) {
+    fail("its secrets do not match its certificate");
+  }
+  self = *own;
+  coordinator = *head;
+}
+
+Credentials load_credentials(const std::filesystem::path& file) {
+  const std::string bytes = read_file(file, 64 * KiB);
+  try {
+    pb::Credentials stored;
+    if (!parse(stored, bytes)) fail("it is damaged");
+    return Credentials(std::move(stored));
+  } catch (const Error& error) {
+    fail("cannot use the key file {}: {}", file.string(), error.what());
+  }
+}
+
+void save_credentials(const std::filesystem::path& file, const Credentials& credentials) {
+  replace_file(file, credentials.stored.SerializeAsString());
+}
+
+Founders found_grid(const Entropy& entropy) {
+  pb::Credentials root;
+  root.set_format(credentials_format);
+  draw_secrets(root, entropy);
+  root.set_root_key(Signer(required<Seed>(root.signing_seed())).key().str());
+  pb::Credentials admin = certify(root, pb::ROLE_ADMIN, "admin", entropy);
+  pb::Credentials coordinator = certify(root, pb::ROLE_COORDINATOR, "coordinator", entropy);
+  for (pb::Credentials* file : {&root, &admin, &coordinator})
+    *file->mutable_coordinator() = coordinator.chain();
+  *coordinator.mutable_founder() = admin.chain();
+  return {Credentials(root), Credentials(admin), Credentials(coordinator)};
+}
+
+Credentials issue(const Credentials& issuer, pb::Role role, const std::string& name, const Entropy& entropy) {
+  if (!may_certify(issuer.self.role, role)) {
+    fail("a key with {} cannot certify {}", pb::Role_Name(issuer.self.role), pb::Role_Name(role));
+  }
+  if (const auto problem = name_problem(name); !problem.empty())
+    fail_input("\"{}\": {}", printable(name), problem);
+  return Credentials(certify(issuer.stored, role, name, entropy));
+}
+
+pb::GrantProof sign_grant(const Credentials& user, const BlobRef& app, const std::string& dataset,
+                          const std::string& code) {
+  pb::Grant grant;
+  app.write_to(*grant.mutable_app());
+  grant.set_code_hash(hash_of(code).str());
+  grant.set_dataset(dataset);
+  pb::GrantProof proof;
+  *proof.mutable_grant() = user.signer.sign(user.grid, Purpose::grant, grant.SerializeAsString());
+  *proof.mutable_user() = user.stored.chain();
+  proof.set_code(code);
+  return proof;
+}
+
+Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof) {
+  const auto user = verify_chain(root, proof.user());
+  if (!user || !user->may_drive() || !is_signed_by(user->signing_key, root, Purpose::grant, proof.grant())) {
+    fail("the app is not signed by a user of this grid");
+  }
+  pb::Grant grant;
+  const auto app = parse(grant, proof.grant().payload()) ? BlobRef::from(grant.app()) : std::nullopt;
+  if (!app || !name_problem(grant.dataset()).empty()) fail("the grant is malformed");
+  if (proof.code().size() > limits::inline_bytes) {
+    fail("the command is longer than {}", format_size(limits::inline_bytes));
+  }
+  if (hash_of(proof.code()).view() != grant.code_hash())
+    fail("the command is not the one that its user signed");
+  return {*user, *app, grant.dataset(), proof.code()};
+}
+
+}  // namespace warmgrid

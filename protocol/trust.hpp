@@ -1,0 +1,70 @@
+// The chain of keys from a grid's root to its members, and the grants that users sign.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "protocol/blob.hpp"
+#include "protocol/keys.hpp"
+#include "protocol/trust.pb.h"
+
+namespace warmgrid {
+
+// Whom a chain certifies.
+struct Identity {
+  pb::Role role = pb::ROLE_NONE;
+  std::string name;
+  SigningKey signing_key;
+  LinkKey link_key;
+
+  [[nodiscard]] bool may_drive() const { return role == pb::ROLE_USER || role == pb::ROLE_ADMIN; }
+};
+
+// Empty unless every certificate is signed by its predecessor, and that one may certify its role.
+std::optional<Identity> verify_chain(const SigningKey& root, const pb::Chain& chain);
+
+// A member's secrets, with what it needs to recognise its grid.
+struct Credentials {
+  // Throws if `file` is inconsistent or in a newer format.
+  explicit Credentials(pb::Credentials file);
+
+  pb::Credentials stored;
+  SigningKey grid;
+  Signer signer;
+  LinkKeyPair link;
+  Identity self;  // the root has no role
+  Identity coordinator;
+};
+
+Credentials load_credentials(const std::filesystem::path& file);
+void save_credentials(const std::filesystem::path& file, const Credentials& credentials);
+
+using Entropy = std::function<void(std::span<unsigned char>)>;
+
+struct Founders {
+  Credentials root;
+  Credentials admin;
+  Credentials coordinator;
+};
+Founders found_grid(const Entropy& entropy = fill_random);
+
+// New keys, certified by `issuer`. Throws if the issuer's role may not certify `role`.
+Credentials issue(const Credentials& issuer, pb::Role role, const std::string& name,
+                  const Entropy& entropy = fill_random);
+
+// A user's permission to run one app, with one piece of code, on one dataset.
+struct Grant {
+  Identity user;
+  BlobRef app;
+  std::string dataset;
+  std::string code;
+};
+pb::GrantProof sign_grant(const Credentials& user, const BlobRef& app, const std::string& dataset,
+                          const std::string& code);
+// Throws an Error that says what does not hold.
+Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof);
+
+}  // namespace warmgrid
