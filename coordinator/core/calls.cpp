@@ -1,0 +1,354 @@
+#include "coordinator/core/calls.hpp"
+
+#include "coordinator/core/status.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/manifest.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+constexpr Duration poll_period = 20ms;  // at most this often, and only after a change
+constexpr std::size_t most_waiters = 4096;
+constexpr std::size_t most_datasets = 10'000;
+constexpr std::size_t most_grants = 4096;
+
+pb::Reply done() {
+  pb::Reply reply;
+  reply.set_done(true);
+  return reply;
+}
+
+pb::Reply progress(std::uint64_t done, std::uint64_t total) {
+  pb::Reply reply;
+  reply.mutable_progress()->set_done(done);
+  reply.mutable_progress()->set_total(total);
+  return reply;
+}
+
+void check_put(const std::string& name, std::uint32_t replicas) {
+  if (const auto problem = name_problem(name); !problem.empty())
+    fail_input("\"{}\": {}", printable(name), problem);
+  if (replicas < 1 || replicas > limits::replicas)
+    fail_input("a dataset has 1 to {} replicas", limits::replicas);
+}
+
+void need_admin(const Identity& user) {
+  if (user.role != pb::ROLE_ADMIN) fail("only an admin may do that, and {} is not one", user.name);
+}
+
+}  // namespace
+
+Request* Calls::request_of(const Caller& caller) {
+  Session* session = grid_.sessions.find(caller.session);
+  if (session == nullptr) return nullptr;
+  const auto request = session->requests.find(caller.number);
+  return request != session->requests.end() && request->second.pending ? &request->second : nullptr;
+}
+
+void Calls::notify(const Caller& caller, pb::Reply reply) {
+  reply.set_number(raw(caller.number));
+  grid_.sessions.send(*grid_.sessions.find(caller.session), std::move(reply));
+}
+
+void Calls::answer(const Caller& caller, pb::Reply reply) {
+  Request* request = request_of(caller);
+  if (request == nullptr) return;
+  request->pending = false;
+  if (request->empty()) grid_.sessions.find(caller.session)->requests.erase(caller.number);
+  notify(caller, std::move(reply));
+}
+
+bool Calls::attempt(const Caller& caller, const Attempt& attempt) {
+  try {
+    return request_of(caller) == nullptr || attempt();
+  } catch (const Error& error) {
+    answer(caller, failure_reply(caller.number, error));
+    return true;
+  }
+}
+
+void Calls::keep_trying(const Caller& caller, Attempt first) {
+  if (attempt(caller, first)) return;
+  if (waiters_.size() >= most_waiters) fail("the coordinator has too many calls waiting; try again later");
+  waiters_.push_back({caller, std::move(first)});
+}
+
+Journal::Then Calls::answer_when_saved(const Caller& caller, pb::Reply reply) {
+  return [this, caller, reply = std::move(reply)](const std::string& error) {
+    attempt(caller, [&] {
+      if (!error.empty()) fail("the coordinator could not save the change: {}", error);
+      answer(caller, reply);
+      return true;
+    });
+  };
+}
+
+void Calls::handle(Session& session, const pb::Call& call) {
+  const Caller caller{session.key, RequestNumber{call.number()}};
+  if (std::exchange(session.requests[caller.number].pending, true)) return;
+  attempt(caller, [&] {
+    route(session, caller, call);
+    return true;
+  });
+}
+
+void Calls::route(Session& session, const Caller& caller, const pb::Call& call) {
+  const Identity& user = session.user;
+  switch (call.kind_case()) {
+    case pb::Call::kOpen:
+      return open(caller, call.open());
+    case pb::Call::kPin:
+      return pin(caller, call.pin());
+    case pb::Call::kGrant:
+      return grant(caller, user, call.grant());
+    case pb::Call::kRoom:
+      check_owner(user, call.room().name());
+      return keep_trying(caller, [this, caller, asked = call.room()] { return room(caller, asked); });
+    case pb::Call::kCommit:
+      return keep_trying(caller,
+                         [this, caller, user, asked = call.commit()] { return commit(caller, user, asked); });
+    case pb::Call::kAwaitResident:
+      return keep_trying(caller, [this, caller, id = VersionId{call.await_resident()}] {
+        return await_resident(caller, id);
+      });
+    case pb::Call::kRemove:
+      return remove(caller, user, call);
+    case pb::Call::kStatus: {
+      pb::Reply reply;
+      *reply.mutable_status() = status_of(grid_);
+      return answer(caller, std::move(reply));
+    }
+    case pb::Call::kAdmit:
+      need_admin(user);
+      return grid_.members.admit(call.admit(), answer_when_saved(caller, done()));
+    case pb::Call::kDrain:
+      need_admin(user);
+      return drain(caller, call.drain());
+    case pb::Call::kExpel:
+      need_admin(user);
+      return keep_trying(caller, [this, caller, name = call.expel()] { return expel(caller, name); });
+    case pb::Call::KIND_NOT_SET:
+      break;
+  }
+  fail("the coordinator does not know this call; upgrade it");
+}
+
+void Calls::release(Session& session, RequestNumber number, Time now, Time keep_until) {
+  auto found = session.requests.find(number);
+  if (found != session.requests.end() && found->second.round) {
+    grid_.rounds.cancel(*found->second.round, now);
+    found = session.requests.find(number);
+  }
+  if (found == session.requests.end()) return;
+  const Request& request = found->second;
+  if (request.version) grid_.datasets.release(*request.version);
+  if (request.grant) grid_.grants.release(*request.grant);
+  for (const Hash& blob : request.blobs) grid_.origin.release(blob, keep_until);
+  session.requests.erase(found);
+}
+
+void Calls::flush(Time now) {
+  now_ = now;
+  due_ |= std::exchange(seen_epoch_, grid_.replicas.epoch()) != seen_epoch_;
+  due_ |= std::exchange(was_settling_, grid_.members.settling()) != was_settling_;
+  if (waiters_.empty() || !due_) return;
+  if (now < polled_ + poll_period) return grid_.out.wake_at(polled_ + poll_period);
+  polled_ = now;
+  due_ = false;
+  waiters_.remove_if([&](const Waiter& waiter) { return attempt(waiter.caller, waiter.attempt); });
+}
+
+Version& Calls::dataset_named(const std::string& name) {
+  Version* version = grid_.datasets.current(name);
+  if (version == nullptr) {
+    fail_input("there is no dataset \"{}\"; `warmgrid ls` lists them, and `warmgrid put` makes one",
+               printable(name));
+  }
+  return *version;
+}
+
+void Calls::check_owner(const Identity& user, const std::string& name) {
+  const Version* version = grid_.datasets.current(name);
+  if (version != nullptr && user.role != pb::ROLE_ADMIN &&
+      version->record.owner() != user.signing_key.view()) {
+    fail("the dataset \"{}\" belongs to another user; only its owner or an admin may change it", name);
+  }
+}
+
+void Calls::open(const Caller& caller, const pb::Call::Open& open) {
+  Request& request = *request_of(caller);
+  const VersionId wanted = request.version.value_or(VersionId{open.version()});
+  Version* version = raw(wanted) == 0 ? &dataset_named(open.name()) : grid_.datasets.find(wanted);
+  if (version == nullptr) fail("this version of \"{}\" has been replaced or removed", printable(open.name()));
+  if (!std::exchange(request.version, version->id)) ++version->holds;
+  pb::Reply reply;
+  reply.mutable_opened()->set_version(raw(version->id));
+  // A driver that names the version is taking hold of it again, and has the manifest.
+  if (open.version() == 0) *reply.mutable_opened()->mutable_manifest() = version->record.manifest();
+  answer(caller, std::move(reply));
+}
+
+void Calls::pin(const Caller& caller, const pb::BlobRef& blob) {
+  const auto ref = BlobRef::from(blob);
+  if (!ref) fail_input("a blob has at most {}", format_size(limits::blob_bytes));
+  if (auto& held = request_of(caller)->blobs; held.empty()) grid_.origin.hold(held.emplace_back(ref->hash));
+  pb::Reply reply;
+  reply.set_present(grid_.origin.has(*ref));
+  answer(caller, std::move(reply));
+}
+
+void Calls::grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof) {
+  Request& request = *request_of(caller);
+  if (!request.grant) {
+    const Grant grant = verify_grant(grid_.id, proof);
+    if (grant.user.signing_key != user.signing_key) fail("the grant is signed by another user");
+    if (grid_.grants.size() >= most_grants)
+      fail("the grid already has {} grants in use, which is the limit", most_grants);
+    request.grant = grid_.grants.open(grant.dataset, proof);
+    grid_.origin.hold(request.blobs.emplace_back(grant.app.hash));
+  }
+  answer(caller, done());
+}
+
+bool Calls::room(const Caller& caller, const pb::Call::Room& room) {
+  check_put(room.name(), room.replicas());
+  if (grid_.members.settling()) return false;
+  const Placement::Room found = grid_.placement.room_for(room.name(), room.replicas(), {});
+  pb::Reply reply;
+  reply.mutable_room()->set_bytes(found.bytes);
+  reply.mutable_room()->set_peers(found.peers);
+  if (const Version* version = grid_.datasets.current(room.name())) {
+    reply.mutable_room()->set_previous_shard_size(version->record.manifest().shard_size());
+  }
+  answer(caller, std::move(reply));
+  return true;
+}
+
+bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit) {
+  const std::string& name = commit.name();
+  check_put(name, commit.replicas());
+  check_owner(user, name);
+  if (const auto problem = manifest_problem(commit.manifest()); !problem.empty()) {
+    fail_input("cannot store \"{}\": {}", name, problem);
+  }
+  std::set<BlobRef> blobs;
+  for (const pb::ShardEntry& shard : commit.manifest().shards())
+    blobs.insert(BlobRef::from(shard.blob()).value());
+  if (!std::ranges::all_of(blobs, [&](const BlobRef& blob) { return grid_.origin.has(blob); })) {
+    fail("the coordinator lost a shard of \"{}\" while it was being put; put it again", name);
+  }
+
+  pb::Reply reply;
+  const Version* current = grid_.datasets.current(name);
+  if (current != nullptr && current->record.replicas() == commit.replicas() &&
+      current->record.manifest().SerializeAsString() == commit.manifest().SerializeAsString()) {
+    reply.set_committed(raw(current->id));
+    answer(caller, std::move(reply));
+    return true;
+  }
+  if (grid_.members.settling()) return false;
+  if (current == nullptr && grid_.datasets.names().size() >= most_datasets) {
+    fail("the grid already has {} datasets, which is the limit; remove one", most_datasets);
+  }
+  std::uint64_t bytes = 0;
+  for (const BlobRef& blob : blobs) bytes += blob.size;
+  const Placement::Room room = grid_.placement.room_for(name, commit.replicas(), blobs);
+  if (bytes > room.bytes) fail("{}", too_big_message(name, bytes, commit.replicas(), room.bytes, room.peers));
+
+  pb::VersionRecord record;
+  record.set_dataset(name);
+  record.set_owner(current != nullptr ? current->record.owner() : user.signing_key.str());
+  record.set_replicas(commit.replicas());
+  *record.mutable_manifest() = commit.manifest();
+  grid_.datasets.commit(std::move(record),
+                        [this, caller, reply](VersionId id, const std::string& error) mutable {
+                          reply.set_committed(raw(id));
+                          answer_when_saved(caller, reply)(error);
+                        });
+  return true;
+}
+
+bool Calls::await_resident(const Caller& caller, VersionId id) {
+  const Version* version = grid_.datasets.find(id);
+  if (version == nullptr) fail("the dataset was replaced or removed while it was being loaded");
+  std::uint64_t loaded = 0;
+  std::uint64_t total = 0;
+  bool moving = grid_.members.settling();
+  for (const BlobRef& blob : version->blobs) {
+    const Shard& shard = grid_.replicas.at(blob.hash);
+    const std::uint32_t live = grid_.replicas.live_copies(shard);
+    moving |= live < version->record.replicas() && grid_.placement.is_moving(shard);
+    loaded += blob.size * live;
+    total += blob.size * std::max<std::size_t>(shard.holders.size(), 1);
+  }
+  if (moving) {
+    notify(caller, progress(loaded, total));
+    return false;
+  }
+  pb::Reply reply;
+  reply.set_min_replicas(min_replicas(grid_, *version));
+  answer(caller, std::move(reply));
+  return true;
+}
+
+void Calls::remove(const Caller& caller, const Identity& user, const pb::Call& call) {
+  // The first attempt may have succeeded without its answer getting through.
+  if (call.resent() && grid_.datasets.current(call.remove()) == nullptr) return answer(caller, done());
+  check_owner(user, dataset_named(call.remove()).dataset());
+  grid_.datasets.remove(call.remove(), answer_when_saved(caller, done()));
+}
+
+void Calls::drain(const Caller& caller, const pb::Call::Drain& drain) {
+  Peer* peer = grid_.members.peer_named(drain.peer());
+  if (peer == nullptr)
+    fail_input("there is no peer \"{}\"; `warmgrid status` lists them", printable(drain.peer()));
+  peer->record.set_draining(!drain.undo());
+  grid_.placement.on_peer_changed(peer->id);
+  if (drain.undo()) {
+    grid_.placement.offer_share(peer->id, now_);
+    return grid_.members.save(*peer, answer_when_saved(caller, done()));
+  }
+  const std::size_t held = grid_.replicas.load(peer->id).shards.size();
+  grid_.members.save(*peer, [this, caller, held, id = peer->id](const std::string& error) {
+    if (!error.empty()) return answer_when_saved(caller, {})(error);
+    attempt(caller, [&] {
+      keep_trying(caller, [this, caller, id, held] { return await_drained(caller, id, held); });
+      return true;
+    });
+  });
+}
+
+bool Calls::expel(const Caller& caller, const std::string& name) {
+  Peer* peer = grid_.members.peer_named(name);
+  if (peer == nullptr) {
+    answer(caller, done());
+    return true;
+  }
+  if (peer->connected()) return false;
+  grid_.placement.forget(peer->id);
+  grid_.members.expel(*peer, answer_when_saved(caller, done()));
+  return true;
+}
+
+bool Calls::await_drained(const Caller& caller, PeerId peer, std::size_t held) {
+  const Peer& drained = grid_.members[peer];
+  if (!drained.record.draining()) fail("{} was put back to work while it was draining", drained.name());
+  std::uint32_t left = 0;
+  bool moving = grid_.members.settling();
+  for (const Hash& hash : grid_.replicas.load(peer).shards) {
+    const Shard& shard = grid_.replicas.at(hash);
+    if (!drained.connected() && grid_.replicas.live_copies(shard) >= shard.replicas) continue;
+    ++left;
+    moving |= grid_.placement.is_moving(shard, Copy::warm);
+  }
+  if (moving) {
+    notify(caller, progress(held - std::min<std::size_t>(left, held), held));
+    return false;
+  }
+  pb::Reply reply;
+  reply.set_stranded_shards(left);
+  answer(caller, std::move(reply));
+  return true;
+}
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,212 @@
+#include "coordinator/core/core.hpp"
+
+#include "coordinator/core/driver_desk.hpp"
+#include "coordinator/core/peer_desk.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+constexpr Duration tick_period = 1s;
+constexpr Duration small_stall = 5ms;
+
+}  // namespace
+
+class Core::Impl {
+ public:
+  Impl(const Settings& settings, const Credentials& credentials, const Startup& startup, Time now)
+      : grid_(settings, credentials, startup, now), tick_at_(now + tick_period), expected_by_(now) {}
+
+  void handle(const Event& event, Time now) {
+    notice_stall(now);
+    std::visit([&](const auto& kind) { on(kind, now); }, event);
+  }
+
+  Output flush(Time now) {
+    notice_stall(now);
+    grid_.members.end_settling_if_due(now);
+    if (now >= tick_at_) every_second(now);
+    peers_.judge(now);
+    grid_.datasets.flush(now, grid_.out);
+    grid_.placement.flush(now);
+    drivers_.flush(now);
+    grid_.rounds.flush(now);
+    peers_.dismiss_leavers();
+    grid_.origin.flush(now);
+    grid_.journal.flush(grid_.out);
+    grid_.sessions.flush();
+    grid_.out.wake_at(std::min(tick_at_, grid_.watchdog.wake_at()));
+    Output output = grid_.out.take();
+    expected_by_ = std::max(output.wake_at, now);
+    return output;
+  }
+
+ private:
+  struct Greeting {};
+  struct Connection {
+    LinkKey key;
+    std::string host;
+    Time opened;
+    std::variant<Greeting, PeerId, Session::Key> party;
+  };
+
+  // Being called later than we asked means that this process, or its machine, stood still.
+  void notice_stall(Time now) {
+    const Duration stall = now - expected_by_;
+    if (stall < small_stall) return;
+    expected_by_ = now;
+    grid_.watchdog.excuse(stall);
+    if (stall < grid_.settings.heartbeat / 2) return;
+    grid_.out.log("stood still for {} s; waiting for the peers to report",
+                  std::chrono::duration_cast<std::chrono::seconds>(stall).count());
+    grid_.members.begin_settling(now);
+    for (Peer& peer : grid_.members.peers()) {
+      if (peer.connected())
+        peer.last_heard = now;
+      else
+        peer.since += stall;
+    }
+    for (auto& [key, session] : grid_.sessions.all()) session.last_heard = now;
+  }
+
+  void every_second(Time now) {
+    tick_at_ = now + std::min(tick_period, grid_.settings.heartbeat / 2);
+    for (const ConnectionId id : peers_.every_second(now)) cut(id, "it missed its heartbeats", now);
+    for (const ConnectionId id : drivers_.every_second(now)) cut(id, "it missed its heartbeats", now);
+    for (const ConnectionId id : std::set(greeting_)) {
+      if (now >= connections_.at(id).opened + grid_.settings.heartbeat * missed_heartbeats) cut(id, "", now);
+    }
+    if (!grid_.members.settling()) grid_.placement.every_second(now);
+    grid_.rounds.every_second();
+  }
+
+  void forget(ConnectionId id, std::string_view cause, Time now) {
+    auto connection = connections_.extract(id);
+    if (!connection) return;
+    greeting_.erase(id);
+    std::visit(
+        Overloaded{[](Greeting) {}, [&](PeerId peer) { peers_.on_lost(grid_.members[peer], cause, now); },
+                   [&](const Session::Key& key) { Sessions::disconnect(*grid_.sessions.find(key), now); }},
+        connection.mapped().party);
+    grid_.out.forget(id);
+  }
+
+  void cut(ConnectionId id, std::string_view cause, Time now) {
+    forget(id, cause, now);
+    grid_.out.add(action::Cut{id});
+  }
+
+  std::string refusal_for(const Identity& who, const pb::Hello& hello) {
+    if (hello.protocol() != protocol_version) {
+      return fmt::format(
+          "the coordinator speaks protocol version {} and this program speaks {}; upgrade the older one",
+          protocol_version, hello.protocol());
+    }
+    if (who.may_drive() && grid_.sessions.all().size() >= DriverDesk::most_sessions) {
+      return fmt::format("the coordinator already has {} drivers, which is the limit",
+                         DriverDesk::most_sessions);
+    }
+    return {};
+  }
+
+  // The role of the connection's key, and nothing that it sends, decides what it may do.
+  bool greet(ConnectionId id, Connection& connection, std::string_view bytes, Time now) {
+    pb::Hello hello;
+    const Identity* member = grid_.members.identify(connection.key);
+    if (member == nullptr || !parse(hello, bytes) || hello.nonce().size() != sizeof(Nonce)) return false;
+    const Identity& who = *member;
+    pb::Welcome welcome;
+    welcome.set_nonce(hello.nonce());
+    welcome.set_refusal(refusal_for(who, hello));
+    welcome.set_transfer_port(grid_.settings.transfer_port);
+    welcome.set_heartbeat_ms(static_cast<std::uint32_t>(grid_.settings.heartbeat / 1ms));
+    grid_.out.welcome(id, welcome);
+    if (!welcome.refusal().empty()) return true;
+
+    if (who.may_drive()) {
+      pb::DriverHello details;
+      const auto session_id =
+          parse(details, hello.details()) ? SessionId::from(details.session()) : std::nullopt;
+      if (!session_id) return false;
+      Session& session = grid_.sessions.open({connection.key, *session_id}, who);
+      if (session.connection) cut(*session.connection, "", now);
+      connection.party = session.key;
+      drivers_.on_joined(session, id, details, now);
+    } else {
+      pb::PeerHello details;
+      if (!parse(details, hello.details())) return false;
+      Peer& peer = grid_.members.peer_with(connection.key);
+      if (peer.connected()) cut(peer.connection, "it connected again", now);
+      connection.party = peer.id;
+      peers_.on_joined(peer, id, connection.host, details, now);
+    }
+    greeting_.erase(id);
+    return true;
+  }
+
+  bool hear_driver(ConnectionId id, Session& session, std::string_view bytes, Time now) {
+    const DriverDesk::Verdict verdict = drivers_.on_message(session, bytes, now);
+    if (verdict == DriverDesk::Verdict::goodbye) {
+      cut(id, "", now);
+      drivers_.end(session, now, {});
+    }
+    return verdict != DriverDesk::Verdict::malformed;
+  }
+
+  void on(const event::Opened& opened, Time now) {
+    if (grid_.members.identify(opened.key) == nullptr) return grid_.out.add(action::Cut{opened.connection});
+    connections_[opened.connection] = {opened.key, opened.host, now, Greeting{}};
+    greeting_.insert(opened.connection);
+  }
+
+  void on(const event::Received& received, Time now) {
+    const ConnectionId id = received.connection;
+    const auto found = connections_.find(id);
+    if (found == connections_.end()) return;
+    const auto party = found->second.party;
+    const bool understood = std::visit(
+        Overloaded{[&](Greeting) { return greet(id, found->second, received.bytes, now); },
+                   [&](PeerId peer) { return peers_.on_message(grid_.members[peer], received.bytes, now); },
+                   [&](const Session::Key& key) {
+                     return hear_driver(id, *grid_.sessions.find(key), received.bytes, now);
+                   }},
+        party);
+    if (!understood) cut(id, "it sent a malformed message", now);
+  }
+
+  void on(const event::Closed& closed, Time now) { forget(closed.connection, "its connection broke", now); }
+
+  void on(const event::Persisted& persisted, Time) {
+    if (!persisted.error.empty()) grid_.out.log("cannot write the catalog: {}", persisted.error);
+    grid_.journal.on_persisted(persisted.error);
+  }
+
+  void on(const event::BlobStored& stored, Time now) {
+    grid_.origin.on_stored(stored.blob, now);
+    grid_.placement.on_origin_changed(stored.blob.hash);
+  }
+
+  void on(const event::BlobDamaged& damaged, Time) {
+    grid_.origin.on_damaged(damaged.blob);
+    grid_.placement.on_origin_changed(damaged.blob);
+  }
+
+  void on(const event::BlobRemoved& removed, Time) { grid_.origin.on_removed(removed.blob); }
+  void on(const event::Traffic& traffic, Time) { grid_.traffic = traffic; }
+
+  Grid grid_;
+  PeerDesk peers_{grid_};
+  DriverDesk drivers_{grid_};
+  std::unordered_map<ConnectionId, Connection> connections_;
+  std::set<ConnectionId> greeting_;
+  Time tick_at_;
+  Time expected_by_;
+};
+
+Core::Core(const Settings& settings, const Credentials& credentials, const Startup& startup, Time now)
+    : impl_(std::make_unique<Impl>(settings, credentials, startup, now)) {}
+Core::~Core() = default;
+void Core::handle(const Event& event, Time now) { impl_->handle(event, now); }
+Output Core::flush(Time now) { return impl_->flush(now); }
+
+}  // namespace warmgrid::coordinator

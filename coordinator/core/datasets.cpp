@@ -1,0 +1,120 @@
+#include "coordinator/core/datasets.hpp"
+
+#include <charconv>
+
+#include "protocol/errors.hpp"
+#include "protocol/manifest.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+// After a restart, drivers get this long to take hold of replaced versions again.
+constexpr Duration reclaim_period = 30s;
+
+std::string key_of(VersionId id) { return fmt::format("version/{}", raw(id)); }
+
+VersionId read_id(std::string_view text) {
+  std::uint64_t id = 0;
+  if (std::from_chars(text.begin(), text.end(), id).ec != std::errc{})
+    fail("the catalog has a malformed version id");
+  return VersionId{id};
+}
+
+}  // namespace
+
+Datasets::Datasets(const Records& catalog, Journal& journal, Origin& origin, Observer observer, Time now)
+    : journal_(journal), origin_(origin), observer_(std::move(observer)) {
+  if (catalog.contains("versions")) last_id_ = read_id(catalog.at("versions"));
+  for_each_record(catalog, "version/", [&](const std::string& key, const std::string& value) {
+    pb::VersionRecord record;
+    if (!parse(record, value) || !manifest_problem(record.manifest()).empty()) {
+      fail("the catalog's version {} is malformed", key);
+    }
+    const VersionId id = read_id(key);
+    versions_[id] = make_version(id, std::move(record));
+    versions_[id].keep_until = now + reclaim_period;
+    retired_.insert(id);
+  });
+  for_each_record(catalog, "dataset/", [&](const std::string& name, const std::string& value) {
+    names_[name] = read_id(value);
+    if (retired_.erase(names_[name]) == 0) fail("the catalog lacks the current version of \"{}\"", name);
+    versions_.at(names_[name]).keep_until = {};
+  });
+}
+
+Version Datasets::make_version(VersionId id, pb::VersionRecord record) {
+  Version version{.id = id, .record = std::move(record)};
+  for (const pb::ShardEntry& shard : version.record.manifest().shards()) {
+    version.blobs.push_back(BlobRef::from(shard.blob()).value());
+    origin_.hold(version.blobs.back().hash);
+  }
+  return version;
+}
+
+void Datasets::release_blobs(const std::vector<BlobRef>& blobs) {
+  for (const BlobRef& blob : blobs) origin_.release(blob.hash);
+}
+
+Version* Datasets::find(VersionId id) {
+  const auto version = versions_.find(id);
+  return version == versions_.end() ? nullptr : &version->second;
+}
+
+Version* Datasets::current(const std::string& name) {
+  const auto entry = names_.find(name);
+  return entry == names_.end() ? nullptr : find(entry->second);
+}
+
+void Datasets::retire_current(const std::string& name) {
+  if (auto entry = names_.extract(name)) retired_.insert(entry.mapped());
+}
+
+void Datasets::commit(pb::VersionRecord record, std::function<void(VersionId, const std::string&)> then) {
+  const VersionId id = next_id(last_id_);
+  const std::string number = std::to_string(raw(id));
+  RecordChanges changes{{key_of(id), record.SerializeAsString()},
+                        {"dataset/" + record.dataset(), number},
+                        {"versions", number}};
+  journal_.write(std::move(changes), [this, version = make_version(id, std::move(record)),
+                                      then = std::move(then)](const std::string& error) {
+    if (error.empty()) {
+      retire_current(version.dataset());
+      names_[version.dataset()] = version.id;
+      observer_.on_added(versions_[version.id] = version);
+    } else {
+      release_blobs(version.blobs);
+    }
+    then(version.id, error);
+  });
+}
+
+void Datasets::remove(const std::string& name, Journal::Then then) {
+  journal_.write({{"dataset/" + name, std::nullopt}},
+                 [this, name, then = std::move(then)](const std::string& error) {
+                   if (error.empty()) retire_current(name);
+                   then(error);
+                 });
+}
+
+void Datasets::release(VersionId id) { --versions_.at(id).holds; }
+
+void Datasets::flush(Time now, Outbox& out) {
+  std::erase_if(retired_, [&](VersionId id) {
+    Version& version = versions_.at(id);
+    if (version.holds > 0) return false;
+    if (now < version.keep_until) {
+      out.wake_at(version.keep_until);
+      return false;
+    }
+    observer_.on_removing(version);
+    // The blobs go even if the write fails: on a full disk, that is what makes room. The record, which
+    // no name leads to, is then collected after the next start.
+    journal_.write({{key_of(id), std::nullopt}},
+                   [this, blobs = std::move(version.blobs)](const std::string&) { release_blobs(blobs); });
+    versions_.erase(id);
+    return true;
+  });
+}
+
+}  // namespace warmgrid::coordinator

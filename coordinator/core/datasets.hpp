@@ -1,0 +1,60 @@
+// The named datasets and their versions, as the catalog holds them.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "coordinator/core/journal.hpp"
+#include "coordinator/core/origin.hpp"
+#include "coordinator/core/records.pb.h"
+
+namespace warmgrid::coordinator {
+
+struct Version {
+  VersionId id{};
+  pb::VersionRecord record;
+  std::vector<BlobRef> blobs;  // by shard
+  std::uint64_t holds = 0;     // by drivers' handles and rounds
+  Time keep_until;
+
+  [[nodiscard]] const std::string& dataset() const { return record.dataset(); }
+};
+
+// Memory changes only after the catalog has, so what a driver is told survives a crash.
+class Datasets {
+ public:
+  struct Observer {
+    std::function<void(const Version&)> on_added;
+    std::function<void(const Version&)> on_removing;
+  };
+
+  Datasets(const Records& catalog, Journal& journal, Origin& origin, Observer observer, Time now);
+
+  Version* find(VersionId id);
+  Version* current(const std::string& name);
+  [[nodiscard]] const std::map<std::string, VersionId>& names() const { return names_; }
+  [[nodiscard]] const std::map<VersionId, Version>& versions() const { return versions_; }
+
+  // The origin has every blob of `record`.
+  void commit(pb::VersionRecord record, std::function<void(VersionId, const std::string& error)> then);
+  void remove(const std::string& name, Journal::Then then);
+
+  // A replaced or removed version lives on while it is held.
+  void release(VersionId id);
+  void flush(Time now, Outbox& out);
+
+ private:
+  Version make_version(VersionId id, pb::VersionRecord record);
+  void retire_current(const std::string& name);
+  void release_blobs(const std::vector<BlobRef>& blobs);
+
+  Journal& journal_;
+  Origin& origin_;
+  Observer observer_;
+  VersionId last_id_{};
+  std::map<VersionId, Version> versions_;
+  std::map<std::string, VersionId> names_;
+  std::set<VersionId> retired_;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,50 @@
+// The parts of the coordinator's core, wired together.
+#pragma once
+
+#include "coordinator/core/placement.hpp"
+#include "coordinator/core/rounds.hpp"
+
+namespace warmgrid::coordinator {
+
+struct Grid {
+  Grid(const Settings& given, const Credentials& credentials, const Startup& startup, Time now)
+      : settings(given),
+        id(credentials.grid),
+        out(credentials, startup.incarnation),
+        members(settings, credentials, startup.catalog, journal, out, now),
+        origin(startup.blobs, out, now),
+        datasets(startup.catalog, journal, origin,
+                 {.on_added = [this](const Version& version) { replicas.add_version(version, true); },
+                  .on_removing =
+                      [this](const Version& version) {
+                        replicas.remove_version(version);
+                        serving.on_version_removed(version.id);
+                      }},
+                 now) {
+    for (const auto& [number, version] : datasets.versions()) replicas.add_version(version, false);
+  }
+  Grid(const Grid&) = delete;
+  Grid& operator=(const Grid&) = delete;
+
+  Settings settings;
+  SigningKey id;
+  Outbox out;
+  Journal journal;
+  Membership members;
+  Origin origin;
+  Datasets datasets;
+  Slices slices{members};
+  Replicas replicas{members, slices};
+  Placement placement{members, replicas, origin, out};
+  Serving serving{members, replicas};
+  Watchdog watchdog{members, out};
+  Blame blame{members, out};
+  Grants grants{slices};
+  Dispatcher dispatcher{members, replicas, serving, watchdog, blame, grants, out};
+  Sessions sessions{out};
+  Rounds rounds{
+      {members, datasets, origin, replicas, serving, watchdog, blame, grants, dispatcher, sessions, out}};
+  event::Traffic traffic;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,104 @@
+// What goes into the coordinator's core, and what comes out.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/blob.hpp"
+#include "protocol/uplink.hpp"
+
+namespace warmgrid::coordinator {
+
+using namespace std::chrono_literals;
+
+struct Settings {
+  Duration heartbeat = default_heartbeat;
+  Duration grace = 5min;    // how long a lost peer's replicas are waited for
+  Duration settling = 10s;  // how long a start or a stall waits for the known peers to report
+  std::uint16_t transfer_port = 0;
+};
+
+using Records = std::map<std::string, std::string>;
+using RecordChanges = std::map<std::string, std::optional<std::string>>;
+
+// What the coordinator finds when it starts.
+struct Startup {
+  Records catalog;
+  std::vector<BlobRef> blobs;
+  Nonce incarnation;  // random
+};
+
+namespace event {
+struct Opened {
+  ConnectionId connection;
+  LinkKey key;
+  std::string host;
+};
+struct Received {
+  ConnectionId connection;
+  std::string_view bytes;
+};
+struct Closed {
+  ConnectionId connection;
+};
+struct Persisted {
+  std::string error;  // empty on success
+};
+struct BlobStored {
+  BlobRef blob;
+};
+struct BlobDamaged {
+  Hash blob;
+};
+struct BlobRemoved {
+  Hash blob;
+};
+// The transfer service's totals, for `status`.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
+}  // namespace event
+using Event = std::variant<event::Opened, event::Received, event::Closed, event::Persisted, event::BlobStored,
+                           event::BlobDamaged, event::BlobRemoved, event::Traffic>;
+
+namespace action {
+struct Send {
+  ConnectionId connection;
+  std::shared_ptr<const std::string> bytes;
+};
+// The core has already forgotten the connection.
+struct Cut {
+  ConnectionId connection;
+};
+// Answered by event::Persisted. At most one is under way.
+struct Persist {
+  RecordChanges changes;
+};
+// Answered by event::BlobRemoved.
+struct RemoveBlob {
+  Hash blob;
+};
+// Lets a key through the handshake of both listeners, or no longer.
+struct Admit {
+  LinkKey key;
+  bool admitted = true;
+};
+struct Log {
+  std::string text;
+};
+}  // namespace action
+using Action =
+    std::variant<action::Send, action::Cut, action::Persist, action::RemoveBlob, action::Admit, action::Log>;
+
+// Carry out the actions in order, and flush again at `wake_at` if no event comes first.
+struct Output {
+  std::vector<Action> actions;
+  Time wake_at = never;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,115 @@
+// Who belongs to the grid, and which peers are here.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "coordinator/core/journal.hpp"
+#include "coordinator/core/records.pb.h"
+
+namespace warmgrid::coordinator {
+
+enum class PeerId : std::uint32_t {};  // an index, for this run of the coordinator
+inline constexpr PeerId no_peer{~0U};
+
+struct Peer {
+  enum class Presence {
+    expelled,  // its id is not reused
+    absent,    // never seen, or its grace period is over
+    away,      // lost, but its replicas are still waited for
+    connected,
+  };
+
+  PeerId id{};
+  Identity identity;
+  pb::MemberRecord record;
+
+  Presence presence = Presence::absent;
+  Time since;  // of its presence
+  Time last_heard;
+  bool reported = false;  // to this run of the coordinator, so that what it holds is known
+  ConnectionId connection{};
+  std::string host;
+  pb::PeerFacts facts;
+  pb::Vitals vitals;
+  std::uint64_t unacknowledged_bytes = 0;
+
+  bool suspect = false;  // late with a task or a probe
+  bool leaving = false;  // shutting down
+  bool benched = false;  // it fails tasks that others can run
+  bool full = false;     // it could not store a shard lately
+  Time benched_until;
+  Time full_until;
+  int benchings = 0;
+  std::string note;  // its latest trouble, for `status`
+
+  double speed = 1;  // of one of its cores, against the pool's
+  std::uint64_t tasks_done = 0;
+
+  [[nodiscard]] const std::string& name() const { return identity.name; }
+  [[nodiscard]] bool connected() const { return presence == Presence::connected; }
+  [[nodiscard]] bool can_work() const { return connected() && !benched; }
+  [[nodiscard]] bool stays() const { return can_work() && !leaving && !record.draining(); }
+  [[nodiscard]] bool takes_shards() const { return stays() && !suspect && !full; }
+  [[nodiscard]] std::uint64_t capacity() const { return std::min(facts.memory(), facts.disk()); }
+  // Its claim on new shards: capacity, discounted if it tends to leave.
+  [[nodiscard]] double weight() const;
+};
+
+class Membership {
+ public:
+  Membership(const Settings& settings, const Credentials& credentials, const Records& catalog,
+             Journal& journal, Outbox& out, Time now);
+
+  // Null for a key that the grid does not know.
+  [[nodiscard]] const Identity* identify(const LinkKey& key) const;
+  // Throws if the chain certifies no new user, admin or peer of this grid.
+  void admit(const pb::Chain& chain, Journal::Then then);
+
+  Peer& operator[](PeerId id) { return peers_[raw(id)]; }
+  const Peer& operator[](PeerId id) const { return peers_[raw(id)]; }
+  std::deque<Peer>& peers() { return peers_; }
+  [[nodiscard]] const std::deque<Peer>& peers() const { return peers_; }
+  Peer& peer_with(const LinkKey& key) { return (*this)[members_.at(key).peer]; }
+  Peer* peer_named(std::string_view name);
+
+  pb::Frame& frame_to(PeerId id) {
+    return out_.frame_to((*this)[id].connection, (*this)[id].identity.link_key);
+  }
+  pb::Change& change_for(PeerId id) { return *frame_to(id).add_changes(); }
+
+  void on_joined(Peer& peer, ConnectionId connection, const std::string& host, const pb::PeerFacts& facts,
+                 Time now);
+  void on_lost(Peer& peer, Time now);
+  void write_off(Peer& peer);
+  // It is not connected.
+  void expel(Peer& peer, Journal::Then then);
+  void save(const Peer& peer, Journal::Then then = {});
+
+  // While settling, the coordinator's picture is incomplete: it moves nothing and fails nobody.
+  void begin_settling(Time now);
+  void end_settling_if_due(Time now);
+  [[nodiscard]] bool settling() const { return settling_until_.has_value(); }
+  // Whether a peer that may hold replicas has yet to say which.
+  [[nodiscard]] bool awaits_reports() const { return unreported_ > 0; }
+
+ private:
+  struct Member {
+    Identity identity;
+    PeerId peer = no_peer;
+  };
+
+  void add(const Identity& identity, const pb::MemberRecord& record, Time now);
+
+  const Settings& settings_;
+  SigningKey grid_;
+  Journal& journal_;
+  Outbox& out_;
+  std::unordered_map<LinkKey, Member> members_;
+  std::deque<Peer> peers_;
+  std::size_t unreported_ = 0;
+  Time settling_since_;
+  std::optional<Time> settling_until_;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,113 @@
+#include "coordinator/core/peer_desk.hpp"
+
+#include "protocol/messages.hpp"
+#include "protocol/results.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+constexpr std::size_t most_vitals_bytes = 16 * KiB;
+
+}  // namespace
+
+void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string& host,
+                         const pb::PeerHello& hello, Time now) {
+  const bool within_grace = peer.presence == Peer::Presence::away;
+  grid_.placement.forget(peer.id);
+  grid_.members.on_joined(peer, connection, host, hello.facts(), now);
+  take_vitals(peer, hello.vitals(), now);
+  grid_.placement.adopt(peer, hello, within_grace, now);
+  grid_.out.log("{} joined from {} with {}", peer.name(), host,
+                count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
+}
+
+void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {
+  if (vitals.ByteSizeLong() > most_vitals_bytes) return;
+  if (vitals.bytes_fetched() > peer.vitals.bytes_fetched()) grid_.placement.on_fetch_progress(peer.id, now);
+  peer.vitals = vitals;
+}
+
+bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
+  pb::FromPeer message;
+  if (!parse(message, bytes) || !std::ranges::all_of(message.results(), is_well_formed)) return false;
+  peer.last_heard = now;
+  peer.unacknowledged_bytes += bytes.size();
+  if (peer.unacknowledged_bytes >= limits::credit_step) {
+    pb::ToPeer& note = grid_.out.note_to(peer.connection);
+    note.set_acknowledged_bytes(note.acknowledged_bytes() + std::exchange(peer.unacknowledged_bytes, 0));
+  }
+  if (message.heartbeat()) grid_.out.note_to(peer.connection).set_heartbeat(true);
+  if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
+  for (const pb::Holding& holding : message.holdings()) grid_.placement.on_holding(peer, holding, now);
+  for (const pb::Results& results : message.results()) grid_.rounds.on_results(peer, results, now);
+  for (const std::uint64_t grant : message.probe_answers())
+    grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
+  if (message.leaving() && !std::exchange(peer.leaving, true)) {
+    grid_.out.log("{} is leaving", peer.name());
+    grid_.placement.on_peer_changed(peer.id);
+    leavers_.insert(peer.id);
+  }
+  return true;
+}
+
+void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
+  peer.note = peer.leaving ? "it was shut down" : cause;
+  grid_.out.log("{} is gone: {}", peer.name(), peer.note);
+  grid_.members.on_lost(peer, now);
+  grid_.slices.on_lost(peer.id);
+  grid_.serving.on_lost(peer.id);
+  grid_.rounds.on_peer_lost(peer.id);
+  grid_.placement.on_peer_changed(peer.id);
+  leavers_.erase(peer.id);
+}
+
+std::vector<ConnectionId> PeerDesk::every_second(Time now) {
+  std::vector<ConnectionId> silent;
+  if (grid_.members.settling()) return silent;
+  // The half period lets the last of the heartbeats be a little late.
+  const Duration patience =
+      grid_.settings.heartbeat * missed_heartbeats + std::min<Duration>(grid_.settings.heartbeat / 2, 500ms);
+  for (Peer& peer : grid_.members.peers()) {
+    if (peer.presence == Peer::Presence::away && now >= peer.since + grid_.settings.grace) {
+      grid_.out.log("{} has not come back; its replicas will be rebuilt", peer.name());
+      grid_.members.write_off(peer);
+      grid_.placement.forget(peer.id);
+    }
+    if (!peer.connected()) continue;
+    if (now >= peer.last_heard + patience) silent.push_back(peer.connection);
+    const bool unbenched = peer.benched && now >= peer.benched_until;
+    const bool has_room = peer.full && now >= peer.full_until;
+    if (!unbenched && !has_room) continue;
+    peer.benched &= !unbenched;
+    peer.full &= !has_room;
+    peer.note.clear();
+    grid_.placement.on_peer_changed(peer.id);
+  }
+  return silent;
+}
+
+void PeerDesk::judge(Time now) {
+  for (const PeerId id : grid_.watchdog.check(now)) {
+    const Peer& peer = grid_.members[id];
+    grid_.out.log("{} {}", peer.name(), peer.suspect ? "is late" : "answers again");
+    grid_.placement.on_peer_changed(id);
+    if (peer.suspect) grid_.rounds.on_peer_suspect(id);
+  }
+  for (const PeerId id : grid_.blame.take_benched()) grid_.placement.on_peer_changed(id);
+}
+
+// A peer that is shutting down stays until it owes nothing and no shard is waiting for its copy.
+void PeerDesk::dismiss_leavers() {
+  std::erase_if(leavers_, [&](PeerId id) {
+    const auto is_needed = [&](const Hash& hash) {
+      const Shard& shard = grid_.replicas.at(hash);
+      return grid_.replicas.live_copies(shard) < 2 && grid_.placement.is_moving(shard);
+    };
+    if (grid_.watchdog.tasks_on(id) > 0 || std::ranges::any_of(grid_.replicas.load(id).shards, is_needed))
+      return false;
+    grid_.members.change_for(id).set_dismiss(true);
+    return true;
+  });
+}
+
+}  // namespace warmgrid::coordinator

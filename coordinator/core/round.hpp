@@ -1,0 +1,62 @@
+// The coordinator's record of one round.
+#pragma once
+
+#include <array>
+
+#include "coordinator/core/blame.hpp"
+#include "coordinator/core/serving.hpp"
+#include "coordinator/core/sessions.hpp"
+
+namespace warmgrid::coordinator {
+
+struct Task {
+  std::array<PeerId, 2> runners{no_peer, no_peer};  // filled from the front; the second is a backup
+  bool finished = false;
+
+  [[nodiscard]] bool is_running() const { return runners[0] != no_peer; }
+  [[nodiscard]] bool runs_on(PeerId peer) const { return runners[0] == peer || runners[1] == peer; }
+  void remove_runner(PeerId peer) {
+    if (runners[0] == peer)
+      runners[0] = runners[1];
+    else if (runners[1] != peer)
+      return;
+    runners[1] = no_peer;
+  }
+};
+
+struct Round {
+  RoundId id{};
+  Session* session = nullptr;
+  RequestNumber number{};
+  GrantId grant{};
+  const Version* version = nullptr;
+  pb::Run run;  // with no shards
+
+  std::vector<ShardIndex> shards;  // rising; empty in a whole round
+  std::vector<Task> tasks;         // by position in `shards`, or by shard in a whole round
+  std::size_t unfinished = 0;
+  bool started = false;
+  std::map<ShardIndex, Trouble> troubles;
+  std::string waiting;  // what the driver was last told
+
+  pb::Results gathered;  // not sent to the driver yet
+  std::size_t gathered_bytes = 0;
+  std::vector<Effort> efforts;
+  Duration longest_wait{};
+
+  [[nodiscard]] ShardIndex shard_at(std::size_t position) const {
+    return shards.empty() ? static_cast<ShardIndex>(position) : shards[position];
+  }
+  // Null for a shard that is not part of the round.
+  Task* task(ShardIndex shard) {
+    if (shards.empty()) return shard < tasks.size() ? &tasks[shard] : nullptr;
+    const auto found = std::ranges::lower_bound(shards, shard);
+    return found != shards.end() && *found == shard ? &tasks[found - shards.begin()] : nullptr;
+  }
+  Trouble* trouble(ShardIndex shard) {
+    const auto found = troubles.find(shard);
+    return found == troubles.end() ? nullptr : &found->second;
+  }
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,341 @@
+#include "coordinator/core/rounds.hpp"
+
+#include "protocol/errors.hpp"
+#include "protocol/results.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+// More than this wait at the coordinator, where they can still go to whichever peers are best by then.
+constexpr std::size_t most_started_tasks = 8192;
+// Results for a driver that is this far behind are dropped, and their tasks run again when it catches up.
+constexpr std::uint64_t most_backlog = 8 * limits::credit_window;
+constexpr Duration delivery_period = 100ms;  // for the results of a round that is not over
+
+bool can_receive(const Session& session) {
+  return session.connection && session.backlog() < limits::credit_window;
+}
+
+void check_shards(const pb::Submit& submit, const Version& version) {
+  const auto& shards = submit.shards();
+  if (std::adjacent_find(shards.begin(), shards.end(), std::greater_equal{}) != shards.end()) {
+    fail_input("a round's shards must be listed in rising order");
+  }
+  if (!shards.empty() && *shards.rbegin() >= version.blobs.size()) {
+    fail_input("\"{}\" has no shard {}: it has {}", version.dataset(), *shards.rbegin(),
+               count_of(version.blobs.size(), "shard"));
+  }
+}
+
+}  // namespace
+
+Round* Rounds::find(RoundId id) {
+  const auto round = rounds_.find(id);
+  return round == rounds_.end() ? nullptr : &round->second;
+}
+
+Round Rounds::make_round(Session& session, const pb::Submit& submit) {
+  const Version* version = the_.datasets.find(VersionId{submit.version()});
+  if (version == nullptr)
+    fail("this version of the dataset has been replaced or removed; open the dataset again");
+  const auto call = session.requests.find(RequestNumber{submit.grant()});
+  if (call == session.requests.end() || !call->second.grant ||
+      the_.grants.dataset(*call->second.grant) != version->dataset()) {
+    fail("the round names no grant for \"{}\"", version->dataset());
+  }
+  if (const auto problem = name_problem(submit.operation()); !problem.empty())
+    fail_input("bad operation: {}", problem);
+  if (submit.state_version() != 0) fail("this coordinator runs stateless rounds only");
+  const pb::Payload& parameters = submit.parameters();
+  if (parameters.ByteSizeLong() > limits::inline_bytes + 8 ||
+      (parameters.has_blob() && !BlobRef::from(parameters.blob()))) {
+    fail_input("the round's parameters are malformed");
+  }
+  check_shards(submit, *version);
+  // Twice the driver's own window, since it may count a round as over a moment before we do.
+  if (session.rounds >= 2 * limits::rounds_in_flight || session.tasks >= 2 * limits::tasks_in_flight ||
+      session.parameter_bytes >= 2 * limits::parameter_bytes_in_flight) {
+    fail("the driver has too many rounds in flight");
+  }
+
+  Round round{.id = next_id(last_id_),
+              .session = &session,
+              .number = RequestNumber{submit.number()},
+              .grant = *call->second.grant,
+              .version = version};
+  round.run.set_round(raw(round.id));
+  round.run.set_grant(raw(round.grant));
+  round.run.set_version(submit.version());
+  round.run.set_operation(submit.operation());
+  *round.run.mutable_parameters() = parameters;
+  round.shards.assign(submit.shards().begin(), submit.shards().end());
+  round.unfinished = round.shards.empty() ? version->blobs.size() : round.shards.size();
+  round.tasks.resize(round.unfinished);
+  return round;
+}
+
+bool Rounds::reopen(Round& round, const pb::Submit& submit) {
+  const auto again = [&](Task& task) { round.unfinished += std::exchange(task.finished, false) ? 1 : 0; };
+  if (submit.shards().empty()) {
+    if (!round.shards.empty()) return false;
+    std::ranges::for_each(round.tasks, again);
+  }
+  for (const ShardIndex shard : submit.shards()) {
+    if (round.task(shard) == nullptr) return false;
+    again(*round.task(shard));
+  }
+  if (round.started) due_.insert(round.id);
+  return true;
+}
+
+void Rounds::submit(Session& session, const pb::Submit& submit, Time now) {
+  const RequestNumber number{submit.number()};
+  if (const auto known = session.requests.find(number);
+      known != session.requests.end() && known->second.round) {
+    if (reopen(rounds_.at(*known->second.round), submit)) return;
+    cancel(*known->second.round, now);
+  }
+  Round round = make_round(session, submit);
+  ++the_.datasets.find(round.version->id)->holds;
+  the_.grants.hold(round.grant);
+  session.requests[number].round = round.id;
+  session.queue.push_back(round.id);
+  ++session.rounds;
+  session.tasks += round.tasks.size();
+  session.parameter_bytes += round.run.parameters().data().size();
+  if (session.queue.size() == 1) queueing_.insert(session.key);
+  rounds_.emplace(round.id, std::move(round));
+}
+
+void Rounds::cancel(RoundId id, Time now) {
+  Round& round = rounds_.at(id);
+  if (round.started)
+    the_.dispatcher.withdraw_all(round, now);
+  else
+    round.session->queue.erase(std::ranges::find(round.session->queue, id));
+  erase(round);
+}
+
+void Rounds::erase(Round& round) {
+  Session& session = *round.session;
+  --session.rounds;
+  session.tasks -= round.tasks.size();
+  session.parameter_bytes -= round.run.parameters().data().size();
+  session.gathered_bytes -= round.gathered_bytes;
+  if (round.started) session.started_tasks -= round.tasks.size();
+  if (!session.queue.empty()) queueing_.insert(session.key);
+  const auto request = session.requests.find(round.number);
+  request->second.round.reset();
+  if (request->second.empty()) session.requests.erase(request);
+
+  the_.datasets.release(round.version->id);
+  the_.grants.release(round.grant);
+  const RoundId id = round.id;
+  for (auto* set : {&due_, &stuck_, &gathering_}) set->erase(id);
+  rounds_.erase(id);
+}
+
+void Rounds::on_session_ready(Session& session) {
+  if (!session.queue.empty()) queueing_.insert(session.key);
+  for (const RoundId id : stuck_) {
+    if (rounds_.at(id).session == &session) due_.insert(id);
+  }
+}
+
+// The first result for a task counts. Returns false if this one has to be dropped.
+bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
+  if (!round.session->connection || round.session->backlog() >= most_backlog) {
+    stuck_.insert(round.id);
+    return false;
+  }
+  Task& task = *round.task(shard);
+  if (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
+  task.finished = true;
+  --round.unfinished;
+  ++peer.tasks_done;
+  ++tasks_done_;
+  the_.blame.on_success(peer.id, round.trouble(shard), now);
+  round.troubles.erase(shard);
+  return true;
+}
+
+void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now) {
+  Trouble& trouble = round.troubles[failure.shard()];
+  if (failure.kind() == pb::TaskFailure::REFUSED) {
+    trouble.refusers.push_back(peer);
+    trouble.refusal = fmt::format("{} refused it: {}", the_.members[peer].name(),
+                                  printable(failure.message().substr(0, 200)));
+  } else {
+    the_.blame.on_failure(peer, trouble, failure, now);
+  }
+}
+
+void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
+  Round* round = find(RoundId{results.round()});
+  if (round == nullptr) return;
+  std::uint32_t answered = 0;
+  std::uint64_t bytes = 0;
+  const auto was_asked = [&](ShardIndex shard) {
+    Task* task = round->task(shard);
+    if (task == nullptr || !task->runs_on(peer.id)) return false;
+    task->remove_runner(peer.id);
+    ++answered;
+    bytes += round->version->blobs[shard].size;
+    return true;
+  };
+
+  for_each_result(results, [&](ShardIndex shard, std::string_view data) {
+    if (was_asked(shard) && accept(*round, peer, shard, now))
+      gather(*round, add_result(round->gathered, shard, data));
+  });
+  for (const pb::Results::Large& large : results.large()) {
+    const auto blob = BlobRef::from(large.blob());
+    if (!was_asked(large.shard())) continue;
+    if (!blob || !the_.origin.has(*blob)) {
+      round->troubles[large.shard()].refusers.push_back(peer.id);
+    } else if (accept(*round, peer, large.shard(), now)) {
+      the_.origin.hold(blob->hash);
+      round->session->requests.at(round->number).blobs.push_back(blob->hash);
+      pb::Results::Large& kept = *round->gathered.add_large();
+      kept.set_shard(large.shard());
+      blob->write_to(*kept.mutable_blob());
+      gather(*round, kept.ByteSizeLong());
+    }
+  }
+  for (const pb::TaskFailure& failure : results.failures()) {
+    if (was_asked(failure.shard())) take_failure(*round, peer.id, failure, now);
+  }
+  if (answered == 0) return;
+
+  const Duration waited = the_.watchdog.on_answered(peer.id, round->grant, round->id, answered, now);
+  const std::uint64_t busy = std::min<std::uint64_t>(results.busy_micros(), 1ULL << 40);
+  round->longest_wait =
+      std::max({round->longest_wait, waited, Duration(std::chrono::microseconds(busy / answered))});
+  if (results.failures().empty()) round->efforts.push_back({peer.id, bytes, busy});
+  if (!round->troubles.empty()) due_.insert(round->id);
+  finish_if_done(*round, now);
+}
+
+void Rounds::gather(Round& round, std::size_t bytes) {
+  round.gathered_bytes += bytes;
+  round.session->gathered_bytes += bytes;
+  if (round.gathered_bytes >= limits::batch_bytes) deliver(round);
+}
+
+void Rounds::deliver(Round& round) {
+  if (round.gathered_bytes == 0) return;
+  round.session->gathered_bytes -= std::exchange(round.gathered_bytes, 0);
+  round.gathered.set_round(raw(round.number));
+  the_.sessions.send(*round.session, std::exchange(round.gathered, {}));
+}
+
+void Rounds::finish_if_done(Round& round, Time now) {
+  if (round.unfinished > 0) {
+    if (round.gathered_bytes == 0) return;
+    gathering_.insert(round.id);
+    deliver_at_ = std::min(deliver_at_, now + delivery_period);
+    return;
+  }
+  deliver(round);
+  the_.grants.learn_time(round.grant, round.run.operation(), round.longest_wait);
+  the_.serving.measure(round.efforts);
+  erase(round);
+}
+
+void Rounds::on_peer_suspect(PeerId peer) {
+  for (const RoundId id : the_.watchdog.rounds_on(peer)) due_.insert(id);
+}
+
+void Rounds::on_peer_lost(PeerId peer) {
+  for (const RoundId id : the_.watchdog.rounds_on(peer)) {
+    for (Task& task : rounds_.at(id).tasks) task.remove_runner(peer);
+    due_.insert(id);
+  }
+  the_.watchdog.on_lost(peer);
+}
+
+void Rounds::explain(Round& round, std::optional<ShardIndex> waiting) {
+  std::string reason;
+  if (waiting) {
+    const Trouble* trouble = round.trouble(*waiting);
+    const Shard& shard = the_.replicas.at(round.version->blobs[*waiting].hash);
+    reason = why_unserved(the_.members, the_.origin, shard);
+    if (reason.empty() && trouble != nullptr) reason = trouble->refusal;
+    if (!reason.empty())
+      reason = fmt::format("waiting for shards of \"{}\": {}", round.version->dataset(), reason);
+  }
+  if (std::exchange(round.waiting, reason) == reason) return;
+  pb::Reply reply;
+  reply.set_number(raw(round.number));
+  reply.set_waiting(reason);
+  the_.sessions.send(*round.session, std::move(reply));
+}
+
+void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) {
+  if (outcome.stuck)
+    stuck_.insert(round.id);
+  else
+    stuck_.erase(round.id);
+  if (explain_ || (!outcome.waiting && !round.waiting.empty())) explain(round, outcome.waiting);
+  if (outcome.failed.empty()) return;
+  for (const ShardIndex shard : outcome.failed) {
+    const pb::TaskFailure& failure = *round.gathered.add_failures() =
+        the_.blame.verdict(round.troubles.at(shard));
+    round.troubles.erase(shard);
+    round.task(shard)->finished = true;
+    --round.unfinished;
+    gather(round, failure.ByteSizeLong());
+  }
+  deliver(round);
+  finish_if_done(round, now);
+}
+
+// One round from each driver in turn.
+void Rounds::start_queued(Time now) {
+  while (!queueing_.empty()) {
+    std::erase_if(queueing_, [&](const Session::Key& key) {
+      Session* session = the_.sessions.find(key);
+      if (session == nullptr || session->queue.empty() || session->started_tasks >= most_started_tasks ||
+          !can_receive(*session)) {
+        return true;
+      }
+      Round& round = rounds_.at(session->queue.front());
+      session->queue.pop_front();
+      round.started = true;
+      session->started_tasks += round.tasks.size();
+      if (the_.dispatcher.start(round, now).stuck) stuck_.insert(round.id);
+      return false;
+    });
+  }
+  the_.dispatcher.flush();
+}
+
+void Rounds::every_second() {
+  explain_ = true;
+  for (const RoundId id : stuck_) {
+    for (auto& [shard, trouble] : rounds_.at(id).troubles) trouble.refusers.clear();
+    due_.insert(id);
+  }
+}
+
+void Rounds::flush(Time now) {
+  if (std::exchange(seen_epoch_, the_.replicas.epoch()) != seen_epoch_)
+    due_.insert(stuck_.begin(), stuck_.end());
+  for (const RoundId id : std::exchange(due_, {})) {
+    Round& round = rounds_.at(id);
+    if (can_receive(*round.session))
+      settle(round, the_.dispatcher.advance(round, now), now);
+    else
+      stuck_.insert(id);
+  }
+  explain_ = false;
+  if (now >= deliver_at_) {
+    for (const RoundId id : std::exchange(gathering_, {})) deliver(rounds_.at(id));
+  }
+  if (gathering_.empty()) deliver_at_ = never;
+  the_.out.wake_at(deliver_at_);
+  // Last, so that no later change of plan can overtake the frames of whole rounds.
+  start_queued(now);
+}
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,70 @@
+// The life of rounds: queued for each driver, started in turn, and answered task by task.
+#pragma once
+
+#include <unordered_map>
+
+#include "coordinator/core/dispatcher.hpp"
+
+namespace warmgrid::coordinator {
+
+class Rounds {
+ public:
+  struct Parts {
+    Membership& members;
+    Datasets& datasets;
+    Origin& origin;
+    Replicas& replicas;
+    Serving& serving;
+    Watchdog& watchdog;
+    Blame& blame;
+    Grants& grants;
+    Dispatcher& dispatcher;
+    Sessions& sessions;
+    Outbox& out;
+  };
+  explicit Rounds(Parts parts) : the_(parts) {}
+
+  // Throws if the request is wrong. A resent one runs again only what the driver still lacks.
+  void submit(Session& session, const pb::Submit& submit, Time now);
+  void cancel(RoundId id, Time now);
+  // It has reconnected, or acknowledged results.
+  void on_session_ready(Session& session);
+
+  // `results` is well formed. Whatever the peer was not asked for is ignored.
+  void on_results(Peer& peer, const pb::Results& results, Time now);
+  void on_peer_suspect(PeerId peer);
+  void on_peer_lost(PeerId peer);
+
+  void every_second();
+  void flush(Time now);
+
+  [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
+
+ private:
+  Round* find(RoundId id);
+  Round make_round(Session& session, const pb::Submit& submit);
+  bool reopen(Round& round, const pb::Submit& submit);
+  bool accept(Round& round, Peer& peer, ShardIndex shard, Time now);
+  void take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now);
+  void gather(Round& round, std::size_t bytes);
+  void deliver(Round& round);
+  void settle(Round& round, const Dispatcher::Outcome& outcome, Time now);
+  void finish_if_done(Round& round, Time now);
+  void erase(Round& round);
+  void start_queued(Time now);
+  void explain(Round& round, std::optional<ShardIndex> waiting);
+
+  Parts the_;
+  RoundId last_id_{};
+  std::unordered_map<RoundId, Round> rounds_;
+  std::set<Session::Key> queueing_;  // sessions that may have a round to start
+  std::set<RoundId> due_;            // to advance in this flush
+  std::set<RoundId> stuck_;          // to advance when the plan changes, and every second
+  std::set<RoundId> gathering_;      // with results that the driver has not had
+  Time deliver_at_ = never;
+  std::uint64_t seen_epoch_ = 0;
+  bool explain_ = false;
+  std::uint64_t tasks_done_ = 0;
+};
+
+}  // namespace warmgrid::coordinator

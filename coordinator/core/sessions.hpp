@@ -1,0 +1,76 @@
+// Drivers' sessions: what each has open, and the messages on their way to it.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "coordinator/core/outbox.hpp"
+#include "protocol/limits.hpp"
+#include "warmgrid/error.hpp"
+
+namespace warmgrid::coordinator {
+
+// What a request keeps until its driver releases it.
+struct Request {
+  std::optional<VersionId> version;
+  std::optional<GrantId> grant;
+  std::optional<RoundId> round;
+  std::vector<Hash> blobs;
+  bool pending = false;  // a call that has not been answered
+
+  [[nodiscard]] bool empty() const { return !version && !grant && !round && blobs.empty() && !pending; }
+};
+
+// Outlives a broken connection for a moment, so that a resent round is recognised and goes on.
+struct Session {
+  using Key = std::pair<LinkKey, SessionId>;
+
+  Key key;
+  Identity user;
+  std::optional<ConnectionId> connection;
+  Time last_heard;  // or when the connection broke
+  std::map<RequestNumber, Request> requests;
+
+  std::deque<RoundId> queue;  // not started yet
+  std::size_t rounds = 0;     // these three count queued and started rounds
+  std::size_t tasks = 0;
+  std::size_t parameter_bytes = 0;
+  std::size_t started_tasks = 0;
+
+  pb::ToDriver draft;
+  std::size_t draft_bytes = 0;
+  std::uint64_t gathered_bytes = 0;        // results that wait in rounds
+  std::uint64_t unacknowledged_bytes = 0;  // sent
+
+  [[nodiscard]] std::uint64_t backlog() const { return gathered_bytes + draft_bytes + unacknowledged_bytes; }
+};
+
+class Sessions {
+ public:
+  explicit Sessions(Outbox& out) : out_(out) {}
+
+  std::map<Session::Key, Session>& all() { return sessions_; }
+  Session* find(const Session::Key& key);
+  Session& open(const Session::Key& key, const Identity& user);
+  void erase(const Session::Key& key);
+  // What was not sent, or not acknowledged, is lost with the connection. The driver asks again.
+  static void disconnect(Session& session, Time now);
+
+  void send(Session& session, pb::Reply reply);
+  void send(Session& session, pb::Results results);
+  void echo_heartbeat(Session& session);
+  void flush();
+
+ private:
+  void grow(Session& session, std::size_t bytes);
+  void send_draft(Session& session);
+
+  Outbox& out_;
+  std::map<Session::Key, Session> sessions_;
+  std::set<Session::Key> drafting_;
+};
+
+pb::Reply failure_reply(RequestNumber number, const Error& error);
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,54 @@
+#include "coordinator/core/slices.hpp"
+
+namespace warmgrid::coordinator {
+
+void Slices::tell(PeerId peer, GrantId id, GrantEntry& grant) {
+  if (!grant.told.insert(peer).second) return;
+  auto& change = *members_.change_for(peer).mutable_open_grant();
+  change.set_grant(raw(id));
+  *change.mutable_proof() = grant.proof;
+}
+
+void Slices::add_shard(PeerId peer, const Version& version, ShardIndex index) {
+  VersionEntry& entry = versions_[version.id];
+  if (entry.told.insert(peer).second) {
+    entry.dataset = version.dataset();
+    auto& open = *members_.change_for(peer).mutable_open_version();
+    open.set_version(raw(version.id));
+    open.set_dataset(version.dataset());
+    *open.mutable_layout() = version.record.manifest().layout();
+    for (auto& [id, grant] : grants_) {
+      if (grant.dataset == version.dataset()) tell(peer, id, grant);
+    }
+  }
+  auto& add = *members_.change_for(peer).mutable_add_shard();
+  add.set_version(raw(version.id));
+  add.set_index(index);
+  *add.mutable_shard() = version.record.manifest().shards(static_cast<int>(index));
+}
+
+void Slices::close_version(const Version& version) {
+  for (const PeerId peer : versions_[version.id].told)
+    members_.change_for(peer).set_close_version(raw(version.id));
+  versions_.erase(version.id);
+}
+
+void Slices::open_grant(GrantId id, const std::string& dataset, const pb::GrantProof& proof) {
+  GrantEntry& grant = grants_[id] = {dataset, proof};
+  for (const auto& [version, entry] : versions_) {
+    if (entry.dataset != dataset) continue;
+    for (const PeerId peer : entry.told) tell(peer, id, grant);
+  }
+}
+
+void Slices::close_grant(GrantId id) {
+  for (const PeerId peer : grants_.at(id).told) members_.change_for(peer).set_close_grant(raw(id));
+  grants_.erase(id);
+}
+
+void Slices::on_lost(PeerId peer) {
+  for (auto& [id, entry] : versions_) entry.told.erase(peer);
+  for (auto& [id, grant] : grants_) grant.told.erase(peer);
+}
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,173 @@
+#include "coordinator/server/server.hpp"
+
+#include <malloc.h>
+
+#include <csignal>
+#include <shared_mutex>
+#include <unordered_set>
+
+#include "coordinator/core/core.hpp"
+#include "protocol/link/control.hpp"
+#include "protocol/log.hpp"
+#include "protocol/task_thread.hpp"
+#include "storage/blob_server.hpp"
+#include "storage/catalog.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+namespace fs = std::filesystem;
+
+// The keys that may connect. The core's thread changes it, and the transfer service's reads it too.
+class KnownKeys {
+ public:
+  void set(const LinkKey& key, bool known) {
+    const std::scoped_lock lock(mutex_);
+    if (known)
+      keys_.insert(key);
+    else
+      keys_.erase(key);
+  }
+  bool has(const LinkKey& key) const {
+    const std::shared_lock lock(mutex_);
+    return keys_.contains(key);
+  }
+
+ private:
+  mutable std::shared_mutex mutex_;
+  std::unordered_set<LinkKey> keys_;
+};
+
+fs::path catalog_in(const fs::path& folder) {
+  // Beside existing blobs, a missing catalog is a loss to report: an empty one would have them all collected.
+  fs::path file = folder / "catalog.lmdb";
+  if (!fs::exists(file) && !fs::exists(folder / "blobs")) storage::Catalog::create(file);
+  return file;
+}
+
+class Server {
+ public:
+  explicit Server(const ServerOptions& options)
+      : options_(options),
+        credentials_(load_credentials(options.folder / "coordinator.key")),
+        lock_(options.folder),
+        catalog_(catalog_in(options.folder)),
+        logging_(options.log),
+        keeper_(options.folder / "blobs", storage::BlobKeeper::Use::origin,
+                [this](const storage::BlobEvent& news) { on_blob(news); }),
+        blobs_(keeper_, credentials_.link, {options.listen.host, options.transfer_port},
+               {.admits = [this](const LinkKey& key) { return known_.has(key); },
+                .may_read = [](const LinkKey&, const Hash&) { return true; },
+                .takes_uploads = true}),
+        core_(settings(), credentials_, {catalog_.read(), keeper_.found(), random_bytes<Nonce>()},
+              std::chrono::steady_clock::now()) {
+    loop_.on_signals({SIGTERM, SIGINT}, [this](int) { loop_.stop(); });
+    // The first flush admits the known keys, which must come before the first handshake.
+    flush(std::chrono::steady_clock::now());
+    listen();
+    pump_.request();
+  }
+
+  void run() { loop_.run(); }
+
+ private:
+  Settings settings() {
+    Settings settings = options_.settings;
+    settings.transfer_port = blobs_.port();
+    return settings;
+  }
+
+  void bind(const link::Address& address) {
+    listener_.emplace(
+        loop_, credentials_.link, address, link::control_bounds,
+        link::Listener::Handlers{
+            .admits = [this](const LinkKey& key) { return known_.has(key); },
+            .on_opened = [this](ConnectionId id, const LinkKey& key,
+                                const std::string& host) { handle(event::Opened{id, key, host}); },
+            .on_message = [this](ConnectionId id,
+                                 std::string_view bytes) { handle(event::Received{id, bytes}); },
+            .on_closed = [this](ConnectionId id) { handle(event::Closed{id}); }});
+  }
+
+  void listen() {
+    const fs::path file = options_.folder / "address";
+    link::Address address = options_.listen;
+    std::string published;
+    try {
+      published = read_file(file, KiB);
+      if (address.port == 0) bind({address.host, link::Address::parse(published).port});
+    } catch (const Error&) {
+      listener_.reset();
+    }
+    if (!listener_) bind(address);
+    address.port = listener_->port();
+    // Left alone when it is right, so that a coordinator can start on a full disk.
+    if (published != address.str() + '\n') replace_file(file, address.str() + '\n');
+    log_line(fmt::format("listening on {}, and for transfers on port {}", address.str(), blobs_.port()));
+  }
+
+  void handle(const Event& event) {
+    core_.handle(event, std::chrono::steady_clock::now());
+    pump_.request();
+  }
+  // From any thread.
+  void post(Event event) {
+    loop_.post([this, event = std::move(event)] { handle(event); });
+  }
+
+  void on_blob(const storage::BlobEvent& news) {
+    using Kind = storage::BlobEvent::Kind;
+    if (!news.cause.empty()) log_line(news.cause);
+    if (news.kind == Kind::ready) post(event::BlobStored{news.blob});
+    if (news.kind == Kind::damaged) post(event::BlobDamaged{news.blob.hash});
+    if (news.kind == Kind::removed) post(event::BlobRemoved{news.blob.hash});
+  }
+
+  Time flush(Time now) {
+    core_.handle(event::Traffic{blobs_.bytes_sent(), blobs_.bytes_received()}, now);
+    Output output = core_.flush(now);
+    for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
+    return output.wake_at;
+  }
+
+  void act(action::Send& send) { listener_->send(send.connection, *send.bytes); }
+  void act(action::Cut& cut) { listener_->cut(cut.connection); }
+  void act(action::RemoveBlob& remove) { keeper_.remove(remove.blob); }
+  void act(action::Admit& admit) { known_.set(admit.key, admit.admitted); }
+  static void act(action::Log& log) { log_line(log.text); }
+
+  void act(action::Persist& persist) {
+    writer_.post([this, changes = std::move(persist.changes)] {
+      try {
+        catalog_.write(changes);
+        post(event::Persisted{});
+      } catch (const Error& error) {
+        post(event::Persisted{error.what()});
+      }
+    });
+  }
+
+  ServerOptions options_;
+  Credentials credentials_;
+  FolderLock lock_;
+  storage::Catalog catalog_;  // before anything that starts a thread
+  LogScope logging_;
+  link::Loop loop_;
+  KnownKeys known_;
+  TaskThread writer_;
+  storage::BlobKeeper keeper_;
+  storage::BlobServer blobs_;
+  Core core_;
+  link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
+  std::optional<link::Listener> listener_;
+};
+
+}  // namespace
+
+void run_server(const ServerOptions& options) {
+  // Uploads are buffered whole; this gives each buffer back to the system when it is freed.
+  ::mallopt(M_MMAP_THRESHOLD, MiB);
+  link::raise_descriptor_limit();
+  Server(options).run();
+}
+
+}  // namespace warmgrid::coordinator

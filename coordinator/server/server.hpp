@@ -1,0 +1,24 @@
+// The coordinator's shell: sockets and disk around its core.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "coordinator/core/interface.hpp"
+#include "protocol/link/address.hpp"
+
+namespace warmgrid::coordinator {
+
+struct ServerOptions {
+  // Holds coordinator.key, the catalog and the blobs. While the server listens, "address" in it says where.
+  std::filesystem::path folder;
+  link::Address listen;  // with port 0: the port of the last run if it is free, or else any
+  std::uint16_t transfer_port = 0;
+  Settings settings;
+  std::string log;
+};
+
+// Returns after SIGTERM or SIGINT.
+void run_server(const ServerOptions& options);
+
+}  // namespace warmgrid::coordinator
