@@ -1,0 +1,303 @@
+#include "peer/agent/agent.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "peer/agent/channel.hpp"
+#include "peer/agent/permits.hpp"
+#include "peer/agent/workshop.hpp"
+#include "peer/core/core.hpp"
+#include "peer/platform/machine.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/link/control.hpp"
+#include "protocol/log.hpp"
+#include "protocol/transfer/client.hpp"
+#include "storage/blob_server.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+Event event_of(const storage::BlobEvent& news) {
+  using Kind = storage::BlobEvent::Kind;
+  switch (news.kind) {
+    case Kind::ready:
+      return event::BlobReady{news.blob, news.offset};
+    case Kind::not_stored:
+      return event::BlobNotStored{news.blob.hash, news.cause};
+    case Kind::cold:
+      return event::BlobCold{news.blob.hash};
+    case Kind::damaged:
+      return event::BlobDamaged{news.blob.hash, news.cause};
+    case Kind::removed:
+      break;
+  }
+  return event::BlobRemoved{news.blob.hash};
+}
+
+bool has_sandbox(const AgentOptions& options) {
+  make_private_folder(options.folder / "run");
+  const std::string problem = sandbox_problem(std::filesystem::absolute(options.folder / "run"));
+  if (problem.empty()) return true;
+  if (!options.allow_unsandboxed) {
+    fail(
+        "grid code cannot be sandboxed here ({}); mend that, or pass --allow-unsandboxed if you trust every "
+        "user",
+        problem);
+  }
+  log_line("warning: workers run with no sandbox: " + problem);
+  return false;
+}
+
+// The core's thread never touches the disk: the keeper, the workshop and the transfer client have their own,
+// and hand their results to the loop.
+class Agent {
+ public:
+  explicit Agent(const AgentOptions& options)
+      : options_(options),
+        credentials_(load_credentials(options.folder / "peer.key")),
+        lock_(options.folder),
+        sandboxed_(has_sandbox(options)),
+        keeper_(options.folder / "shards", storage::BlobKeeper::Use::cache,
+                [this](const storage::BlobEvent& news) { post(event_of(news)); }),
+        workshop_(options.folder / "run", sandboxed_),
+        server_(listen()),
+        core_(credentials_, startup()),
+        dialer_(loop_, credentials_.link, link::control_bounds,
+                {.locate = [this] { return locator_.locate(); },
+                 .on_opened = [this] { handle(event::Connected{}); },
+                 .on_message = [this](std::string_view bytes) { handle(event::Received{bytes}); },
+                 .on_lost = [this](link::Dialer::Loss loss) { on_lost(loss); }}) {
+    loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
+    pump_.request();
+  }
+
+  void run() {
+    loop_.run();
+    if (!exit_error_.empty()) fail("the coordinator refused this peer: {}", exit_error_);
+  }
+
+ private:
+  std::unique_ptr<storage::BlobServer> listen() {
+    if (!options_.listen) return nullptr;
+    return std::make_unique<storage::BlobServer>(
+        keeper_, credentials_.link, *options_.listen,
+        storage::BlobServer::Policy{
+            .admits = [this](const LinkKey& key) { return permits_.knows(key); },
+            .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); }});
+  }
+
+  Startup startup() {
+    Startup startup{.blobs = keeper_.found(), .entropy = random_bytes<Seed>()};
+    std::uint64_t held = 0;
+    for (const BlobRef& blob : startup.blobs) held += blob.size;
+    pb::PeerFacts& facts = startup.facts;
+    facts.set_cpus(options_.cpus != 0 ? options_.cpus : std::clamp(usable_cpus() / options_.share, 1U, 256U));
+    facts.set_memory(options_.memory != 0 ? options_.memory : physical_memory() / 2 / options_.share);
+    // What it already holds always fits, so a disk that others have filled costs no shard.
+    facts.set_disk(options_.disk != 0 ? options_.disk : held + free_disk(options_.folder) / 2);
+    facts.set_machine(
+        hash_of(credentials_.grid.str() + (options_.machine.empty() ? machine_identity() : options_.machine))
+            .str());
+    facts.set_transfer_port(server_ ? server_->port() : 0);
+    facts.set_pid(::getpid());
+    facts.set_sandboxed(sandboxed_);
+    return startup;
+  }
+
+  void handle(const Event& event) {
+    core_.handle(event, std::chrono::steady_clock::now());
+    pump_.request();
+  }
+  // From any thread.
+  void post(Event event) {
+    loop_.post([this, event = std::move(event)] { handle(event); });
+  }
+
+  Time flush(Time now) {
+    Output output = core_.flush(now);
+    for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
+    return output.wake_at;
+  }
+
+  void on_lost(link::Dialer::Loss loss) {
+    if (loss == link::Dialer::Loss::broken) return handle(event::Lost{});
+    if (std::exchange(last_loss_, loss) == loss) return;
+    log_line(loss == link::Dialer::Loss::refused
+                 ? "the coordinator does not know this peer's key; still trying"
+                 : "cannot reach the coordinator; still trying");
+  }
+
+  void act(action::Send& send) { dialer_.send(send.bytes); }
+  void act(action::Redial&) { dialer_.redial(); }
+  static void act(action::Log& log) { log_line(log.text); }
+  void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
+  void act(action::Verify& verify) { keeper_.verify(verify.blob); }
+  void act(action::Hide& hide) { workshop_.hide(hide.worker, hide.blob); }
+
+  void act(action::Welcomed& welcomed) {
+    last_loss_.reset();
+    transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
+  }
+
+  void act(action::Exit& exit) {
+    exit_error_ = exit.error;
+    loop_.stop();
+  }
+
+  void act(action::Fetch& fetch) {
+    const Hash blob = fetch.blob.hash;
+    const auto on_done = [this, blob](const transfer::Outcome& outcome) {
+      loop_.post([this, blob, outcome] {
+        if (fetches_.erase(blob) == 0) return;
+        if (outcome.blob)
+          keeper_.store(outcome.blob);
+        else
+          handle(event::FetchFailed{blob, printable(outcome.error)});
+      });
+    };
+    fetches_[blob] = transfers_.download(fetch.blob, std::move(fetch.holders), on_done,
+                                         [this](std::uint64_t bytes) { post(event::FetchProgress{bytes}); });
+  }
+
+  void act(action::Drop& drop) {
+    if (const auto fetch = fetches_.extract(drop.blob)) transfers_.cancel(fetch.mapped());
+    permits_.withdraw(drop.blob);
+    keeper_.remove(drop.blob);
+  }
+
+  void act(action::Restore& restore) {
+    if (!restoring_.insert(restore.blob).second) return;
+    const auto on_done = [this, blob = restore.blob](const transfer::Outcome&) {
+      loop_.post([this, blob] { restoring_.erase(blob); });
+    };
+    keeper_.load(restore.blob, [this, on_done](const SharedBlob& blob) {
+      if (blob)
+        loop_.post([this, blob, on_done] { transfers_.upload(blob, on_done); });
+      else
+        on_done({});
+    });
+  }
+
+  void act(action::LoadParameters& load) {
+    transfers_.download(load.blob, {}, [this, blob = load.blob.hash](transfer::Outcome outcome) {
+      post(event::ParametersLoaded{blob, std::move(outcome.blob), std::move(outcome.error)});
+    });
+  }
+
+  void act(action::Upload& upload) {
+    hasher_.post([this, id = upload.upload, bytes = std::move(upload.bytes)]() mutable {
+      transfers_.upload(
+          std::make_shared<const Blob>(Blob::of(std::move(bytes))),
+          [this, id](const transfer::Outcome& outcome) {
+            post(event::Uploaded{id, outcome.blob ? std::optional(outcome.blob->ref) : std::nullopt,
+                                 outcome.error});
+          });
+    });
+  }
+
+  void act(action::StartWorker& start) {
+    starting_.insert(start.worker);
+    launch(start.worker, start.app, nullptr);
+  }
+
+  void launch(WorkerId worker, const BlobRef& app, SharedBlob bundle) {
+    if (!starting_.contains(worker)) return;
+    workshop_.launch(worker, app.hash, std::move(bundle),
+                     [this, worker, app](const Workshop::Launch& launch) {
+                       loop_.post([this, worker, app, launch] { on_launched(worker, app, launch); });
+                     });
+  }
+
+  void on_launched(WorkerId worker, const BlobRef& app, const Workshop::Launch& launched) {
+    if (!starting_.contains(worker)) return;
+    if (!launched.error.empty()) return abandon(worker, "could not be started: " + launched.error);
+    if (!launched.child) {
+      transfers_.download(app, {}, [this, worker, app](const transfer::Outcome& outcome) {
+        loop_.post([this, worker, app, outcome] {
+          if (outcome.blob)
+            launch(worker, app, outcome.blob);
+          else
+            abandon(worker, "could not be fetched: " + outcome.error);
+        });
+      });
+      return;
+    }
+    starting_.erase(worker);
+    channels_
+        .try_emplace(worker, loop_, worker, launched.child,
+                     [this, worker](const Event& event) {
+                       handle(event);
+                       if (!std::holds_alternative<event::WorkerExited>(event)) return;
+                       workshop_.clear(worker);
+                       loop_.post([this, worker] { channels_.erase(worker); });
+                     })
+        .first->second.hold(held_);
+    handle(event::WorkerStarted{worker});
+  }
+
+  void abandon(WorkerId worker, const std::string& how) {
+    if (starting_.erase(worker) == 0) return;
+    workshop_.clear(worker);
+    post(event::WorkerExited{worker, how});
+  }
+
+  void act(action::KillWorker& kill) {
+    if (channels_.contains(kill.worker))
+      channels_.at(kill.worker).kill();
+    else
+      abandon(kill.worker, "was stopped");
+  }
+
+  void act(action::WriteWorker& write) {
+    if (channels_.contains(write.worker)) channels_.at(write.worker).write(std::move(write.bytes));
+  }
+
+  void act(action::HoldWorkers& hold) {
+    held_ = hold.hold;
+    for (auto& [worker, channel] : channels_) channel.hold(held_);
+  }
+
+  void act(action::Show& show) {
+    std::vector<std::pair<std::filesystem::path, Hash>> files;
+    files.reserve(show.blobs.size());
+    for (const Hash& blob : show.blobs) files.emplace_back(keeper_.path_of(blob), blob);
+    workshop_.show(show.worker, std::move(files),
+                   [this, shown = event::Shown{show.worker, std::move(show.blobs)}] { post(shown); });
+  }
+
+  AgentOptions options_;
+  Credentials credentials_;
+  FolderLock lock_;
+  bool sandboxed_;
+  link::Loop loop_;
+  link::Locator locator_{options_.coordinator, credentials_.coordinator.link_key};
+  Permits permits_;
+  storage::BlobKeeper keeper_;
+  Workshop workshop_;
+  transfer::Client transfers_{credentials_.link};
+  TaskThread hasher_;
+  std::unique_ptr<storage::BlobServer> server_;
+  Core core_;
+  link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
+  link::Dialer dialer_;
+  std::optional<link::Dialer::Loss> last_loss_;
+  std::map<Hash, transfer::TransferId> fetches_;
+  std::set<Hash> restoring_;
+  std::set<WorkerId> starting_;
+  std::map<WorkerId, Channel> channels_;
+  bool held_ = false;
+  std::string exit_error_;
+};
+
+}  // namespace
+
+void run_agent(const AgentOptions& options) {
+  keep_heap_small();
+  link::raise_descriptor_limit();
+  Agent(options).run();
+  log_line("left the grid");
+}
+
+}  // namespace warmgrid::peer

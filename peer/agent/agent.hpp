@@ -1,0 +1,26 @@
+// The peer's shell: sockets, disk and processes around its core.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "protocol/link/address.hpp"
+
+namespace warmgrid::peer {
+
+struct AgentOptions {
+  std::filesystem::path folder;  // holds peer.key, and everything that the peer stores
+  std::string coordinator;       // "host:port", or the path of a file that holds that
+  std::optional<link::Address> listen;
+  std::uint32_t cpus = 0;  // 0, here and in the budgets: chosen from what the PC has
+  std::uint64_t memory = 0;
+  std::uint64_t disk = 0;
+  std::uint32_t share = 1;  // how many peers divide the PC's cores and memory
+  std::string machine;
+  bool allow_unsandboxed = false;
+};
+
+// Returns when the peer has left, after SIGTERM or SIGINT.
+void run_agent(const AgentOptions& options);
+
+}  // namespace warmgrid::peer

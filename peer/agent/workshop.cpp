@@ -1,0 +1,99 @@
+#include "peer/agent/workshop.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "protocol/bundle.hpp"
+#include "protocol/errors.hpp"
+
+namespace warmgrid::peer {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::size_t most_idle_apps = 8;
+
+void remove_quietly(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+}  // namespace
+
+Workshop::Workshop(const fs::path& folder, bool sandboxed)
+    : folder_(fs::absolute(folder)), sandboxed_(sandboxed) {
+  remove_quietly(folder_);
+  make_private_folder(folder_);
+}
+
+fs::path Workshop::place_of(WorkerId worker) const { return folder_ / fmt::format("worker-{}", raw(worker)); }
+
+fs::path Workshop::folder_of(const Hash& app) const { return folder_ / ("app-" + app.hex()); }
+
+void Workshop::forget_old_apps() {
+  std::vector<std::pair<std::uint64_t, Hash>> idle;
+  for (const auto& [hash, app] : apps_) {
+    const auto runs_it = [&hash = hash](const auto& entry) { return entry.second == hash; };
+    if (std::ranges::none_of(running_, runs_it)) idle.emplace_back(app.last_launch, hash);
+  }
+  std::ranges::sort(idle, std::greater{});
+  for (; idle.size() > most_idle_apps; idle.pop_back()) {
+    remove_quietly(folder_of(idle.back().second));
+    apps_.erase(idle.back().second);
+  }
+}
+
+void Workshop::unpack(const Blob& blob) {
+  const pb::Bundle bundle = read_bundle(blob.bytes);
+  const fs::path folder = folder_of(blob.ref.hash);
+  remove_quietly(folder);
+  make_private_folder(folder);
+  for (const pb::Bundle::File& file : bundle.files()) {
+    const Fd out =
+        open_file(folder / file.name(), O_WRONLY | O_CREAT | O_EXCL, file.executable() ? 0500 : 0400);
+    write_all(out.get(), file.content(), (folder / file.name()).string());
+  }
+  apps_[blob.ref.hash].entry = bundle.entry();
+}
+
+void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, std::function<void(Launch)> done) {
+  thread_.post([this, worker, app, bundle = std::move(bundle), done = std::move(done)] {
+    Launch launch;
+    try {
+      if (!apps_.contains(app) && bundle) unpack(*bundle);
+      if (apps_.contains(app)) {
+        running_[worker] = app;
+        apps_[app].last_launch = raw(worker);
+        forget_old_apps();
+        make_private_folder(place_of(worker) / shard_folder);
+        launch.child = std::make_shared<Child>(
+            Child::Spec{folder_of(app), apps_[app].entry, place_of(worker), sandboxed_});
+      }
+    } catch (const Error& error) {
+      launch.error = error.what();
+    }
+    done(std::move(launch));
+  });
+}
+
+void Workshop::show(WorkerId worker, std::vector<std::pair<fs::path, Hash>> files,
+                    std::function<void()> done) {
+  thread_.post([folder = place_of(worker) / shard_folder, files = std::move(files), done = std::move(done)] {
+    // If a link cannot be made, the worker says that it cannot map the shard, and the shard is checked.
+    std::error_code ignored;
+    for (const auto& [path, blob] : files) fs::create_hard_link(path, folder / blob.hex(), ignored);
+    done();
+  });
+}
+
+void Workshop::hide(WorkerId worker, const Hash& blob) {
+  thread_.post([link = place_of(worker) / shard_folder / blob.hex()] { ::unlink(link.c_str()); });
+}
+
+void Workshop::clear(WorkerId worker) {
+  thread_.post([this, worker] {
+    running_.erase(worker);
+    remove_quietly(place_of(worker));
+  });
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,238 @@
+#include "peer/core/core.hpp"
+
+#include "peer/core/crew.hpp"
+#include "peer/core/frame_gate.hpp"
+#include "protocol/uplink.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr Duration leaving_patience = 10s;
+
+std::vector<link::Endpoint> holders_of(const pb::Change::Fetch& fetch) {
+  std::vector<link::Endpoint> holders;
+  for (const pb::Source& source : fetch.sources()) {
+    if (const auto key = LinkKey::from(source.link_key())) {
+      holders.push_back({{source.host(), static_cast<std::uint16_t>(source.port())}, *key});
+    }
+  }
+  return holders;
+}
+
+}  // namespace
+
+class Core::Impl {
+ public:
+  Impl(const Credentials& credentials, const Startup& startup)
+      : facts_(startup.facts),
+        uplink_(credentials, startup.entropy),
+        gate_(credentials),
+        cache_(startup, reports_, out_),
+        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_.cpus()}) {}
+
+  void handle(const Event& event, Time now) {
+    std::visit(
+        [&](const auto& kind) {
+          if constexpr (requires { crew_.on(kind, now); })
+            crew_.on(kind, now);
+          else
+            on(kind, now);
+        },
+        event);
+  }
+
+  Output flush(Time now) {
+    const Uplink::Due due = uplink_.poll(now);
+    if (due == Uplink::Due::redial) hang_up("the coordinator has fallen silent", now);
+    if (due == Uplink::Due::heartbeat) reports_.heartbeat();
+    if (out_.is_due(leave_by_, now)) out_.add(action::Exit{});
+    crew_.flush(now);
+    cache_.flush(now);
+    reports_.flush(now);
+    out_.wake_at = std::min(out_.wake_at, uplink_.wake_at());
+    return std::exchange(out_, {});
+  }
+
+ private:
+  void hang_up(const std::string& why, Time now) {
+    out_.add(action::Log{why});
+    on(event::Lost{}, now);
+    out_.add(action::Redial{});
+  }
+
+  void on(const event::Connected&, Time now) {
+    pb::PeerHello hello;
+    *hello.mutable_facts() = facts_;
+    *hello.mutable_vitals() = reports_.vitals();
+    cache_.describe(hello);
+    out_.add(action::Send{uplink_.hello(hello.SerializeAsString(), now)});
+    reports_.start_over(true);
+  }
+
+  void on(const event::Lost&, Time now) {
+    if (uplink_.is_up()) out_.add(action::Log{"lost the coordinator"});
+    uplink_.on_lost();
+    reports_.start_over(false);
+    crew_.on_connection_lost(now);
+    std::erase_if(out_.actions,
+                  [](const Action& action) { return std::holds_alternative<action::Send>(action); });
+    if (leave_by_ != never) leave_by_ = now;
+  }
+
+  void on(const event::AskedToLeave&, Time now) {
+    // Asked twice, it goes at once.
+    leave_by_ = uplink_.is_up() && leave_by_ == never ? now + leaving_patience : now;
+    reports_.leaving();
+  }
+
+  void on_welcome(std::string_view bytes, Time now) {
+    const auto welcome = uplink_.read_welcome(bytes, now);
+    if (!welcome)
+      return hang_up("refused a welcome that the coordinator did not sign for this connection", now);
+    if (!welcome->refusal().empty()) return out_.add(action::Exit{printable(welcome->refusal())});
+    gate_.on_welcome(*welcome);
+    slice_.unconfirm();
+    out_.add(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
+    out_.add(action::Log{"joined the grid"});
+  }
+
+  void on(const event::Received& received, Time now) {
+    if (uplink_.is_greeting()) return on_welcome(received.bytes, now);
+    if (!uplink_.is_up()) return;
+    pb::ToPeer message;
+    if (!parse(message, received.bytes)) return hang_up("refused a malformed message", now);
+    uplink_.on_message();
+    if (message.heartbeat()) {
+      uplink_.on_heartbeat_echo(now);
+      reports_.vitals().set_round_trip_micros(
+          static_cast<std::uint32_t>(std::min<Duration>(uplink_.round_trip(), 1min) / 1us));
+      if (!std::exchange(measured_round_trip_, true)) reports_.hurry();
+    }
+    reports_.on_acknowledged(message.acknowledged_bytes());
+    if (message.has_frame()) {
+      pb::Frame frame;
+      const std::string_view problem = gate_.open(message.frame(), frame);
+      if (!problem.empty()) return hang_up("refused a frame: " + std::string(problem), now);
+      for (const pb::Change& change : frame.changes()) apply(change, now);
+      for (const pb::Cancel& cancel : frame.cancels()) crew_.cancel(cancel, now);
+      for (const pb::Run& run : frame.runs()) crew_.run(run, now);
+    }
+    for (const std::uint64_t grant : message.probes()) crew_.probe(GrantId{grant}, now);
+  }
+
+  void apply(const pb::Change& change, Time now) {
+    switch (change.kind_case()) {
+      case pb::Change::kOpenVersion:
+        return slice_.open(change.open_version());
+      case pb::Change::kCloseVersion:
+        return prune([&](VersionId id, bool) { return raw(id) == change.close_version(); });
+      case pb::Change::kSliceComplete:
+        return prune([](VersionId, bool confirmed) { return !confirmed; });
+      case pb::Change::kServe:
+        return slice_.serve(change.serve());
+      case pb::Change::kOpenGrant:
+        return crew_.open_grant(change.open_grant(), now);
+      case pb::Change::kCloseGrant:
+        return crew_.close_grant(GrantId{change.close_grant()}, now);
+      case pb::Change::kAddShard:
+        if (const auto key = slice_.add(change.add_shard())) crew_.offer(*key);
+        return;
+      case pb::Change::kFetch:
+        if (const auto blob = BlobRef::from(change.fetch().blob()))
+          cache_.fetch(*blob, holders_of(change.fetch()));
+        return;
+      case pb::Change::kDrop:
+        if (const auto blob = Hash::from(change.drop())) drop(*blob);
+        return;
+      case pb::Change::kPermit:
+        return permit(change.permit());
+      case pb::Change::kRestore:
+        if (const auto blob = Hash::from(change.restore()); blob && cache_.has(*blob))
+          out_.add(action::Restore{*blob});
+        return;
+      case pb::Change::kDismiss:
+        if (leave_by_ != never) leave_by_ = now;
+        return;
+      case pb::Change::KIND_NOT_SET:
+        return;
+    }
+  }
+
+  void permit(const pb::Change::Permit& permit) {
+    const auto blob = Hash::from(permit.hash());
+    const auto reader = LinkKey::from(permit.link_key());
+    if (blob && reader && cache_.has(*blob)) out_.add(action::Permit{*blob, *reader});
+  }
+
+  void erase_shard(ShardKey key) {
+    crew_.retract(key);
+    slice_.erase(key);
+  }
+
+  // Takes out of the slice the versions and shards for which `is_stale(version, confirmed)` holds.
+  template <class IsStale>
+  void prune(IsStale is_stale) {
+    std::vector<ShardKey> shards;
+    std::vector<VersionId> versions;
+    for (const auto& [id, version] : slice_.versions()) {
+      if (is_stale(id, version.confirmed)) versions.push_back(id);
+      for (const auto& [index, shard] : version.shards) {
+        if (is_stale(id, version.confirmed && shard.confirmed)) shards.push_back({id, index});
+      }
+    }
+    for (const ShardKey key : shards) erase_shard(key);
+    for (const VersionId id : versions) slice_.close(id);
+  }
+
+  void drop(const Hash& blob) {
+    for (const ShardKey key : slice_.uses(blob)) erase_shard(key);
+    cache_.drop(blob);
+  }
+
+  void on(const event::BlobReady& ready, Time now) {
+    if (!cache_.on_ready(ready, now)) return;
+    for (const ShardKey key : slice_.uses(ready.blob.hash)) crew_.offer(key);
+    crew_.check_prepared(ready.blob.hash);
+  }
+
+  void on(const event::BlobDamaged& damaged, Time) {
+    if (!cache_.on_lost(damaged.blob, pb::Holding::DAMAGED, damaged.cause)) return;
+    for (const ShardKey key : slice_.uses(damaged.blob)) crew_.retract(key);
+  }
+
+  void on(const event::FetchFailed& failed, Time now) {
+    out_.add(action::Log{"cannot fetch a shard yet: " + failed.cause});
+    cache_.on_fetch_failed(failed.blob, now);
+  }
+
+  void on(const event::FetchProgress& progress, Time) {
+    pb::Vitals& vitals = reports_.vitals();
+    vitals.set_bytes_fetched(vitals.bytes_fetched() + progress.bytes);
+  }
+
+  void on(const event::BlobNotStored& failed, Time) {
+    cache_.on_lost(failed.blob, pb::Holding::NOT_STORED, failed.cause);
+  }
+  void on(const event::BlobCold& cold, Time now) { cache_.on_cold(cold.blob, now); }
+  void on(const event::BlobRemoved& removed, Time) { cache_.on_removed(removed.blob); }
+  void on(const event::Uploaded& uploaded, Time) { reports_.on_uploaded(uploaded); }
+
+  pb::PeerFacts facts_;
+  Output out_;
+  Uplink uplink_;
+  FrameGate gate_;
+  Reports reports_{out_};
+  Slice slice_;
+  Cache cache_;
+  Crew crew_;
+  Time leave_by_ = never;
+  bool measured_round_trip_ = false;
+};
+
+Core::Core(const Credentials& credentials, const Startup& startup)
+    : impl_(std::make_unique<Impl>(credentials, startup)) {}
+Core::~Core() = default;
+void Core::handle(const Event& event, Time now) { impl_->handle(event, now); }
+Output Core::flush(Time now) { return impl_->flush(now); }
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,25 @@
+// The peer with no I/O: events and the time go in, and actions come out.
+#pragma once
+
+#include <memory>
+
+#include "peer/core/interface.hpp"
+#include "protocol/trust.hpp"
+
+namespace warmgrid::peer {
+
+class Core {
+ public:
+  Core(const Credentials& credentials, const Startup& startup);
+  ~Core();
+
+  void handle(const Event& event, Time now);
+  // Call it after each batch of events.
+  Output flush(Time now);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,225 @@
+#include "peer/core/crew.hpp"
+
+#include "protocol/limits.hpp"
+#include "warmgrid/error.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr std::size_t most_workers = 16;
+constexpr std::size_t most_open_tasks = 262'144;
+constexpr std::size_t most_parameter_loads = 64;
+// A worker outlives its drivers, so that the next one finds it warm.
+constexpr Duration idle_period = 30min;
+
+}  // namespace
+
+void Crew::open_grant(const pb::Change::OpenGrant& open, Time now) {
+  const GrantId id{open.grant()};
+  close_grant(id, now);
+  try {
+    const auto grant = std::make_shared<const Grant>(verify_grant(grid_, open.proof()));
+    const Key key{grant->user.signing_key, grant->app.hash, grant->dataset};
+    Post& post = posts_.try_emplace(key, Post{Worker(*grant, the_)}).first->second;
+    ++post.grants;
+    post.used = now;
+    post.wanted_warm = true;
+    permissions_[id] = {grant, &post};
+  } catch (const Error& error) {
+    the_.out.add(action::Log{std::string("refused a grant: ") + error.what()});
+    permissions_[id] = {.problem = error.what()};
+  }
+}
+
+void Crew::close_grant(GrantId id, Time now) {
+  const auto permission = permissions_.extract(id);
+  if (!permission || permission.mapped().post == nullptr) return;
+  --permission.mapped().post->grants;
+  permission.mapped().post->used = now;
+}
+
+void Crew::on_connection_lost(Time now) {
+  while (!permissions_.empty()) close_grant(permissions_.begin()->first, now);
+  for (auto& [key, post] : posts_) post.worker.cancel_all(now);
+}
+
+std::size_t Crew::open_tasks() const {
+  std::size_t tasks = 0;
+  for (const auto& [key, post] : posts_) tasks += post.worker.open_tasks();
+  return tasks;
+}
+
+void Crew::refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
+                  const std::string& why) {
+  for (const ShardIndex shard : shards) the_.reports.failure(RoundId{run.round()}, shard, kind, why);
+}
+
+void Crew::run(const pb::Run& run, Time now) {
+  const Slice::Version* version = the_.slice.version(VersionId{run.version()});
+  std::vector<ShardIndex> shards(run.shards().begin(), run.shards().end());
+  if (shards.empty() && version != nullptr) shards = version->served;
+  if (shards.empty()) return;
+  const auto forbid = [&](const std::string& why) {
+    refuse(run, shards, pb::TaskFailure::ERROR, "the peer will not run it: " + why);
+  };
+  const auto decline = [&](const std::string& why) { refuse(run, shards, pb::TaskFailure::REFUSED, why); };
+
+  const auto permission = permissions_.find(GrantId{run.grant()});
+  if (permission == permissions_.end()) return forbid("no user has granted it");
+  const auto& [grant, post, problem] = permission->second;
+  if (!grant) return forbid(problem);
+  if (version == nullptr) return decline("it does not hold the shard");
+  if (version->dataset != grant->dataset) return forbid("its grant is for another dataset");
+  if (run.state_version() != 0) return forbid("this peer runs stateless tasks only");
+  if (open_tasks() >= most_open_tasks) return decline("it has too many tasks waiting");
+
+  Job job{.round = RoundId{run.round()},
+          .grant_id = permission->first,
+          .grant = grant,
+          .version = VersionId{run.version()},
+          .operation = run.operation(),
+          .parameters = run.parameters().data(),
+          .urgent = run.urgent()};
+  if (run.parameters().has_blob()) {
+    const auto blob = BlobRef::from(run.parameters().blob());
+    if (!blob) return forbid("its parameters are malformed");
+    if (!loading_parameters_.contains(blob->hash)) {
+      if (loading_parameters_.size() >= most_parameter_loads)
+        return decline("it is fetching too many parameters");
+      loading_parameters_.insert(blob->hash);
+      the_.out.add(action::LoadParameters{*blob});
+    }
+    job.parameter_hash = blob->hash;
+  }
+  job.tasks.reserve(shards.size());
+  for (const ShardIndex shard : shards) job.tasks.push_back({shard});
+  post->used = now;
+  post->worker.accept(std::move(job));
+}
+
+void Crew::cancel(const pb::Cancel& cancel, Time now) {
+  const std::set<ShardIndex> shards(cancel.shards().begin(), cancel.shards().end());
+  for (auto& [key, post] : posts_) post.worker.cancel(RoundId{cancel.round()}, shards, now);
+}
+
+void Crew::probe(GrantId id, Time now) {
+  const auto permission = permissions_.find(id);
+  if (permission == permissions_.end() || permission->second.post == nullptr)
+    return the_.reports.probe_answer(id);
+  permission->second.post->worker.probe(id, now);
+}
+
+void Crew::offer(ShardKey key) {
+  const std::string& dataset = the_.slice.version(key.version)->dataset;
+  for (auto& [name, post] : posts_) {
+    if (post.worker.dataset() == dataset) post.worker.offer(key);
+  }
+}
+
+void Crew::retract(ShardKey key) {
+  for (auto& [name, post] : posts_) post.worker.retract(key);
+}
+
+void Crew::check_prepared(const Hash& blob) {
+  for (const ShardKey key : the_.slice.uses(blob)) {
+    const std::string& dataset = the_.slice.version(key.version)->dataset;
+    for (auto& [name, post] : posts_) {
+      if (post.worker.dataset() != dataset) continue;
+      const bool about_to_start = post.wanted_warm && running_.size() < most_workers;
+      if (post.worker.is_preparing(key) || about_to_start) return;
+    }
+  }
+  the_.cache.on_prepared(blob);
+}
+
+void Crew::on(const event::ParametersLoaded& loaded, Time) {
+  loading_parameters_.erase(loaded.blob);
+  for (auto& [key, post] : posts_) post.worker.on_parameters(loaded);
+}
+
+void Crew::on(const event::WorkerStarted& started, Time now) {
+  running_.at(started.worker)->worker.on_started(now);
+}
+
+void Crew::on(const event::WorkerOutput& output, Time now) {
+  Worker& worker = running_.at(output.worker)->worker;
+  const std::uint32_t pid = worker.pid();
+  for (const Hash& blob : worker.on_output(output, now)) check_prepared(blob);
+  if (worker.pid() != pid) publish_workers();
+}
+
+void Crew::on(const event::WorkerStderr& output, Time) {
+  running_.at(output.worker)->worker.process()->on_stderr(output.bytes);
+}
+
+void Crew::on(const event::Shown& shown, Time) {
+  if (running_.contains(shown.worker)) running_.at(shown.worker)->worker.on_shown(shown.blobs);
+}
+
+void Crew::on(const event::WorkerExited& exited, Time now) {
+  Post& post = *running_.extract(exited.worker).mapped();
+  post.worker.on_exited(exited, now);
+  post.wanted_warm = post.grants > 0 && post.worker.seems_sound();
+  for (const Hash& blob : std::set(the_.cache.unprepared())) check_prepared(blob);
+  publish_workers();
+}
+
+void Crew::publish_workers() {
+  auto& workers = *the_.reports.vitals().mutable_workers();
+  workers.Clear();
+  for (const auto& [id, post] : running_) {
+    if (post->worker.pid() == 0) continue;
+    pb::WorkerFacts& facts = *workers.Add();
+    facts.set_pid(post->worker.pid());
+    facts.set_dataset(post->worker.dataset());
+    facts.set_app(post->worker.app().hash.str());
+  }
+  the_.reports.hurry();
+}
+
+void Crew::staff(Post& post) {
+  Worker& worker = post.worker;
+  const bool needed = worker.open_tasks() > 0;
+  if (worker.process() != nullptr) post.wanted_warm = false;
+  if (worker.process() != nullptr ||
+      (!needed && !(post.wanted_warm && the_.slice.has_shards_of(worker.dataset()))))
+    return;
+  if (running_.size() < most_workers) {
+    running_[next_id(last_worker_)] = &post;
+    post.wanted_warm = false;
+    return worker.start(last_worker_);
+  }
+  // Only tasks justify pushing out another worker: the one that has been idle longest.
+  Post* idlest = nullptr;
+  for (const auto& [id, other] : running_) {
+    if (other->worker.is_stopping()) return;
+    if (other->worker.open_tasks() == 0 && (idlest == nullptr || other->used < idlest->used)) idlest = other;
+  }
+  if (needed && idlest != nullptr) idlest->worker.stop();
+}
+
+void Crew::flush(Time now) {
+  if (std::exchange(held_, the_.reports.is_congested()) != held_) the_.out.add(action::HoldWorkers{held_});
+  // Those with tasks get the free places first.
+  for (auto& [key, post] : posts_) {
+    if (post.worker.open_tasks() > 0) staff(post);
+  }
+  for (auto entry = posts_.begin(); entry != posts_.end();) {
+    Post& post = entry->second;
+    const bool unused = post.grants == 0 && post.worker.open_tasks() == 0;
+    if (unused && post.worker.process() == nullptr) {
+      entry = posts_.erase(entry);
+      for (const Hash& blob : std::set(the_.cache.unprepared())) check_prepared(blob);
+      continue;
+    }
+    if (unused &&
+        (!the_.slice.has_shards_of(post.worker.dataset()) || the_.out.is_due(post.used + idle_period, now))) {
+      post.worker.stop();
+    }
+    staff(post);
+    post.worker.flush(held_, now);
+    ++entry;
+  }
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,65 @@
+// The peer's workers: which grants they serve, which tasks go to them, and when they start and stop.
+#pragma once
+
+#include "peer/core/worker.hpp"
+
+namespace warmgrid::peer {
+
+class Crew {
+ public:
+  // `grid` is the pinned root key: no code runs that does not lead to it.
+  Crew(const SigningKey& grid, Worker::Surroundings around) : grid_(grid), the_(around) {}
+
+  void open_grant(const pb::Change::OpenGrant& open, Time now);
+  void close_grant(GrantId id, Time now);
+  void run(const pb::Run& run, Time now);
+  void cancel(const pb::Cancel& cancel, Time now);
+  void probe(GrantId id, Time now);
+  void on_connection_lost(Time now);
+
+  // The shard has come into the slice, or its blob has become readable.
+  void offer(ShardKey key);
+  void retract(ShardKey key);
+  // Tells the cache if no running worker has yet to prepare the blob.
+  void check_prepared(const Hash& blob);
+
+  void on(const event::ParametersLoaded& loaded, Time now);
+  void on(const event::WorkerStarted& started, Time now);
+  void on(const event::WorkerOutput& output, Time now);
+  void on(const event::WorkerStderr& output, Time now);
+  void on(const event::Shown& shown, Time now);
+  void on(const event::WorkerExited& exited, Time now);
+
+  void flush(Time now);
+
+ private:
+  using Key = std::tuple<SigningKey, Hash, std::string>;  // user, app, dataset
+  struct Post {
+    Worker worker;
+    std::size_t grants = 0;
+    Time used;
+    bool wanted_warm = false;
+  };
+  struct Permission {
+    std::shared_ptr<const Grant> grant;  // null if it did not verify
+    Post* post = nullptr;
+    std::string problem;
+  };
+
+  [[nodiscard]] std::size_t open_tasks() const;
+  void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
+              const std::string& why);
+  void staff(Post& post);
+  void publish_workers();
+
+  SigningKey grid_;
+  Worker::Surroundings the_;
+  std::map<Key, Post> posts_;
+  std::map<GrantId, Permission> permissions_;
+  std::map<WorkerId, Post*> running_;
+  std::set<Hash> loading_parameters_;
+  WorkerId last_worker_{};
+  bool held_ = false;
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,191 @@
+// What goes into the peer's core, and what comes out.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/blob.hpp"
+#include "protocol/keys.hpp"
+#include "protocol/link/address.hpp"
+#include "protocol/peer.pb.h"
+
+namespace warmgrid::peer {
+
+using namespace std::chrono_literals;
+
+enum class WorkerId : std::uint64_t {};  // one process, never reused
+enum class UploadId : std::uint64_t {};
+
+// What the peer finds when it starts.
+struct Startup {
+  pb::PeerFacts facts;
+  std::vector<BlobRef> blobs;  // on disk, unchecked
+  Seed entropy;
+};
+
+namespace event {
+struct Connected {};
+struct Received {
+  std::string_view bytes;
+};
+struct Lost {};
+struct AskedToLeave {};
+
+struct FetchProgress {
+  std::uint64_t bytes;
+};
+struct FetchFailed {
+  Hash blob;
+  std::string cause;
+};
+struct BlobReady {  // checked, and in RAM
+  BlobRef blob;
+  std::uint64_t offset;
+};
+struct BlobNotStored {
+  Hash blob;
+  std::string cause;
+};
+struct BlobCold {
+  Hash blob;
+};
+struct BlobDamaged {  // and gone
+  Hash blob;
+  std::string cause;
+};
+struct BlobRemoved {
+  Hash blob;
+};
+
+struct ParametersLoaded {
+  Hash blob;
+  SharedBlob content;  // null if they could not be had
+  std::string cause;
+};
+struct Uploaded {
+  UploadId upload;
+  std::optional<BlobRef> blob;
+  std::string cause;
+};
+
+struct WorkerStarted {
+  WorkerId worker;
+};
+struct WorkerOutput {
+  WorkerId worker;
+  std::string_view bytes;  // the next bytes of its channel
+  std::uint32_t pid = 0;
+};
+struct WorkerStderr {
+  WorkerId worker;
+  std::string_view bytes;
+};
+struct Shown {
+  WorkerId worker;
+  std::vector<Hash> blobs;
+};
+// Follows every StartWorker, also one that failed.
+struct WorkerExited {
+  WorkerId worker;
+  std::string how;                   // completes "the app ..."
+  std::vector<std::uint64_t> doing;  // the busy lines of its board
+};
+}  // namespace event
+using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave,
+                           event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
+                           event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
+                           event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
+                           event::Shown, event::WorkerExited>;
+
+namespace action {
+struct Send {
+  std::string bytes;
+};
+struct Redial {};
+struct Welcomed {
+  std::uint16_t transfer_port;
+};
+struct Exit {
+  std::string error;  // empty after leaving as asked
+};
+struct Log {
+  std::string text;
+};
+
+// Download and store. Answered by BlobReady, BlobNotStored or FetchFailed.
+struct Fetch {
+  BlobRef blob;
+  std::vector<link::Endpoint> holders;
+};
+// Check and warm. Answered by BlobReady or BlobDamaged.
+struct Verify {
+  Hash blob;
+};
+// Stop fetching, withdraw permits and remove. Answered by BlobRemoved.
+struct Drop {
+  Hash blob;
+};
+struct Permit {
+  Hash blob;
+  LinkKey reader;
+};
+// Upload a stored blob to the origin.
+struct Restore {
+  Hash blob;
+};
+struct LoadParameters {
+  BlobRef blob;
+};
+struct Upload {
+  UploadId upload;
+  std::string bytes;
+};
+
+struct StartWorker {
+  WorkerId worker;
+  BlobRef app;
+};
+struct WriteWorker {
+  WorkerId worker;
+  std::string bytes;
+};
+struct KillWorker {
+  WorkerId worker;
+};
+// Put these blobs' files in the worker's folder, each named by its hash in hex. Answered by Shown.
+struct Show {
+  WorkerId worker;
+  std::vector<Hash> blobs;
+};
+struct Hide {
+  WorkerId worker;
+  Hash blob;
+};
+// Stop reading the workers' channels, or go on.
+struct HoldWorkers {
+  bool hold;
+};
+}  // namespace action
+using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Exit, action::Log,
+                            action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
+                            action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
+                            action::KillWorker, action::Show, action::Hide, action::HoldWorkers>;
+
+// Carry out the actions in order, and flush again at `wake_at` if no event comes first.
+struct Output {
+  std::vector<Action> actions;
+  Time wake_at = never;
+
+  void add(Action action) { actions.push_back(std::move(action)); }
+  // Whether `when` has come. If not, asks to be woken then.
+  bool is_due(Time when, Time now) {
+    if (now < when) wake_at = std::min(wake_at, when);
+    return now >= when;
+  }
+};
+
+// Where a worker finds its shards, from the folder in which it starts.
+inline constexpr std::string_view shard_folder = "shards";
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,70 @@
+// What the peer has to tell the coordinator, gathered into few messages and sent on credit.
+#pragma once
+
+#include <map>
+
+#include "peer/core/interface.hpp"
+
+namespace warmgrid::peer {
+
+class Reports {
+ public:
+  explicit Reports(Output& out) : out_(out) {}
+
+  // Reports belong to one connection. With none they are dropped, and the next hello tells all.
+  void start_over(bool connected);
+
+  void holding(const Hash& blob, pb::Holding::State state, const std::string& cause = {});
+  void result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros);
+  void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
+               std::string_view stderr_tail = {});
+  void on_uploaded(const event::Uploaded& uploaded);
+  // Results wait a moment for company unless this is called.
+  void hurry() { urgent_ = true; }
+
+  void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
+  void heartbeat() { next().set_heartbeat(true); }
+  void leaving() { next().set_leaving(true); }
+  // The caller may change them: they go out with the next message, which this does not cause.
+  pb::Vitals& vitals() {
+    vitals_changed_ = true;
+    return vitals_;
+  }
+
+  void on_acknowledged(std::uint64_t bytes) { unacknowledged_ -= std::min(unacknowledged_, bytes); }
+  // Whether workers must be kept from producing more for now.
+  [[nodiscard]] bool is_congested() const;
+
+  void flush(Time now);
+
+ private:
+  struct PendingUpload {
+    std::optional<RoundId> round;  // empty if its connection has ended
+    ShardIndex shard;
+    std::uint32_t micros;
+    std::uint64_t bytes;
+  };
+
+  pb::FromPeer& next() {
+    urgent_ = true;
+    return message_;
+  }
+  pb::Results& results_of(RoundId round);
+  void grow(std::size_t bytes);
+  void send();
+
+  Output& out_;
+  bool connected_ = false;
+  pb::FromPeer message_;
+  std::size_t message_bytes_ = 0;
+  bool urgent_ = false;
+  Time send_at_ = never;
+  pb::Vitals vitals_;
+  bool vitals_changed_ = false;
+  std::uint64_t unacknowledged_ = 0;
+  UploadId last_upload_{};
+  std::map<UploadId, PendingUpload> uploads_;
+  std::uint64_t uploading_ = 0;
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,314 @@
+#include "peer/core/worker.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr Duration startup_patience = 60s;
+constexpr Duration frozen_patience = 60s;
+// Killing a worker loses what it has prepared, so a task that merely lost a race is given longer.
+constexpr Duration abandoned_patience = 2s;
+constexpr Duration superseded_patience = 60s;
+
+using State = Job::State;
+
+}  // namespace
+
+void Worker::start(WorkerId id) {
+  process_.emplace(id, the_.slice, the_.cache, the_.out);
+  the_.out.add(action::StartWorker{id, app_});
+}
+
+void Worker::stop() {
+  if (process_ && !std::exchange(stopping_, true)) the_.out.add(action::KillWorker{process_->id()});
+}
+
+void Worker::on_started(Time now) {
+  process_->write(wire::Hello{wire::version, the_.threads}, shard_folder);
+  ready_by_ = now + startup_patience;
+}
+
+void Worker::offer(ShardKey key) {
+  if (process_) process_->offer(key, risky_.contains(key));
+  may_send_ = true;
+}
+
+void Worker::retract(ShardKey key) {
+  if (process_) process_->retract(key);
+  risky_.erase(key);
+  may_send_ = true;
+}
+
+void Worker::on_shown(const std::vector<Hash>& blobs) {
+  for (const Hash& blob : blobs) process_->on_shown(blob);
+  may_send_ = true;
+}
+
+std::vector<Hash> Worker::on_output(const event::WorkerOutput& output, Time now) {
+  std::vector<Hash> prepared;
+  if (stopping_) return prepared;
+  if (pid_ == 0) pid_ = output.pid;
+  const auto on_ready = [&] {
+    ready_by_ = never;
+    for (const auto& [id, version] : the_.slice.versions()) {
+      if (version.dataset != dataset_) continue;
+      for (const auto& [index, shard] : version.shards) offer({id, index});
+    }
+  };
+  offence_ = process_->read(output.bytes,
+                            {.on_ready = on_ready,
+                             .on_prepared = [&](const Hash& blob) { prepared.push_back(blob); },
+                             .on_result = [&](const wire::Result& result,
+                                              std::string_view bytes) { on_result(result, bytes, now); },
+                             .on_pong = [&](std::uint64_t) { answer_probes(); }});
+  if (!offence_.empty()) stop();
+  return prepared;
+}
+
+void Worker::accept(Job job) {
+  const std::uint64_t first = last_task_ + 1;
+  job.open = job.tasks.size();
+  last_task_ += job.open;
+  open_tasks_ += job.open;
+  jobs_by_round_.emplace(job.round, first);
+  Job& kept = jobs_.emplace_hint(jobs_.end(), first, std::move(job))->second;
+  if (send(first, kept))
+    erase_if_over(std::prev(jobs_.end()));
+  else
+    unsent_.insert(first);
+}
+
+void Worker::on_parameters(const event::ParametersLoaded& loaded) {
+  for (const std::uint64_t first : unsent_) {
+    Job& job = jobs_.at(first);
+    if (job.parameter_hash != loaded.blob || job.parameter_blob) continue;
+    job.parameter_blob = loaded.content;
+    for (Job::Task& task : job.tasks) {
+      if (!loaded.content && task.state == State::waiting) {
+        fail(job, task, pb::TaskFailure::ERROR, "cannot fetch the parameters: " + loaded.cause);
+      }
+    }
+  }
+  may_send_ = true;
+}
+
+// A job goes when all of it can, so that its parameters are written once. Returns whether it has gone.
+bool Worker::send(std::uint64_t first, Job& job) {
+  std::vector<std::uint32_t> slots(job.tasks.size());
+  bool complete = !stopping_ && (!job.parameter_hash || job.parameter_blob);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (job.tasks[i].state != State::waiting) continue;
+    const ShardKey key{job.version, job.tasks[i].shard};
+    slots[i] = process_ ? process_->slot_of(key).value_or(0) : 0;
+    if (slots[i] != 0) continue;
+    const Slice::Shard* shard = the_.slice.shard(key);
+    if (shard != nullptr && the_.cache.has(shard->blob.hash))
+      complete = false;
+    else
+      fail(job, job.tasks[i], pb::TaskFailure::REFUSED, "it does not hold the shard");
+  }
+  if (!complete) return job.open == 0;
+
+  const std::string& parameters = job.parameter_blob ? job.parameter_blob->bytes : job.parameters;
+  for (std::size_t begin = 0, end = 0; begin < slots.size(); begin = std::max(end, begin + 1)) {
+    const bool alone = job.tasks[begin].alone;
+    for (end = begin; end < slots.size() && slots[end] != 0 && job.tasks[end].alone == alone; ++end) {
+      job.tasks[end].state = State::sent;
+    }
+    if (end == begin) continue;
+    const auto size_of = [](const std::string& text) { return static_cast<std::uint32_t>(text.size()); };
+    process_->write(
+        wire::Run{.first_task = first + begin,
+                  .tasks = static_cast<std::uint32_t>(end - begin),
+                  .lane = static_cast<std::uint32_t>(job.grant_id),
+                  .flags = (job.urgent ? wire::Run::urgent : 0) | (alone ? wire::Run::alone : 0),
+                  .operation_size = size_of(job.operation),
+                  .code_size = size_of(job.grant->code),
+                  .parameters_size = size_of(parameters)},
+        std::string_view(reinterpret_cast<const char*>(&slots[begin]), (end - begin) * sizeof slots[0]),
+        job.operation, job.grant->code, parameters);
+  }
+  return true;
+}
+
+std::pair<Worker::Jobs::iterator, Job::Task*> Worker::find_task(std::uint64_t number) {
+  auto job = jobs_.upper_bound(number);
+  if (job == jobs_.begin()) return {jobs_.end(), nullptr};
+  --job;
+  auto& tasks = job->second.tasks;
+  Job::Task* task = number - job->first < tasks.size() ? &tasks[number - job->first] : nullptr;
+  const bool with_process =
+      task != nullptr && (task->state == State::sent || task->state == State::cancelled);
+  return {job, with_process ? task : nullptr};
+}
+
+void Worker::end(Job& job, Job::Task& task) {
+  task.state = State::over;
+  --job.open;
+  --open_tasks_;
+}
+
+void Worker::fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
+                  std::string_view tail) {
+  if (task.state != State::cancelled) the_.reports.failure(job.round, task.shard, kind, message, tail);
+  end(job, task);
+}
+
+void Worker::erase_if_over(Jobs::iterator job) {
+  if (job->second.open > 0) return;
+  auto entry = jobs_by_round_.lower_bound(job->second.round);
+  while (entry->second != job->first) ++entry;
+  jobs_by_round_.erase(entry);
+  unsent_.erase(job->first);
+  jobs_.erase(job);
+  the_.reports.hurry();
+}
+
+void Worker::on_result(const wire::Result& result, std::string_view bytes, Time now) {
+  const auto [entry, task] = find_task(result.task);
+  if (task == nullptr) return;
+  Job& job = entry->second;
+  fruitless_exits_ = 0;
+  if (result.status == wire::Status::ok) {
+    if (task->state == State::sent) the_.reports.result(job.round, task->shard, bytes, result.micros);
+    end(job, *task);
+  } else if (result.status == wire::Status::unavailable) {
+    const ShardKey key{job.version, task->shard};
+    if (const Slice::Shard* shard = the_.slice.shard(key)) the_.cache.doubt(shard->blob.hash, now);
+    retract(key);
+    fail(job, *task, pb::TaskFailure::REFUSED, bytes);
+  } else {
+    fail(job, *task, pb::TaskFailure::ERROR, bytes, process_->stderr_tail());
+  }
+  erase_if_over(entry);
+}
+
+void Worker::cancel_tasks(Jobs::iterator entry, const std::set<ShardIndex>& shards, Time kill_at) {
+  auto& [first, job] = *entry;
+  const auto is_named = [&](const Job::Task& task) { return shards.empty() || shards.contains(task.shard); };
+  for (std::size_t i = 0; i < job.tasks.size();) {
+    const std::size_t begin = i;
+    for (; i < job.tasks.size() && is_named(job.tasks[i]) && job.tasks[i].state == State::sent; ++i) {
+      job.tasks[i].state = State::cancelled;
+    }
+    if (i > begin) {
+      process_->write(wire::Cancel{first + begin, i - begin});
+      kill_times_.emplace(kill_at, first);
+      continue;
+    }
+    if (is_named(job.tasks[i]) && job.tasks[i].state == State::waiting) end(job, job.tasks[i]);
+    ++i;
+  }
+  erase_if_over(entry);
+}
+
+void Worker::cancel(RoundId round, const std::set<ShardIndex>& shards, Time now) {
+  const auto [begin, end] = jobs_by_round_.equal_range(round);
+  for (const auto& [id, first] : std::vector(begin, end)) {
+    cancel_tasks(jobs_.find(first), shards,
+                 now + (shards.empty() ? abandoned_patience : superseded_patience));
+  }
+}
+
+void Worker::cancel_all(Time now) {
+  for (auto job = jobs_.begin(); job != jobs_.end();) cancel_tasks(job++, {}, now + abandoned_patience);
+  probes_.clear();
+}
+
+void Worker::probe(GrantId grant, Time now) {
+  probes_.insert(grant);
+  if (!process_ || !process_->is_ready() || stopping_) return answer_probes();
+  if (pong_by_ != never) return;
+  process_->write(wire::Ping{});
+  pong_by_ = now + frozen_patience;
+}
+
+void Worker::answer_probes() {
+  for (const GrantId grant : std::exchange(probes_, {})) the_.reports.probe_answer(grant);
+  pong_by_ = never;
+}
+
+// A crash is charged to a task only when nothing else was going on. Otherwise the suspects run alone next.
+void Worker::blame_crash(const event::WorkerExited& exited, const std::string& message, Time now) {
+  const auto doubt = [&](ShardKey key) {
+    if (const Slice::Shard* shard = the_.slice.shard(key)) the_.cache.doubt(shard->blob.hash, now);
+  };
+  for (const std::uint64_t doing : exited.doing) {
+    if ((doing & wire::Board::preparing) != 0) {
+      const auto key = process_->key_of(static_cast<std::uint32_t>(doing));
+      if (key && risky_.insert(*key).second) fruitless_exits_ = 0;
+      if (key) doubt(*key);
+    } else if (const auto [entry, task] = find_task(doing); task != nullptr) {
+      doubt({entry->second.version, task->shard});
+      if (exited.doing.size() == 1)
+        fail(entry->second, *task, pb::TaskFailure::CRASH, message, process_->stderr_tail());
+      if (exited.doing.size() == 1 || !std::exchange(task->alone, true)) fruitless_exits_ = 0;
+    }
+  }
+}
+
+void Worker::on_exited(const event::WorkerExited& exited, Time now) {
+  std::string message = "the app " + (offence_.empty() ? exited.how : offence_);
+  if (!stopping_ || !offence_.empty()) {
+    ++fruitless_exits_;
+    if (process_->is_ready()) {
+      blame_crash(exited, message, now);
+    } else {
+      fruitless_exits_ = most_fruitless_exits;
+      message += ", before it began to serve";
+    }
+    the_.out.add(action::Log{"on \"" + dataset_ + "\", " + printable(message)});
+  }
+  const bool hopeless = !seems_sound() && (!stopping_ || !offence_.empty());
+  for (auto entry = jobs_.begin(); entry != jobs_.end();) {
+    Job& job = entry->second;
+    for (Job::Task& task : job.tasks) {
+      if (task.state == State::over) continue;
+      if (task.state == State::cancelled || hopeless)
+        fail(job, task, pb::TaskFailure::ERROR, message, process_->stderr_tail());
+      else
+        task.state = State::waiting;
+    }
+    unsent_.insert(entry->first);
+    erase_if_over(entry++);
+  }
+  answer_probes();
+  process_.reset();
+  pid_ = 0;
+  stopping_ = false;
+  offence_.clear();
+  ready_by_ = never;
+  kill_times_.clear();
+}
+
+void Worker::flush(bool held, Time now) {
+  if (std::exchange(may_send_, false)) {
+    for (const std::uint64_t first : std::set(unsent_)) {
+      if (!send(first, jobs_.at(first))) continue;
+      unsent_.erase(first);
+      erase_if_over(jobs_.find(first));
+    }
+  }
+  if (!process_) return;
+  process_->flush();
+  if (held) return answer_probes();
+  if (stopping_) return;
+
+  const auto still_runs = [&](std::uint64_t first) {
+    const auto job = jobs_.find(first);
+    return job != jobs_.end() &&
+           std::ranges::count(job->second.tasks, State::cancelled, &Job::Task::state) > 0;
+  };
+  while (!kill_times_.empty() && !still_runs(kill_times_.begin()->second))
+    kill_times_.erase(kill_times_.begin());
+  if (the_.out.is_due(ready_by_, now)) {
+    offence_ = "did not call serve() within a minute";
+    stop();
+  } else if (the_.out.is_due(std::min(pong_by_, kill_times_.empty() ? never : kill_times_.begin()->first),
+                             now)) {
+    the_.out.add(
+        action::Log{"on \"" + dataset_ + "\", restarting a worker that is frozen or ignores a cancellation"});
+    stop();
+  }
+}
+
+}  // namespace warmgrid::peer

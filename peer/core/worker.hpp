@@ -1,0 +1,114 @@
+// One (user, app, dataset) on this peer: its tasks, and the process that runs them, through crashes.
+#pragma once
+
+#include <memory>
+
+#include "peer/core/process.hpp"
+#include "protocol/trust.hpp"
+
+namespace warmgrid::peer {
+
+// The tasks of one pb::Run.
+struct Job {
+  enum class State : std::uint8_t { waiting, sent, cancelled, over };
+  struct Task {
+    ShardIndex shard;
+    State state = State::waiting;
+    bool alone = false;  // it was running, with others, when the process died
+  };
+
+  RoundId round{};
+  GrantId grant_id{};
+  std::shared_ptr<const Grant> grant;
+  VersionId version{};
+  std::string operation;
+  std::string parameters;
+  std::optional<Hash> parameter_hash;  // of large parameters, which are then in `parameter_blob`
+  SharedBlob parameter_blob;
+  bool urgent = false;
+  std::vector<Task> tasks;
+  std::size_t open = 0;  // tasks that are not over
+};
+
+class Worker {
+ public:
+  struct Surroundings {
+    const Slice& slice;
+    Cache& cache;
+    Reports& reports;
+    Output& out;
+    std::uint32_t threads;
+  };
+
+  Worker(const Grant& grant, Surroundings around) : app_(grant.app), dataset_(grant.dataset), the_(around) {}
+
+  [[nodiscard]] const BlobRef& app() const { return app_; }
+  [[nodiscard]] const std::string& dataset() const { return dataset_; }
+  [[nodiscard]] Process* process() { return process_ ? &*process_ : nullptr; }
+  [[nodiscard]] std::uint32_t pid() const { return pid_; }
+  [[nodiscard]] std::size_t open_tasks() const { return open_tasks_; }
+  [[nodiscard]] bool is_stopping() const { return stopping_; }
+  // Whether starting it with no task waiting is worth while.
+  [[nodiscard]] bool seems_sound() const { return fruitless_exits_ < most_fruitless_exits; }
+
+  void start(WorkerId id);
+  // Its unfinished tasks are run again by the next process, at no cost to them.
+  void stop();
+  void on_started(Time now);
+  // Returns the blobs that it has finished preparing.
+  std::vector<Hash> on_output(const event::WorkerOutput& output, Time now);
+  void on_shown(const std::vector<Hash>& blobs);
+  void on_exited(const event::WorkerExited& exited, Time now);
+
+  void offer(ShardKey key);
+  void retract(ShardKey key);
+  [[nodiscard]] bool is_preparing(ShardKey key) const { return process_ && !process_->has_prepared(key); }
+
+  void accept(Job job);
+  void on_parameters(const event::ParametersLoaded& loaded);
+  // No shards: the driver has given the round up, so a task that runs on is soon stopped by force.
+  void cancel(RoundId round, const std::set<ShardIndex>& shards, Time now);
+  void cancel_all(Time now);
+  void probe(GrantId grant, Time now);
+
+  // While `held`, the shell does not read the channel, so the process cannot be blamed for silence.
+  void flush(bool held, Time now);
+
+ private:
+  static constexpr int most_fruitless_exits = 3;
+  using Jobs = std::map<std::uint64_t, Job>;  // by the number of the first task
+
+  std::pair<Jobs::iterator, Job::Task*> find_task(std::uint64_t number);
+  void end(Job& job, Job::Task& task);
+  void fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
+            std::string_view tail = {});
+  void erase_if_over(Jobs::iterator job);
+  void on_result(const wire::Result& result, std::string_view bytes, Time now);
+  void cancel_tasks(Jobs::iterator job, const std::set<ShardIndex>& shards, Time kill_at);
+  bool send(std::uint64_t first, Job& job);
+  void blame_crash(const event::WorkerExited& exited, const std::string& message, Time now);
+  void answer_probes();
+
+  BlobRef app_;
+  std::string dataset_;
+  Surroundings the_;
+  std::optional<Process> process_;
+  std::uint32_t pid_ = 0;
+  bool stopping_ = false;
+  std::string offence_;  // why we killed it, when that was its own fault
+  int fruitless_exits_ = 0;
+  Time ready_by_ = never;
+
+  std::uint64_t last_task_ = 0;
+  Jobs jobs_;
+  std::multimap<RoundId, std::uint64_t> jobs_by_round_;
+  std::set<std::uint64_t> unsent_;  // jobs with waiting tasks
+  bool may_send_ = false;
+  std::size_t open_tasks_ = 0;
+  std::set<std::pair<Time, std::uint64_t>> kill_times_;  // of jobs with cancelled tasks that still run
+  std::set<ShardKey> risky_;                             // being prepared when a process died
+  std::set<GrantId> probes_;
+  Time pong_by_ = never;
+};
+
+}  // namespace warmgrid::peer

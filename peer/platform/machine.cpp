@@ -1,0 +1,44 @@
+#include "peer/platform/machine.hpp"
+
+#include <malloc.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+
+namespace warmgrid::peer {
+
+std::uint32_t usable_cpus() {
+  cpu_set_t set;
+  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+}
+
+std::uint64_t physical_memory() {
+  std::uint64_t bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
+  // In a container, the limit of its control group.
+  if (std::uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
+    bytes = std::min(bytes, limit);
+  return bytes;
+}
+
+std::uint64_t free_disk(const std::filesystem::path& folder) {
+  return std::filesystem::space(folder).available;
+}
+
+std::string machine_identity() {
+  // PCs installed from one disk image can share a machine id, so the host name counts too.
+  std::string identity;
+  std::ifstream("/etc/machine-id") >> identity;
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return identity + ' ' + host.data();
+}
+
+void keep_heap_small() {
+  // Left to itself, glibc raises this threshold to 32 MiB once a shard's buffer has been freed.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,19 @@
+// What the peer needs to know about the PC that it runs on.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace warmgrid::peer {
+
+// The cores that this process may use.
+std::uint32_t usable_cpus();
+std::uint64_t physical_memory();
+std::uint64_t free_disk(const std::filesystem::path& folder);
+// The same for every process on this PC. It is not for showing to others as it is.
+std::string machine_identity();
+// Makes the allocator return large blocks to the system when they are freed.
+void keep_heap_small();
+
+}  // namespace warmgrid::peer
