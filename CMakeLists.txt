@@ -10,7 +10,13 @@ include(cmake/dependencies.cmake)
 add_subdirectory(protocol)
 add_subdirectory(worker)
 add_subdirectory(storage)
+add_subdirectory(coordinator)
+add_subdirectory(peer)
 add_subdirectory(client)
+add_subdirectory(console)
+
+add_custom_target(programs)
+add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid_apps)
 
 if(WARMGRID_TESTS)
   enable_testing()

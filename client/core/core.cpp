@@ -1,0 +1,302 @@
+#include "client/core/core.hpp"
+
+#include <fmt/core.h>
+
+#include "protocol/messages.hpp"
+#include "protocol/results.hpp"
+
+namespace warmgrid::client {
+namespace {
+
+constexpr Duration quiet_outage = 2s;  // a shorter one is not worth a word
+
+bool holds_something(const pb::Call& call) { return call.has_open() || call.has_pin() || call.has_grant(); }
+
+Error error_of(const pb::Reply::Failure& failure) {
+  return {failure.bad_input() ? Error::Kind::input : Error::Kind::failed, printable_lines(failure.message())};
+}
+
+}  // namespace
+
+Core::Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now)
+    : uplink_(credentials, entropy),
+      session_(
+          SessionId::from(hash_of("session" + entropy.str()).view().substr(0, sizeof(SessionId))).value()),
+      patience_(patience),
+      lost_at_(now) {}
+
+RequestNumber Core::call(pb::Call call) {
+  const RequestNumber number = next_id(last_number_);
+  call.set_number(raw(number));
+  calls_.emplace(number, Call{.message = std::move(call), .state = {.error = refusal_}});
+  unsent_.insert(number);
+  return number;
+}
+
+RequestNumber Core::store(SharedBlob blob, bool keep) {
+  pb::Call pin;
+  blob->ref.write_to(*pin.mutable_pin());
+  Call& entry = calls_.at(call(std::move(pin)));
+  entry.blob = std::move(blob);
+  entry.keep_blob = keep;
+  return last_number_;
+}
+
+RequestNumber Core::submit(pb::Submit submit, const RoundOptions& options) {
+  const RequestNumber number = next_id(last_number_);
+  submit.set_number(raw(number));
+  Answers answers({submit.shards().begin(), submit.shards().end()}, options.dataset_shards);
+  answers.error = refusal_;
+  Round& round =
+      rounds_.emplace_hint(rounds_.end(), number, Round{std::move(submit), std::move(answers), options})
+          ->second;
+  if (!refusal_) launch(number, round);
+  return number;
+}
+
+bool Core::has_room() const {
+  return rounds_in_flight_ < limits::rounds_in_flight && tasks_in_flight_ < limits::tasks_in_flight &&
+         bytes_in_flight_ < limits::parameter_bytes_in_flight;
+}
+
+void Core::launch(RequestNumber number, Round& round) {
+  unsent_.insert(unsent_.end(), number);
+  if (std::exchange(round.in_flight, true)) return;
+  ++rounds_in_flight_;
+  tasks_in_flight_ += round.answers.size();
+  bytes_in_flight_ += round.message.parameters().data().size();
+  if (round.options.deadline != never) deadlines_.emplace(round.options.deadline, number);
+}
+
+void Core::land(RequestNumber number, Round& round) {
+  if (!std::exchange(round.in_flight, false)) return;
+  --rounds_in_flight_;
+  tasks_in_flight_ -= round.answers.size();
+  bytes_in_flight_ -= round.message.parameters().data().size();
+  deadlines_.erase({round.options.deadline, number});
+  unsent_.erase(number);
+}
+
+void Core::stop_round(RequestNumber number, const Error& why) {
+  Round& round = rounds_.at(number);
+  if (!round.answers.error) round.answers.error = why;
+  if (round.sent && (round.in_flight || round.lingers)) draft_.add_releases(raw(number));
+  round.lingers = false;
+  land(number, round);
+}
+
+void Core::ask_again(RequestNumber number) {
+  Round& round = rounds_.at(number);
+  round.answers.forget_next();
+  if (!round.answers.error) launch(number, round);
+}
+
+bool Core::release(RequestNumber number) {
+  const bool was_full = !has_room();
+  if (const auto round = rounds_.find(number); round != rounds_.end()) {
+    if (round->second.sent && (round->second.in_flight || round->second.lingers))
+      draft_.add_releases(raw(number));
+    land(number, round->second);
+    rounds_.erase(round);
+  } else if (const auto call = calls_.extract(number)) {
+    unsent_.erase(number);
+    if (holds_something(call.mapped().message) || !call.mapped().state.reply)
+      draft_.add_releases(raw(number));
+  }
+  return was_full || !draft_.releases().empty();
+}
+
+void Core::on_connected(Time now) {
+  pb::DriverHello hello;
+  hello.set_session(session_.str());
+  for (const auto& [number, call] : calls_) hello.add_open_requests(raw(number));
+  for (const auto& [number, round] : rounds_) {
+    if (round.in_flight || round.lingers) hello.add_open_requests(raw(number));
+  }
+  draft_.Clear();
+  unacknowledged_ = 0;
+  out_.actions.emplace_back(action::Send{uplink_.hello(hello.SerializeAsString(), now)});
+}
+
+void Core::on_lost(Time now) {
+  if (uplink_.is_up()) lost_at_ = now;
+  uplink_.on_lost();
+  std::erase_if(out_.actions,
+                [](const Action& action) { return std::holds_alternative<action::Send>(action); });
+}
+
+void Core::on_welcome(std::string_view bytes, Time now) {
+  const auto welcome = uplink_.read_welcome(bytes, now);
+  if (!welcome) {
+    on_lost(now);
+    out_.actions.emplace_back(action::Redial{});
+    return;
+  }
+  if (!welcome->refusal().empty()) return on_refused(printable(welcome->refusal()));
+  out_.actions.emplace_back(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
+  last_notice_.clear();
+  given_up_ = false;
+  for (const auto& [number, call] : calls_) {
+    if (!call.state.error && (!call.state.reply || holds_something(call.message))) unsent_.insert(number);
+  }
+  for (const auto& [number, round] : rounds_) {
+    if (round.in_flight) unsent_.insert(number);
+  }
+}
+
+void Core::on_refused(const std::string& why) {
+  refusal_.emplace(Error::Kind::failed, "the coordinator refused this driver: " + why);
+  fail_all(*refusal_);
+}
+
+void Core::fail_all(const Error& error) {
+  for (auto& [number, call] : calls_) {
+    if (!call.state.is_over()) call.state.error = error;
+  }
+  for (auto& [number, round] : rounds_) {
+    if (round.in_flight) stop_round(number, error);
+  }
+}
+
+void Core::on_received(std::string_view bytes, Time now) {
+  if (uplink_.is_greeting()) return on_welcome(bytes, now);
+  if (!uplink_.is_up()) return;
+  pb::ToDriver message;
+  if (!parse(message, bytes) || !std::ranges::all_of(message.results(), is_well_formed)) {
+    on_lost(now);
+    out_.actions.emplace_back(action::Redial{});
+    return;
+  }
+  uplink_.on_message();
+  unacknowledged_ += bytes.size();
+  for (pb::Reply& reply : *message.mutable_replies()) on_reply(reply);
+  for (const pb::Results& results : message.results()) on_results(results);
+}
+
+void Core::notice(const std::string& text) {
+  if (std::exchange(last_notice_, text) != text && !text.empty())
+    out_.actions.emplace_back(action::Notice{text});
+}
+
+void Core::on_reply(pb::Reply& reply) {
+  const RequestNumber number{reply.number()};
+  if (reply.has_waiting()) return notice(printable(reply.waiting()));
+  if (reply.has_failure() && rounds_.contains(number)) return stop_round(number, error_of(reply.failure()));
+  const auto found = calls_.find(number);
+  if (found == calls_.end()) return;
+  Call& call = found->second;
+  if (reply.has_present() && !reply.present() && call.blob) {
+    if (!std::exchange(call.uploading, true)) out_.actions.emplace_back(action::Upload{number, call.blob});
+    return;
+  }
+  if (call.state.is_over()) return;
+  if (reply.has_progress()) {
+    call.state.progress = reply.progress();
+  } else if (reply.has_failure()) {
+    call.state.error = error_of(reply.failure());
+  } else {
+    if (reply.has_opened() && call.message.has_open())
+      call.message.mutable_open()->set_version(reply.opened().version());
+    if (!call.keep_blob) call.blob.reset();
+    call.state.reply = std::move(reply);
+  }
+}
+
+void Core::on_uploaded(RequestNumber number, const std::string& error) {
+  const auto found = calls_.find(number);
+  if (found == calls_.end()) return;
+  Call& call = found->second;
+  call.uploading = false;
+  if (!call.keep_blob) call.blob.reset();
+  if (call.state.is_over()) return;
+  if (error.empty())
+    call.state.reply.emplace().set_present(false);
+  else
+    call.state.error.emplace(Error::Kind::failed,
+                             "the coordinator could not store the data: " + printable(error));
+}
+
+void Core::on_results(const pb::Results& results) {
+  const RequestNumber number{results.round()};
+  const auto found = rounds_.find(number);
+  if (found == rounds_.end() || !found->second.in_flight) return;
+  Round& round = found->second;
+  for_each_result(
+      results, [&](ShardIndex shard, std::string_view data) { round.answers.add(shard, std::string(data)); });
+  for (const pb::Results::Large& large : results.large()) {
+    if (const auto blob = BlobRef::from(large.blob())) round.answers.add(large.shard(), *blob);
+    round.lingers = true;
+  }
+  for (const pb::TaskFailure& failure : results.failures()) {
+    round.answers.add(failure.shard(), std::make_shared<const pb::TaskFailure>(failure));
+  }
+  if (round.answers.first_failure() && !round.options.keep_going)
+    stop_round(number, {Error::Kind::task, "a task failed"});
+  if (round.answers.missing() == 0) land(number, round);
+}
+
+void Core::send_draft() {
+  std::string bytes = draft_.SerializeAsString();
+  draft_.Clear();
+  if (!bytes.empty()) out_.actions.emplace_back(action::Send{std::move(bytes)});
+}
+
+// In the order of their numbers, so a round follows the grant that it names.
+void Core::send_unsent() {
+  std::size_t size = 0;
+  for (const RequestNumber number : std::exchange(unsent_, {})) {
+    if (const auto round = rounds_.find(number); round != rounds_.end()) {
+      pb::Submit& submit = *draft_.add_submits() = round->second.message;
+      if (std::exchange(round->second.sent, true)) {
+        const std::vector<ShardIndex> shards = round->second.answers.unanswered();
+        submit.mutable_shards()->Assign(shards.begin(), shards.end());
+        round->second.lingers = true;
+      }
+      size += submit.ByteSizeLong();
+    } else if (Call& call = calls_.at(number); !call.state.error) {
+      size += (*draft_.add_calls() = call.message).ByteSizeLong();
+      call.message.set_resent(true);
+    }
+    if (size < limits::batch_bytes) continue;
+    send_draft();
+    size = 0;
+  }
+}
+
+Output Core::flush(Time now) {
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    const Answers& answers = rounds_.at(deadlines_.begin()->second).answers;
+    stop_round(deadlines_.begin()->second,
+               {Error::Kind::deadline, fmt::format("the deadline passed with {} of {} unanswered{}{}",
+                                                   answers.missing(), count_of(answers.size(), "task"),
+                                                   last_notice_.empty() ? "" : ", while ", last_notice_)});
+  }
+  const Uplink::Due due = uplink_.poll(now);
+  if (due == Uplink::Due::redial) {
+    on_lost(now);
+    out_.actions.emplace_back(action::Redial{});
+  }
+  if (uplink_.is_up()) {
+    if (due == Uplink::Due::heartbeat) draft_.set_heartbeat(true);
+    if (unacknowledged_ >= limits::credit_step)
+      draft_.set_acknowledged_bytes(std::exchange(unacknowledged_, 0));
+    send_unsent();
+    send_draft();
+  } else if (now >= lost_at_ + patience_) {
+    given_up_ = true;
+    fail_all({Error::Kind::failed,
+              fmt::format(
+                  "the coordinator has been out of reach for {} s; start it again (`warmgrid up`) and retry",
+                  (now - lost_at_) / 1s)});
+  } else if (now >= lost_at_ + quiet_outage) {
+    if (!refusal_) notice("waiting for the coordinator, which is out of reach");
+    out_.wake_at = lost_at_ + patience_;
+  } else {
+    out_.wake_at = lost_at_ + std::min(quiet_outage, patience_);
+  }
+  out_.wake_at =
+      std::min({out_.wake_at, uplink_.wake_at(), deadlines_.empty() ? never : deadlines_.begin()->first});
+  return std::exchange(out_, {});
+}
+
+}  // namespace warmgrid::client

@@ -1,0 +1,134 @@
+// A driver with no I/O: it numbers requests, and sends again whatever a broken connection left unanswered.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "client/core/answers.hpp"
+#include "protocol/driver.pb.h"
+#include "protocol/uplink.hpp"
+
+namespace warmgrid::client {
+
+using namespace std::chrono_literals;
+
+namespace action {
+struct Send {
+  std::string bytes;
+};
+struct Redial {};
+struct Welcomed {
+  std::uint16_t transfer_port;
+};
+// Answered by Core::on_uploaded.
+struct Upload {
+  RequestNumber request;
+  SharedBlob blob;
+};
+// Something that the user should know while waiting.
+struct Notice {
+  std::string text;
+};
+}  // namespace action
+using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Upload, action::Notice>;
+
+// Carry out the actions in order, and flush again at `wake_at` if nothing comes first.
+struct Output {
+  std::vector<Action> actions;
+  Time wake_at = never;
+};
+
+struct CallState {
+  std::optional<pb::Reply> reply;
+  std::optional<Error> error;
+  pb::Reply::Progress progress;
+
+  [[nodiscard]] bool is_over() const { return reply || error; }
+};
+
+class Core {
+ public:
+  // What is unanswered fails once the coordinator has been out of reach for `patience`.
+  Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now);
+
+  // Each request stays open, and keeps what it holds at the coordinator, until release().
+  RequestNumber call(pb::Call call);
+  // Pins the blob at the coordinator and uploads it if need be. With `keep`, also if it is lost later.
+  RequestNumber store(SharedBlob blob, bool keep);
+  struct RoundOptions {
+    std::size_t dataset_shards = 0;
+    Time deadline = never;
+    bool keep_going = false;  // after a task has failed
+  };
+  RequestNumber submit(pb::Submit submit, const RoundOptions& options);
+  // Whether another round fits in the window.
+  [[nodiscard]] bool has_room() const;
+  void stop_round(RequestNumber number, const Error& why);
+  // Runs the next task again, because its result could not be fetched.
+  void ask_again(RequestNumber number);
+  // Returns whether that calls for a flush.
+  bool release(RequestNumber number);
+  void say_goodbye() { draft_.set_goodbye(true); }
+
+  CallState& state_of(RequestNumber number) { return calls_.at(number).state; }
+  Answers& answers_of(RequestNumber number) { return rounds_.at(number).answers; }
+  [[nodiscard]] bool is_connected() const { return uplink_.is_up(); }
+  [[nodiscard]] bool has_given_up() const { return given_up_ || refusal_; }
+  // Set when no request can ever succeed.
+  [[nodiscard]] const std::optional<Error>& refusal() const { return refusal_; }
+
+  void on_connected(Time now);
+  void on_received(std::string_view bytes, Time now);
+  void on_lost(Time now);
+  void on_refused(const std::string& why);
+  void on_uploaded(RequestNumber number, const std::string& error);
+  Output flush(Time now);
+
+ private:
+  struct Call {
+    pb::Call message;
+    CallState state;
+    SharedBlob blob;
+    bool keep_blob = false;
+    bool uploading = false;
+  };
+  struct Round {
+    pb::Submit message;
+    Answers answers;
+    RoundOptions options;
+    bool in_flight = false;
+    bool sent = false;
+    bool lingers = false;  // the coordinator may keep something of it after its last answer
+  };
+
+  void on_welcome(std::string_view bytes, Time now);
+  void on_reply(pb::Reply& reply);
+  void on_results(const pb::Results& results);
+  void launch(RequestNumber number, Round& round);
+  void land(RequestNumber number, Round& round);
+  void fail_all(const Error& error);
+  void notice(const std::string& text);
+  void send_unsent();
+  void send_draft();
+
+  Uplink uplink_;
+  SessionId session_;
+  Duration patience_;
+  Output out_;
+  RequestNumber last_number_{};
+  std::map<RequestNumber, Call> calls_;
+  std::map<RequestNumber, Round> rounds_;
+  std::set<RequestNumber> unsent_;
+  std::set<std::pair<Time, RequestNumber>> deadlines_;
+  pb::FromDriver draft_;
+  std::size_t rounds_in_flight_ = 0;
+  std::size_t tasks_in_flight_ = 0;
+  std::size_t bytes_in_flight_ = 0;
+  std::uint64_t unacknowledged_ = 0;
+  Time lost_at_;
+  bool given_up_ = false;
+  std::string last_notice_;
+  std::optional<Error> refusal_;
+};
+
+}  // namespace warmgrid::client

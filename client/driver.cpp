@@ -1,0 +1,171 @@
+#include "warmgrid/driver.hpp"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "client/formats/joiner.hpp"
+#include "client/handles.hpp"
+#include "protocol/bundle.hpp"
+#include "protocol/manifest.hpp"
+
+namespace warmgrid {
+namespace fs = std::filesystem;
+using namespace client;
+
+namespace {
+
+constexpr std::size_t most_grants_kept = 64;  // for each app; a round keeps its own
+constexpr Duration repair_patience = 20s;
+
+void add_to_bundle(pb::Bundle& bundle, const fs::path& path) {
+  if (!fs::is_regular_file(path))
+    fail_input("cannot deploy {}: there is no such file", printable(path.string()));
+  pb::Bundle::File& file = *bundle.add_files();
+  file.set_name(path.filename().string());
+  file.set_executable(::access(path.c_str(), X_OK) == 0);
+  file.set_content(read_file(path, limits::blob_bytes));
+  if (bundle.ByteSizeLong() > limits::blob_bytes)
+    fail_input("an app's files may total {}", format_size(limits::blob_bytes));
+}
+
+}  // namespace
+
+void print_notice(const std::string& text) { std::cerr << "warmgrid: " + text + '\n'; }
+
+Grid connect(const ConnectOptions& options) { return Grid(Session::open(options)); }
+
+Dataset client::open_dataset(Session& session, const std::string& name) {
+  pb::Call call;
+  call.mutable_open()->set_name(name);
+  Ticket hold = session.call(std::move(call));
+  pb::Reply reply = hold.wait();
+  pb::Reply::Opened& opened = *reply.mutable_opened();
+  if (const auto problem = manifest_problem(opened.manifest()); !problem.empty())
+    fail("cannot open \"{}\": {}", name, problem);
+  return Dataset(std::make_shared<const DatasetState>(
+      DatasetState{std::move(hold), name, opened.version(), std::move(*opened.mutable_manifest())}));
+}
+
+Dataset Grid::dataset(const std::string& name) const { return open_dataset(*session_, name); }
+
+std::vector<std::string> Grid::dataset_names() const {
+  pb::Call call;
+  call.set_status(true);
+  const pb::Reply reply = session_->call(std::move(call)).wait();
+  std::vector<std::string> names;
+  for (const pb::DatasetStatus& dataset : reply.status().datasets()) names.push_back(dataset.name());
+  return names;
+}
+
+void Grid::remove(const std::string& name) const {
+  pb::Call call;
+  call.set_remove(name);
+  session_->call(std::move(call)).wait();
+}
+
+App Grid::deploy(const fs::path& program, const std::vector<fs::path>& files) const {
+  pb::Bundle bundle;
+  bundle.set_format(bundle_format);
+  bundle.set_entry(program.filename().string());
+  add_to_bundle(bundle, program);
+  if (!bundle.files(0).executable())
+    fail_input("cannot deploy {}: it is not executable", printable(program.string()));
+  for (const fs::path& file : files) add_to_bundle(bundle, file);
+  const auto blob = std::make_shared<const Blob>(Blob::of(bundle.SerializeAsString()));
+  read_bundle(blob->bytes);
+  Ticket pin = session_->store(blob, true);
+  pin.wait();
+  return App(std::make_shared<AppState>(std::move(pin), blob->ref));
+}
+
+std::shared_ptr<const Ticket> AppState::grant_for(const std::string& dataset, const std::string& code) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = std::ranges::find_if(
+      grants_, [&](const Registered& grant) { return grant.dataset == dataset && grant.code == code; });
+  if (known != grants_.end()) {
+    grants_.splice(grants_.begin(), grants_, known);
+    return known->ticket;
+  }
+  if (code.size() > limits::inline_bytes)
+    fail_input("a command or script has at most {}", format_size(limits::inline_bytes));
+  pb::Call call;
+  *call.mutable_grant() = sign_grant(pin.session().credentials(), bundle, dataset, code);
+  // Not waited for: the coordinator takes requests in order, and a round reports what is wrong with its
+  // grant.
+  grants_.push_front({dataset, code, std::make_shared<const Ticket>(pin.session().call(std::move(call)))});
+  if (grants_.size() > most_grants_kept) grants_.pop_back();
+  return grants_.front().ticket;
+}
+
+const std::string& Dataset::name() const { return state_->name; }
+std::uint64_t Dataset::version() const { return state_->version; }
+std::uint32_t Dataset::shards() const { return state_->manifest.shards_size(); }
+std::uint64_t Dataset::rows() const { return total_rows(state_->manifest); }
+std::uint64_t Dataset::bytes() const { return total_bytes(state_->manifest); }
+Element Dataset::element() const { return static_cast<Element>(state_->manifest.layout().element()); }
+std::uint64_t Dataset::row_bytes() const { return state_->manifest.layout().row_bytes(); }
+
+std::string Dataset::read(std::uint32_t shard) const {
+  if (shard >= shards())
+    fail_input("\"{}\" has no shard {}: it has {}", name(), shard, count_of(shards(), "shard"));
+  const BlobRef blob = BlobRef::from(state_->manifest.shards(static_cast<int>(shard)).blob()).value();
+  // A damaged copy at the coordinator is found by this very download, and then restored from a peer.
+  const Time give_up = std::chrono::steady_clock::now() + repair_patience;
+  while (true) {
+    const transfer::Outcome outcome = state_->hold.session().download(blob);
+    if (outcome.blob) return outcome.blob->bytes;
+    if (std::chrono::steady_clock::now() >= give_up) {
+      fail("cannot read shard {} of \"{}\": {}; start the peers that hold it, or put the dataset again",
+           shard, name(), printable(outcome.error));
+    }
+    std::this_thread::sleep_for(200ms);
+  }
+}
+
+void Dataset::export_to(const std::function<void(std::string_view)>& write) const {
+  write(formats::file_header(state_->manifest));
+  for (std::uint32_t index = 0; index < shards(); ++index) {
+    std::string shard = read(index);
+    formats::restore_shard(state_->manifest, shard);
+    write(shard);
+  }
+}
+
+Round Dataset::start(const Operation& op, std::string parameters, const RoundOptions& options) const {
+  Session& session = state_->hold.session();
+  if (!op.app || &op.app->pin.session() != &session)
+    fail_input("the app and the dataset must come from the same connect()");
+  if (const auto problem = name_problem(op.name); !problem.empty())
+    fail_input("bad operation \"{}\": {}", printable(op.name), problem);
+  if (parameters.size() > limits::blob_bytes)
+    fail_input("parameters have at most {}", format_size(limits::blob_bytes));
+  Core::RoundOptions terms{.dataset_shards = shards(), .keep_going = options.keep_going};
+  if (options.deadline && *options.deadline < std::chrono::years{10})
+    terms.deadline = std::chrono::steady_clock::now() + *options.deadline;
+
+  pb::Submit submit;
+  auto& chosen = *submit.mutable_shards();
+  chosen.Add(options.shards.begin(), options.shards.end());
+  std::ranges::sort(chosen);
+  if (std::ranges::adjacent_find(chosen) != chosen.end()) fail_input("a round can list each shard only once");
+  const std::size_t tasks = chosen.empty() ? shards() : chosen.size();
+  auto grant = op.app->grant_for(name(), op.code);
+  submit.set_grant(raw(grant->number()));
+  submit.set_version(version());
+  submit.set_operation(op.name);
+  std::optional<Ticket> stored;
+  if (parameters.size() <= limits::inline_bytes) {
+    submit.mutable_parameters()->set_data(std::move(parameters));
+  } else {
+    auto blob = std::make_shared<const Blob>(Blob::of(std::move(parameters)));
+    blob->ref.write_to(*submit.mutable_parameters()->mutable_blob());
+    const Ticket& pin = stored.emplace(session.store(std::move(blob), true));
+    if (session.wait_until(terms.deadline, [&](Core& core) { return core.state_of(pin.number()).is_over(); }))
+      pin.wait();
+  }
+  return Round(std::make_unique<Round::Impl>(Round::Impl{state_, std::move(grant), std::move(stored),
+                                                         session.submit(std::move(submit), terms), tasks}));
+}
+
+}  // namespace warmgrid

@@ -1,0 +1,53 @@
+// What stands behind the handles of the driver library.
+#pragma once
+
+#include <list>
+
+#include "client/session.hpp"
+#include "warmgrid/driver.hpp"
+
+namespace warmgrid::client {
+
+struct DatasetState {
+  Ticket hold;
+  std::string name;
+  std::uint64_t version;
+  pb::Manifest manifest;
+};
+
+// The current version.
+Dataset open_dataset(Session& session, const std::string& name);
+
+struct AppState {
+  AppState(Ticket stored, const BlobRef& blob) : pin(std::move(stored)), bundle(blob) {}
+
+  // Signs and registers a grant the first time that it is needed.
+  std::shared_ptr<const Ticket> grant_for(const std::string& dataset, const std::string& code);
+
+  const Ticket pin;
+  const BlobRef bundle;
+
+ private:
+  struct Registered {
+    std::string dataset;
+    std::string code;
+    std::shared_ptr<const Ticket> ticket;
+  };
+  std::mutex mutex_;
+  std::list<Registered> grants_;  // the latest used first
+};
+
+}  // namespace warmgrid::client
+
+namespace warmgrid {
+
+struct Round::Impl {
+  std::shared_ptr<const client::DatasetState> dataset;
+  std::shared_ptr<const client::Ticket> grant;
+  std::optional<client::Ticket> parameters;
+  client::Ticket ticket;
+  std::size_t tasks;
+  int lost_results = 0;
+};
+
+}  // namespace warmgrid

@@ -1,0 +1,155 @@
+// The driver library: connect to a grid, put data, deploy an app and run rounds.
+//
+// Grid, App, Operation and Dataset are cheap to copy and safe to share between threads. Each keeps the
+// connection open. Everything that can fail throws a warmgrid::Error.
+#pragma once
+
+#include <ranges>
+#include <span>
+#include <string_view>
+
+#include "warmgrid/element.hpp"
+#include "warmgrid/options.hpp"
+#include "warmgrid/round.hpp"
+
+namespace warmgrid {
+
+namespace client {
+class Session;
+struct AppState;
+struct DatasetState;
+}  // namespace client
+
+struct Operation {
+  std::shared_ptr<client::AppState> app;
+  std::string name;
+  std::string code;
+};
+
+class App {
+ public:
+  explicit App(std::shared_ptr<client::AppState> state) : state_(std::move(state)) {}
+
+  // `code` is a command or script for the app to run, of up to 64 KiB. Unlike parameters, the user signs it.
+  [[nodiscard]] Operation op(std::string name, std::string code = {}) const {
+    return {state_, std::move(name), std::move(code)};
+  }
+
+ private:
+  std::shared_ptr<client::AppState> state_;
+};
+
+// One version of a dataset, which stays usable while this lives, even if its name is put again or removed.
+class Dataset {
+ public:
+  explicit Dataset(std::shared_ptr<const client::DatasetState> state) : state_(std::move(state)) {}
+
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] std::uint64_t version() const;
+  [[nodiscard]] std::uint32_t shards() const;
+  [[nodiscard]] std::uint64_t rows() const;
+  [[nodiscard]] std::uint64_t bytes() const;
+  [[nodiscard]] Element element() const;
+  [[nodiscard]] std::uint64_t row_bytes() const;  // 0 for text
+  // A shard's bytes, as a worker sees them.
+  [[nodiscard]] std::string read(std::uint32_t shard) const;
+  // Hands over the dataset piece by piece, as the file that `warmgrid get` writes.
+  void export_to(const std::function<void(std::string_view)>& write) const;
+
+  // What the rest is built on. Waits only while too many rounds are in flight, or to upload large parameters.
+  [[nodiscard]] Round start(const Operation& op, std::string parameters,
+                            const RoundOptions& options = {}) const;
+
+  // One result for each shard, in order.
+  template <class R, class P = Nothing>
+  [[nodiscard]] Future<std::vector<R>> map_async(const Operation& op, const P& parameters = {},
+                                                 const RoundOptions& options = {}) const {
+    return {start(op, encode(parameters), options), [](Round& round) {
+              std::vector<R> results;
+              results.reserve(round.tasks());
+              while (const auto result = round.next()) results.push_back(result->as<R>());
+              return results;
+            }};
+  }
+
+  // fold(fold(first, second), third) and so on, always in shard order, so the answer's bits never vary.
+  template <class R, class P, class Fold>
+  [[nodiscard]] Future<R> reduce_async(const Operation& op, const P& parameters, Fold fold,
+                                       const RoundOptions& options = {}) const {
+    return {start(op, encode(parameters), options), [fold = std::move(fold)](Round& round) mutable {
+              R total = round.next()->as<R>();
+              while (const auto result = round.next()) total = fold(std::move(total), result->as<R>());
+              return total;
+            }};
+  }
+
+  // One task on one shard.
+  template <class R, class P = Nothing>
+  [[nodiscard]] Future<R> run_async(const Operation& op, std::uint32_t shard, const P& parameters = {},
+                                    RoundOptions options = {}) const {
+    options.shards = {shard};
+    return {start(op, encode(parameters), options), [](Round& round) { return round.next()->as<R>(); }};
+  }
+
+  template <class R, class P = Nothing>
+  std::vector<R> map(const Operation& op, const P& parameters = {}, const RoundOptions& options = {}) const {
+    return map_async<R>(op, parameters, options).get();
+  }
+  template <class R, class P, class Fold>
+  R reduce(const Operation& op, const P& parameters, Fold fold, const RoundOptions& options = {}) const {
+    return reduce_async<R>(op, parameters, std::move(fold), options).get();
+  }
+  template <class R, class P = Nothing>
+  R run(const Operation& op, std::uint32_t shard, const P& parameters = {},
+        const RoundOptions& options = {}) const {
+    return run_async<R>(op, shard, parameters, options).get();
+  }
+
+ private:
+  std::shared_ptr<const client::DatasetState> state_;
+};
+
+struct PutResult {
+  Dataset dataset;
+  std::uint32_t shards_sent = 0;  // the coordinator had the others already
+  std::uint64_t bytes_sent = 0;
+  std::uint32_t min_replicas = 0;  // fewer than asked for if the pool has too few peers
+};
+
+class Grid {
+ public:
+  explicit Grid(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}
+
+  // The version that is current now.
+  [[nodiscard]] Dataset dataset(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> dataset_names() const;
+  void remove(const std::string& name) const;
+
+  // `program` is linked with warmgrid::worker. `files` are put beside it, in the folder of its argv[0].
+  [[nodiscard]] App deploy(const std::filesystem::path& program,
+                           const std::vector<std::filesystem::path>& files = {}) const;
+
+  // Each put replaces the name's version atomically, and returns when the data is in the peers' memory.
+  PutResult put_files(const std::string& name, const std::vector<std::filesystem::path>& files,
+                      const PutOptions& options = {}) const;
+  PutResult put_bytes(const std::string& name, std::string_view bytes, Element element,
+                      std::uint64_t row_bytes, const PutOptions& options = {}) const;
+  // Rows of `width` numbers, or of `width` structs.
+  template <std::ranges::contiguous_range Values>
+  Dataset put(const std::string& name, const Values& values, std::size_t width = 1,
+              const PutOptions& options = {}) const {
+    using T = std::ranges::range_value_t<Values>;
+    static_assert(std::is_trivially_copyable_v<T>,
+                  "put() takes numbers or plain structs; for files, call put_files()");
+    const std::string_view bytes(reinterpret_cast<const char*>(std::ranges::data(values)),
+                                 std::ranges::size(values) * sizeof(T));
+    return put_bytes(name, bytes, element_of<T>, width * sizeof(T), options).dataset;
+  }
+
+ private:
+  std::shared_ptr<client::Session> session_;
+};
+
+Grid connect(const ConnectOptions& options = {});
+
+}  // namespace warmgrid

@@ -1,0 +1,47 @@
+// The options that a driver's calls take.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace warmgrid {
+
+// Writes "warmgrid: TEXT" to stderr.
+void print_notice(const std::string& text);
+
+struct ConnectOptions {
+  std::filesystem::path home;  // empty: $WARMGRID_HOME, or else the XDG folders
+  std::string coordinator;     // "host:port"; empty: $WARMGRID_COORDINATOR, or else the home's local grid
+  // A coordinator that restarts within this time causes only a pause.
+  std::chrono::milliseconds patience = std::chrono::minutes(10);
+  // Told why the driver is waiting. It runs on the library's thread and must not call the library.
+  std::function<void(const std::string&)> on_notice = print_notice;
+};
+
+struct PutProgress {
+  enum class Stage { sending, loading };  // to the coordinator, then into the peers' memory
+  Stage stage;
+  double fraction;
+};
+
+struct PutOptions {
+  std::string format;            // for files, as `warmgrid put --format`; empty: detect
+  std::uint64_t shard_size = 0;  // 0: from 1 to 32 MiB, by the size of the data
+  std::uint32_t replicas = 2;
+  std::function<void(const PutProgress&)> on_progress;
+};
+
+struct RoundOptions {
+  // Counted from the call that starts the round. When it passes, the round is cancelled.
+  std::optional<std::chrono::milliseconds> deadline;
+  std::vector<std::uint32_t> shards;  // empty: all
+  // With Round::next(), hands over each failure in its turn, where otherwise the first ends the round.
+  bool keep_going = false;
+};
+
+}  // namespace warmgrid

@@ -1,0 +1,99 @@
+// A round in flight, and a future for its folded answer.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "warmgrid/codec.hpp"
+#include "warmgrid/error.hpp"
+
+namespace warmgrid {
+
+// A task that failed on every peer that it was tried on. what() tells all of this, made safe for a terminal.
+class TaskError : public Error {
+ public:
+  struct Details {
+    std::string dataset;
+    std::uint32_t shard = 0;
+    std::vector<std::string> tried_on;  // a peer for each try; the rest is from the last
+    bool crashed = false;               // the worker died, where otherwise the app reported an error
+    std::string message;
+    std::string stderr_tail;
+  };
+
+  explicit TaskError(Details details);
+
+  [[nodiscard]] const Details& details() const noexcept { return *details_; }
+  [[nodiscard]] std::uint32_t shard() const noexcept { return details_->shard; }
+  [[nodiscard]] const std::string& peer() const noexcept { return details_->tried_on.back(); }
+
+ private:
+  std::shared_ptr<const Details> details_;
+};
+
+struct TaskResult {
+  std::uint32_t shard = 0;
+  std::string bytes;
+  std::optional<TaskError> error;  // only with RoundOptions::keep_going
+
+  // Throws the task's error, or an Error if the bytes are not a T.
+  template <class T>
+  [[nodiscard]] T as() const {
+    if (error) throw TaskError(*error);
+    try {
+      return decode<T>(bytes);
+    } catch (const DecodeError& cause) {
+      throw Error(Error::Kind::failed, "the result of shard " + std::to_string(shard) +
+                                           " is not of the type that the driver asked for: " + cause.what());
+    }
+  }
+};
+
+// Destroying an unfinished round cancels it. One thread takes its results; any may call the other methods.
+class Round {
+ public:
+  struct Impl;
+  explicit Round(std::unique_ptr<Impl> impl);
+  Round(Round&& other) noexcept;
+  Round& operator=(Round&& other) noexcept;
+  ~Round();
+
+  // Waits for the next result in shard order. Empty after the last.
+  std::optional<TaskResult> next();
+  // Whether every task has been answered, or the round has failed, within that time.
+  [[nodiscard]] bool wait_for(std::chrono::milliseconds time) const;
+  void cancel();
+
+  [[nodiscard]] std::size_t tasks() const;
+  [[nodiscard]] std::size_t answered() const;
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+template <class T>
+class Future {
+ public:
+  Future(Round round, std::function<T(Round&)> fold) : round_(std::move(round)), fold_(std::move(fold)) {}
+
+  // Folds the results on the calling thread, as they come. Call it once.
+  T get() {
+    if (!fold_) throw Error(Error::Kind::input, "the future's value has already been taken");
+    return std::exchange(fold_, nullptr)(round_);
+  }
+  [[nodiscard]] bool ready() const { return round_.wait_for({}); }
+  [[nodiscard]] bool wait_for(std::chrono::milliseconds time) const { return round_.wait_for(time); }
+  void cancel() { round_.cancel(); }
+
+ private:
+  Round round_;
+  std::function<T(Round&)> fold_;
+};
+
+}  // namespace warmgrid

@@ -1,0 +1,168 @@
+// Putting a dataset: its shards go to the coordinator one after another, and then one commit names them.
+#include <deque>
+#include <set>
+
+#include "client/formats/splitter.hpp"
+#include "client/handles.hpp"
+#include "protocol/manifest.hpp"
+
+namespace warmgrid {
+using namespace client;
+
+namespace {
+
+// Shards on their way, which with the one being read are all that a put holds in memory.
+constexpr std::size_t most_sending = 8;
+constexpr std::uint64_t most_sending_bytes = 48 * MiB;
+
+// Until the commit, the shards are merely pinned. If the put fails they are released, and so removed. If
+// its process dies they are kept for a while, and the next attempt need not send them.
+class Put {
+ public:
+  Put(Session& session, const std::string& name, const PutOptions& options)
+      : session_(session), name_(name), options_(options) {
+    if (options.shard_size > limits::blob_bytes)
+      fail_input("a shard has at most {}", format_size(limits::blob_bytes));
+    pb::Call call;
+    call.mutable_room()->set_name(name);
+    call.mutable_room()->set_replicas(options.replicas);
+    room_ = session.call(std::move(call)).wait().room();
+  }
+
+  [[nodiscard]] std::uint64_t previous_shard_size() const { return room_.previous_shard_size(); }
+
+  void check_room(std::uint64_t bytes) const {
+    if (bytes > room_.bytes())
+      fail("{}", too_big_message(name_, bytes, options_.replicas, room_.bytes(), room_.peers()));
+  }
+
+  void add(std::string bytes, std::uint64_t rows, double fraction) {
+    auto blob = std::make_shared<const Blob>(Blob::of(std::move(bytes)));
+    const BlobRef ref = blob->ref;
+    pb::ShardEntry& shard = *shards_.Add();
+    ref.write_to(*shard.mutable_blob());
+    shard.set_first_row(std::exchange(rows_, rows_ + rows));
+    shard.set_rows(rows);
+    if (seen_.insert(ref.hash).second) {
+      check_room(distinct_bytes_ += ref.size);
+      pins_.emplace_back(session_.store(std::move(blob), false), ref.size);
+      sending_bytes_ += ref.size;
+    }
+    while (pins_.size() - settled_ >= most_sending || sending_bytes_ > most_sending_bytes) settle_one();
+    report(PutProgress::Stage::sending, fraction);
+  }
+
+  PutResult finish(pb::Manifest manifest) {
+    while (settled_ < pins_.size()) settle_one();
+    *manifest.mutable_shards() = std::move(shards_);
+    if (const auto problem = manifest_problem(manifest); !problem.empty())
+      fail_input("cannot store \"{}\": {}", name_, problem);
+    pb::Call commit;
+    commit.mutable_commit()->set_name(name_);
+    commit.mutable_commit()->set_replicas(options_.replicas);
+    *commit.mutable_commit()->mutable_manifest() = manifest;
+    const std::uint64_t version = session_.call(std::move(commit)).wait().committed();
+
+    pb::Call open;
+    open.mutable_open()->set_name(name_);
+    open.mutable_open()->set_version(version);
+    Ticket hold = session_.call(std::move(open));
+    hold.wait();
+    pins_.clear();
+
+    pb::Call await;
+    await.set_await_resident(version);
+    const std::uint32_t replicas =
+        session_.call(std::move(await))
+            .wait([&](std::uint64_t done, std::uint64_t total) {
+              report(PutProgress::Stage::loading,
+                     static_cast<double>(done) / static_cast<double>(std::max<std::uint64_t>(total, 1)));
+            })
+            .min_replicas();
+    if (replicas == 0) {
+      fail(
+          "\"{}\" is stored at the coordinator, but no peer could load some of it; `warmgrid status` says "
+          "why. "
+          "It loads by itself when a peer can take it, or `warmgrid rm` removes it",
+          name_);
+    }
+    return {Dataset(std::make_shared<const DatasetState>(
+                DatasetState{std::move(hold), name_, version, std::move(manifest)})),
+            shards_sent_, bytes_sent_, replicas};
+  }
+
+ private:
+  void report(PutProgress::Stage stage, double fraction) const {
+    if (options_.on_progress) options_.on_progress({stage, fraction});
+  }
+
+  void settle_one() {
+    const auto& [pin, size] = pins_[settled_++];
+    sending_bytes_ -= size;
+    if (pin.wait().present()) return;
+    ++shards_sent_;
+    bytes_sent_ += size;
+  }
+
+  Session& session_;
+  const std::string& name_;
+  const PutOptions& options_;
+  pb::Reply::Room room_;
+  google::protobuf::RepeatedPtrField<pb::ShardEntry> shards_;
+  std::uint64_t rows_ = 0;
+  std::set<Hash> seen_;
+  std::uint64_t distinct_bytes_ = 0;
+  std::deque<std::pair<Ticket, std::uint64_t>> pins_;
+  std::size_t settled_ = 0;
+  std::uint64_t sending_bytes_ = 0;
+  std::uint32_t shards_sent_ = 0;
+  std::uint64_t bytes_sent_ = 0;
+};
+
+}  // namespace
+
+PutResult Grid::put_files(const std::string& name, const std::vector<std::filesystem::path>& files,
+                          const PutOptions& options) const {
+  Put put(*session_, name, options);
+  formats::Splitter splitter(files, {options.format, options.shard_size, put.previous_shard_size()});
+  put.check_room(splitter.known_bytes().value_or(0));
+  while (auto piece = splitter.next()) put.add(std::move(piece->bytes), piece->rows, splitter.progress());
+  return put.finish(splitter.manifest());
+}
+
+PutResult Grid::put_bytes(const std::string& name, std::string_view bytes, Element element,
+                          std::uint64_t row_bytes, const PutOptions& options) const {
+  const std::size_t size = element_size(element);
+  if (element == Element::text || size == 0)
+    fail_input("only rows of a fixed size can be put from memory; put text as a file");
+  if (bytes.empty()) fail_input("cannot store \"{}\": it has no rows", printable(name));
+  if (row_bytes == 0 || row_bytes % size != 0 || row_bytes > limits::blob_bytes ||
+      bytes.size() % row_bytes != 0) {
+    fail_input("{} of {} do not divide into rows of {}", count_of(bytes.size(), "byte"),
+               element_name(element), count_of(row_bytes, "byte"));
+  }
+  Put put(*session_, name, options);
+  put.check_room(bytes.size());
+  pb::Manifest manifest;
+  manifest.set_format(element == Element::bytes ? fmt::format("records:{}", row_bytes) : "npy");
+  manifest.set_shard_size(options.shard_size != 0
+                              ? options.shard_size
+                              : formats::default_shard_size(bytes.size(), put.previous_shard_size()));
+  manifest.mutable_layout()->set_element(static_cast<pb::Element>(element));
+  manifest.mutable_layout()->set_row_bytes(row_bytes);
+  if (element != Element::bytes && row_bytes > size)
+    manifest.mutable_layout()->add_row_shape(row_bytes / size);
+
+  const std::uint64_t step = std::max<std::uint64_t>(manifest.shard_size() / row_bytes, 1) * row_bytes;
+  if ((bytes.size() + step - 1) / step > limits::shards_per_dataset) {
+    fail_input("\"{}\" would have more than {} shards; use larger ones", name, limits::shards_per_dataset);
+  }
+  for (std::size_t at = 0; at < bytes.size(); at += step) {
+    const std::string_view shard = bytes.substr(at, step);
+    put.add(std::string(shard), shard.size() / row_bytes,
+            static_cast<double>(at + shard.size()) / static_cast<double>(bytes.size()));
+  }
+  return put.finish(std::move(manifest));
+}
+
+}  // namespace warmgrid

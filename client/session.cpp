@@ -1,0 +1,178 @@
+#include "client/session.hpp"
+
+#include <cstdlib>
+
+#include "protocol/messages.hpp"
+
+namespace warmgrid::client {
+namespace {
+
+constexpr Duration connect_patience = 10s;
+
+Time now() { return std::chrono::steady_clock::now(); }
+
+}  // namespace
+
+Ticket::~Ticket() {
+  if (session_) session_->release(number_);
+}
+
+pb::Reply Ticket::wait(const OnProgress& on_progress) const {
+  CallState seen;
+  while (!seen.is_over()) {
+    session_->wait_until(never, [&](Core& core) {
+      CallState& state = core.state_of(number_);
+      if (!state.is_over() && (!on_progress || state.progress.done() == seen.progress.done())) return false;
+      seen.progress = state.progress;
+      seen.error = state.error;
+      if (state.reply) seen.reply = std::exchange(*state.reply, {});
+      return true;
+    });
+    if (!seen.is_over()) on_progress(seen.progress.done(), seen.progress.total());
+  }
+  if (seen.error) throw Error(*seen.error);
+  return std::move(*seen.reply);
+}
+
+std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
+  const Home home = Home::find(options.home);
+  const std::filesystem::path key = role == As::admin ? home.admin_key() : home.user_key();
+  const char* preset = std::getenv("WARMGRID_COORDINATOR");
+  const std::string remote = options.coordinator.empty() && preset != nullptr ? preset : options.coordinator;
+  const bool is_local = remote.empty();
+  if (is_local && !FolderLock::holder(home.coordinator())) {
+    fail("no grid is running in {}; start one with `warmgrid up`", home.grid.parent_path().string());
+  }
+  auto session = std::make_shared<Session>(load_credentials(key),
+                                           is_local ? home.address_file().string() : remote, options);
+  std::optional<Error> refusal;
+  const bool answered = session->wait_until(now() + connect_patience, [&](Core& core) {
+    refusal = core.refusal();
+    return core.is_connected() || refusal;
+  });
+  if (refusal) throw Error(*refusal);
+  if (!answered) {
+    fail("the coordinator does not answer; {}",
+         is_local ? "see " + (home.coordinator() / "log").string() : "check its address");
+  }
+  return session;
+}
+
+template <class Tell>
+void Session::on_loop(Tell tell) {
+  const std::scoped_lock lock(mutex_);
+  tell();
+  pump_.request();
+}
+
+Session::Session(Credentials credentials, const std::string& coordinator, const ConnectOptions& options)
+    : credentials_(std::move(credentials)),
+      on_notice_(options.on_notice),
+      core_(credentials_, random_bytes<Seed>(),
+            std::min<std::chrono::milliseconds>(options.patience, std::chrono::years{10}), now()),
+      locator_(coordinator, credentials_.coordinator.link_key),
+      transfers_(credentials_.link),
+      dialer_(loop_, credentials_.link, link::control_bounds,
+              {.locate = [this] { return locator_.locate(); },
+               .on_opened = [this] { on_loop([&] { core_.on_connected(now()); }); },
+               .on_message =
+                   [this](std::string_view bytes) { on_loop([&] { core_.on_received(bytes, now()); }); },
+               .on_lost =
+                   [this](link::Dialer::Loss loss) {
+                     on_loop([&] {
+                       if (loss == link::Dialer::Loss::refused) core_.on_refused("it does not know this key");
+                       core_.on_lost(now());
+                     });
+                   }}),
+      thread_(link::start_thread([this] { loop_.run(); })) {}
+
+Session::~Session() {
+  loop_.post([this] {
+    on_loop([&] { core_.say_goodbye(); });
+    flush(now());
+    loop_.stop();
+  });
+  thread_.join();
+}
+
+Time Session::flush(Time now) {
+  std::unique_lock lock(mutex_);
+  flush_asked_ = false;
+  Output output = core_.flush(now);
+  for (Action& action : output.actions) {
+    auto* upload = std::get_if<action::Upload>(&action);
+    if (upload == nullptr) continue;
+    uploads_[upload->request] = transfers_.upload(
+        std::move(upload->blob), [this, number = upload->request](const transfer::Outcome& outcome) {
+          with_core([&](Core& core) {
+            uploads_.erase(number);
+            core.on_uploaded(number, outcome.error);
+          });
+        });
+  }
+  lock.unlock();
+  for (const Action& action : output.actions) {
+    std::visit(Overloaded{[&](const action::Send& send) { dialer_.send(send.bytes); },
+                          [&](const action::Redial&) { dialer_.redial(); },
+                          [&](const action::Welcomed& welcomed) {
+                            transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
+                          },
+                          [&](const action::Notice& notice) {
+                            if (on_notice_) on_notice_(notice.text);
+                          },
+                          [](const action::Upload&) {}},
+               action);
+  }
+  changed_.notify_all();
+  return output.wake_at;
+}
+
+Ticket Session::call(pb::Call call) {
+  return {shared_from_this(), with_core([&](Core& core) { return core.call(std::move(call)); })};
+}
+
+Ticket Session::store(SharedBlob blob, bool keep) {
+  return {shared_from_this(), with_core([&](Core& core) { return core.store(std::move(blob), keep); })};
+}
+
+Ticket Session::submit(pb::Submit submit, const Core::RoundOptions& options) {
+  std::optional<RequestNumber> number;
+  while (!number) {
+    // A round whose deadline has passed is failed by the core before it is sent.
+    const bool late = !wait_until(options.deadline, [](Core& core) { return core.has_room(); });
+    with_core([&](Core& core) {
+      if (late || core.has_room()) number = core.submit(std::move(submit), options);
+    });
+  }
+  return {shared_from_this(), *number};
+}
+
+void Session::release(RequestNumber number) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto upload = uploads_.extract(number)) transfers_.cancel(upload.mapped());
+  // Most rounds end with nothing to tell the coordinator, and so need not wake the loop.
+  if (core_.release(number) && !std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
+}
+
+transfer::Outcome Session::download(const BlobRef& blob, const std::function<bool(Core&)>& give_up) {
+  const auto outcome = std::make_shared<std::optional<transfer::Outcome>>();
+  const transfer::TransferId transfer =
+      transfers_.download(blob, {}, [this, outcome](transfer::Outcome result) {
+        const std::scoped_lock lock(mutex_);
+        *outcome = std::move(result);
+        changed_.notify_all();
+      });
+  std::optional<transfer::Outcome> result;
+  bool out_of_reach = false;
+  wait_until(never, [&](Core& core) {
+    result = std::move(*outcome);
+    out_of_reach = core.has_given_up();
+    return result || out_of_reach || (give_up && give_up(core));
+  });
+  if (result) return std::move(*result);
+  transfers_.cancel(transfer);
+  if (out_of_reach) fail("the coordinator is out of reach; start it again (`warmgrid up`) and retry");
+  return {};
+}
+
+}  // namespace warmgrid::client

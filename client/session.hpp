@@ -1,0 +1,96 @@
+// A driver's shell: its connection and transfers, on threads of their own, around its core.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "client/core/core.hpp"
+#include "client/home.hpp"
+#include "protocol/link/control.hpp"
+#include "protocol/transfer/client.hpp"
+#include "warmgrid/options.hpp"
+
+namespace warmgrid::client {
+
+class Session;
+
+// An open request, which is released when this goes.
+class Ticket {
+ public:
+  Ticket(std::shared_ptr<Session> session, RequestNumber number)
+      : session_(std::move(session)), number_(number) {}
+  Ticket(Ticket&&) = default;
+  Ticket& operator=(Ticket&&) = delete;
+  ~Ticket();
+
+  [[nodiscard]] Session& session() const { return *session_; }
+  [[nodiscard]] RequestNumber number() const { return number_; }
+
+  // For a call: waits for its answer, or throws it. It can be taken once.
+  using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+  pb::Reply wait(const OnProgress& on_progress = {}) const;
+
+ private:
+  std::shared_ptr<Session> session_;
+  RequestNumber number_;
+};
+
+// Any thread may use it.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  enum class As { user, admin };
+  // Returns once the coordinator has welcomed it.
+  static std::shared_ptr<Session> open(const ConnectOptions& options, As role = As::user);
+
+  Session(Credentials credentials, const std::string& coordinator, const ConnectOptions& options);
+  ~Session();
+
+  [[nodiscard]] const Credentials& credentials() const { return credentials_; }
+  Ticket call(pb::Call call);
+  Ticket store(SharedBlob blob, bool keep);
+  // Waits while the window is full.
+  Ticket submit(pb::Submit submit, const Core::RoundOptions& options);
+  void release(RequestNumber number);
+
+  // Gives up when `give_up`, which is called with the core locked, says so.
+  transfer::Outcome download(const BlobRef& blob, const std::function<bool(Core&)>& give_up = {});
+
+  // Calls `look` with the core locked until it returns true. False if `deadline` comes first.
+  template <class Look>
+  bool wait_until(Time deadline, Look look) {
+    std::unique_lock lock(mutex_);
+    const auto is_done = [&] { return look(core_); };
+    if (deadline != never) return changed_.wait_until(lock, deadline, is_done);
+    changed_.wait(lock, is_done);
+    return true;
+  }
+  // Calls `change` with the core locked, and has the core flushed.
+  template <class Change>
+  auto with_core(Change change) {
+    const std::scoped_lock lock(mutex_);
+    if (!std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
+    return change(core_);
+  }
+
+ private:
+  template <class Tell>
+  void on_loop(Tell tell);
+  Time flush(Time now);
+
+  Credentials credentials_;
+  std::function<void(const std::string&)> on_notice_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Core core_;
+  bool flush_asked_ = false;
+  std::map<RequestNumber, transfer::TransferId> uploads_;
+  link::Loop loop_;
+  link::Locator locator_;
+  link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
+  transfer::Client transfers_;
+  link::Dialer dialer_;
+  std::thread thread_;
+};
+
+}  // namespace warmgrid::client

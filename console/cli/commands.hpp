@@ -1,0 +1,58 @@
+// The subcommands of `warmgrid`. Each returns its exit code, or throws an Error.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "warmgrid/options.hpp"
+
+namespace warmgrid::cli {
+
+// What is not given stays as it was at the last `up`.
+struct UpArguments {
+  std::optional<std::uint32_t> peers;
+  std::optional<std::uint32_t> cpus;
+  std::uint64_t memory = 0;
+  std::uint64_t disk = 0;
+  std::optional<std::chrono::milliseconds> grace;
+  std::optional<std::chrono::milliseconds> heartbeat;
+};
+int up(const UpArguments& arguments);
+int down();
+
+struct PutArguments {
+  std::string name;
+  std::vector<std::string> files;
+  PutOptions options;
+};
+int put(PutArguments arguments);
+int get(const std::string& name, const std::string& output);
+int remove(const std::string& name);
+
+int list(bool json);
+int status(bool json);
+int drain(const std::string& peer, bool undo);
+
+struct ExecArguments {
+  std::string name;
+  std::string reduce = "concat";
+  bool strict = false;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::vector<std::string> command;
+};
+int exec(const ExecArguments& arguments);
+
+struct KnnArguments {
+  std::string name;
+  std::string queries;
+  std::string format;
+  std::uint32_t k = 10;
+  std::uint32_t batch = 256;
+  bool distances = false;
+};
+int knn(const KnnArguments& arguments);
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,34 @@
+// One background process of the local grid, known by the folder that it locks.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/files.hpp"
+
+namespace warmgrid::cli {
+
+class Daemon {
+ public:
+  explicit Daemon(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] std::string name() const { return folder_.filename(); }
+  [[nodiscard]] std::optional<pid_t> pid() const { return FolderLock::holder(folder_); }
+
+  // In a session of its own, with its log in its folder.
+  void start(std::vector<std::string> command);
+  // Throws, with its last words, if the process that start() made has ended.
+  void check_started() const;
+
+ private:
+  std::filesystem::path folder_;
+  pid_t child_ = 0;
+};
+
+// Asks them to end, ends by force those that do not, and returns how many were running.
+std::size_t stop_all(const std::vector<Daemon>& daemons);
+
+}  // namespace warmgrid::cli

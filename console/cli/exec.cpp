@@ -1,0 +1,62 @@
+// `warmgrid exec`.
+#include "worker/apps/exec/exec.hpp"
+
+#include <unistd.h>
+
+#include "console/cli/commands.hpp"
+#include "console/cli/installation.hpp"
+#include "console/cli/sums.hpp"
+#include "console/cli/terminal.hpp"
+#include "protocol/text.hpp"
+#include "warmgrid/driver.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+bool is_grep(const std::string& program) {
+  return program.ends_with("grep") || std::filesystem::path(program).filename() == "rg";
+}
+
+}  // namespace
+
+int exec(const ExecArguments& arguments) {
+  if (arguments.command.empty())
+    fail_input("the command is missing; write it after --, as in `warmgrid exec {} -- wc -l`",
+               printable(arguments.name));
+  const Grid grid = connect(connect_options());
+  const Dataset data = grid.dataset(arguments.name);
+  const Operation op = grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command));
+  Round round = data.start(op, {}, {.deadline = arguments.timeout});
+
+  // The output comes from other people's PCs, so on a terminal it must stay text.
+  const bool to_terminal = ::isatty(STDOUT_FILENO) != 0;
+  ProgressBar bar;
+  Sums sums;
+  std::vector<std::uint32_t> unmatched;
+  while (const auto result = round.next()) {
+    auto output = result->as<exec::Output>();
+    while (output.err_tail.ends_with('\n')) output.err_tail.pop_back();
+    if (!output.err_tail.empty()) say(fmt::format("shard {}: {}", result->shard, output.err_tail));
+    if (output.status != 0) {
+      if (arguments.strict)
+        fail("shard {} of \"{}\": the command exited with status 1", result->shard, data.name());
+      unmatched.push_back(result->shard);
+    }
+    if (arguments.reduce == "sum")
+      sums.add(output.out, result->shard);
+    else if (to_terminal)
+      print(printable_lines(output.out));
+    else
+      print(output.out);
+    // A bar would overwrite an unfinished line.
+    if (!to_terminal || arguments.reduce == "sum") bar.show("running", round.answered(), round.tasks());
+  }
+  if (arguments.reduce == "sum") print(sums.text());
+  if (!unmatched.empty() && !is_grep(arguments.command[0])) {
+    say(fmt::format("note: the command exited with status 1 on {} of {}, first on shard {}", unmatched.size(),
+                    count_of(round.tasks(), "shard"), unmatched.front()));
+  }
+  return unmatched.size() == round.tasks() ? 1 : 0;
+}
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,103 @@
+// `warmgrid knn`.
+#include "worker/apps/knn/knn.hpp"
+
+#include <deque>
+
+#include "client/formats/vectors.hpp"
+#include "console/cli/commands.hpp"
+#include "console/cli/installation.hpp"
+#include "console/cli/terminal.hpp"
+#include "protocol/limits.hpp"
+#include "protocol/text.hpp"
+#include "warmgrid/driver.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+constexpr std::size_t rounds_ahead = 3;  // so that peers never wait for us to read or print
+constexpr std::size_t most_request_bytes = 16 * MiB;
+constexpr std::size_t most_round_neighbours = 4 << 20;  // in all shards' answers: 64 MiB
+
+std::uint32_t width_of(const Dataset& data) {
+  if (data.element() != Element::float32 && data.element() != Element::uint8) {
+    fail_input(
+        "knn works on float32 and uint8 arrays, but \"{}\" holds {}; convert the data and put it again, with "
+        "--format float32:WIDTH if it is raw",
+        data.name(), element_name(data.element()));
+  }
+  const std::uint64_t width = data.row_bytes() / element_size(data.element());
+  if (width > knn::max_width)
+    fail_input("knn takes rows of up to {} values, but those of \"{}\" have {}", knn::max_width, data.name(),
+               width);
+  return static_cast<std::uint32_t>(width);
+}
+
+// Whole bytes go as bytes: a quarter of the size, and the faster path.
+knn::Request request_for(const std::vector<float>& values, const Dataset& data, std::uint32_t k) {
+  const auto is_byte = [](float value) {
+    return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value));
+  };
+  if (data.element() == Element::uint8 && std::ranges::all_of(values, is_byte)) {
+    return {k, Element::uint8, width_of(data),
+            encode(std::vector<std::uint8_t>(values.begin(), values.end()))};
+  }
+  return {k, Element::float32, width_of(data), encode(values)};
+}
+
+std::string format_answer(const knn::Answer& answer, bool distances) {
+  std::string text;
+  for (std::size_t i = 0; i < answer.neighbours.size(); ++i) {
+    text += std::to_string(answer.neighbours[i].row);
+    if (distances) text += fmt::format(":{}", answer.neighbours[i].distance);
+    text += (i + 1) % answer.per_query == 0 ? '\n' : ' ';
+  }
+  return text;
+}
+
+}  // namespace
+
+int knn(const KnnArguments& arguments) {
+  const Grid grid = connect(connect_options());
+  const Dataset data = grid.dataset(arguments.name);
+  const std::uint32_t width = width_of(data);
+  formats::VectorReader reader(arguments.queries == "-" ? "/dev/stdin" : arguments.queries, arguments.format);
+  // An array of one dimension is one query, if it is as long as a row.
+  const bool is_one_query = reader.width() == 1 && reader.rows() == width;
+  if (reader.width() != width && !is_one_query) {
+    fail_input("the queries in {} have {} each, but the rows of \"{}\" have {}; give queries of that width",
+               printable(arguments.queries), count_of(reader.width(), "value"), data.name(), width);
+  }
+  const std::uint32_t k = arguments.k;
+  const std::size_t batch = std::max<std::size_t>(
+      1, std::min({std::size_t{arguments.batch}, knn::max_neighbours / k,
+                   most_request_bytes / sizeof(float) / width, most_round_neighbours / k / data.shards()}));
+  const Operation op = grid.deploy(built_in_app("knn")).op(std::string(knn::operation));
+  const auto merge = [k](knn::Answer total, const knn::Answer& next) {
+    return knn::merge(std::move(total), next, k);
+  };
+
+  ProgressBar bar;
+  std::deque<std::pair<Future<knn::Answer>, std::size_t>> rounds;
+  std::uint64_t answered = 0;
+  for (bool more = true; more || !rounds.empty();) {
+    if (more && rounds.size() < rounds_ahead) {
+      const std::vector<float> values = reader.next(is_one_query ? width : batch);
+      more = !values.empty();
+      if (more)
+        rounds.emplace_back(data.reduce_async<knn::Answer>(op, request_for(values, data, k), merge),
+                            values.size() / width);
+      continue;
+    }
+    const knn::Answer answer = rounds.front().first.get();
+    const std::size_t queries = rounds.front().second;
+    if (answer.per_query == 0 || answer.neighbours.size() != queries * answer.per_query)
+      fail("a peer gave a malformed answer");
+    print(format_answer(answer, arguments.distances));
+    rounds.pop_front();
+    answered += queries;
+    if (reader.rows()) bar.show("searching", answered, *reader.rows());
+  }
+  return 0;
+}
+
+}  // namespace warmgrid::cli

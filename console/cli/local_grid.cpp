@@ -1,0 +1,229 @@
+// `warmgrid up` and `warmgrid down`: a coordinator and peers on loopback, in the user's home folder.
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "client/session.hpp"
+#include "console/cli/daemon.hpp"
+#include "console/cli/installation.hpp"
+#include "console/cli/local_settings.hpp"
+#include "console/cli/terminal.hpp"
+
+namespace warmgrid::cli {
+namespace {
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using client::Home;
+using client::Session;
+
+constexpr auto start_patience = 60s;
+
+// Two commands on one home take turns.
+Fd lock_home(const Home& home) {
+  Fd file = open_file(home.grid / "lock", O_RDWR | O_CREAT);
+  if (::flock(file.get(), LOCK_EX) != 0) fail_errno("cannot lock {}", home.grid.string());
+  return file;
+}
+
+Daemon peer_number(const Home& home, std::uint32_t number) {
+  return Daemon(home.grid / fmt::format("peer-{}", number));
+}
+
+// Those numbered above `kept` that have a folder.
+std::vector<Daemon> peers_beyond(const Home& home, std::uint32_t kept) {
+  std::vector<Daemon> peers;
+  for (std::uint32_t number = kept + 1; number <= 256; ++number) {
+    if (Daemon peer = peer_number(home, number); fs::exists(peer.folder())) peers.push_back(std::move(peer));
+  }
+  return peers;
+}
+
+// The coordinator's key is written last, so a founding that was cut short is simply done again.
+void found_if_new(const Home& home) {
+  const fs::path key = home.coordinator() / "coordinator.key";
+  if (fs::exists(key)) return;
+  if (fs::exists(home.coordinator() / "catalog.lmdb"))
+    fail("{} is missing; restore it, or remove {} to start anew", key.string(), home.grid.string());
+  make_private_folder(home.keys);
+  make_private_folder(home.coordinator());
+  const Founders founders = found_grid();
+  save_credentials(home.root_key(), founders.root);
+  save_credentials(home.admin_key(), founders.admin);
+  fs::remove(home.user_key());
+  save_credentials(key, founders.coordinator);
+}
+
+// Through an invitation key of its own, as any member of a grid is.
+void enrol(Session& admin, const fs::path& key, pb::Role role, const std::string& name) {
+  if (!fs::exists(key)) {
+    const pb::Role invitation = role == pb::ROLE_PEER ? pb::ROLE_PEER_INVITATION : pb::ROLE_USER_INVITATION;
+    make_private_folder(key.parent_path());
+    save_credentials(key, issue(issue(admin.credentials(), invitation, "local"), role, name));
+  }
+  pb::Call call;
+  *call.mutable_admit() = load_credentials(key).stored.chain();
+  admin.call(std::move(call)).wait();
+}
+
+void wait_until(const std::vector<Daemon>& daemons, std::string_view awaited,
+                const std::function<bool()>& is_ready) {
+  const auto deadline = std::chrono::steady_clock::now() + start_patience;
+  while (true) {
+    for (const Daemon& daemon : daemons) daemon.check_started();
+    if (is_ready()) return;
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail("{} not ready after a minute; see `warmgrid status` and the logs in {}", awaited,
+           daemons.front().folder().parent_path().string());
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+std::shared_ptr<Session> start_coordinator(const Home& home, const LocalSettings& settings) {
+  Daemon coordinator(home.coordinator());
+  if (!coordinator.pid()) {
+    std::vector<std::string> command = settings.coordinator_flags();
+    command.insert(command.begin(), installed("warmgrid-coordinator"));
+    coordinator.start(std::move(command));
+  }
+  const auto admin = std::make_shared<Session>(load_credentials(home.admin_key()), home.address_file(),
+                                               ConnectOptions{.patience = start_patience, .on_notice = {}});
+  wait_until({coordinator}, "the coordinator is", [&] {
+    return admin->wait_until(std::chrono::steady_clock::now() + 20ms, [](client::Core& core) {
+      if (core.refusal()) throw Error(*core.refusal());
+      return core.is_connected();
+    });
+  });
+  return admin;
+}
+
+pb::Status ask_status(Session& admin) {
+  pb::Call call;
+  call.set_status(true);
+  return admin.call(std::move(call)).wait().status();
+}
+
+const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {
+  const auto found = std::ranges::find(status.peers(), peer.name(), &pb::PeerStatus::name);
+  return found == status.peers().end() ? nullptr : &*found;
+}
+
+void set_draining(Session& admin, const Daemon& peer, bool draining) {
+  pb::Call call;
+  call.mutable_drain()->set_peer(peer.name());
+  call.mutable_drain()->set_undo(!draining);
+  admin.call(std::move(call)).wait();
+}
+
+// A peer that a smaller --peers leaves out hands its shards over first.
+void retire(Session& admin, const std::vector<Daemon>& surplus) {
+  const pb::Status status = ask_status(admin);
+  for (const Daemon& peer : surplus) {
+    if (find_peer(status, peer) != nullptr) set_draining(admin, peer, true);
+  }
+  stop_all(surplus);
+  for (const Daemon& peer : surplus) {
+    pb::Call call;
+    call.set_expel(peer.name());
+    if (find_peer(status, peer) != nullptr) admin.call(std::move(call)).wait();
+    fs::remove_all(peer.folder());
+  }
+}
+
+// A peer whose folder was wiped has lost its key, and joins as a new member under its old name.
+void start_peer(Session& admin, const Home& home, const LocalSettings& settings, Daemon& peer) {
+  if (!fs::exists(peer.folder() / "peer.key") && find_peer(ask_status(admin), peer) != nullptr) {
+    pb::Call call;
+    call.set_expel(peer.name());
+    admin.call(std::move(call)).wait();
+  }
+  enrol(admin, peer.folder() / "peer.key", pb::ROLE_PEER, peer.name());
+  std::vector<std::string> command = settings.peer_flags();
+  // The local grid runs only its owner's code, so it may do without a sandbox.
+  command.insert(command.begin(), {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(),
+                                   "--listen", "127.0.0.1:0", "--allow-unsandboxed"});
+  peer.start(std::move(command));
+}
+
+pb::Status wait_for_peers(Session& admin, const std::vector<Daemon>& peers) {
+  pb::Status status;
+  wait_until(peers, "the peers are", [&] {
+    status = ask_status(admin);
+    return std::ranges::all_of(peers, [&](const Daemon& peer) {
+      const pb::PeerStatus* seen = find_peer(status, peer);
+      return seen != nullptr && seen->state() != "gone" &&
+             peer.pid() == static_cast<pid_t>(seen->facts().pid());
+    });
+  });
+  return status;
+}
+
+void wait_for_data(Session& admin, const pb::Status& status) {
+  for (const pb::DatasetStatus& dataset : status.datasets()) {
+    ProgressBar bar;
+    pb::Call call;
+    call.set_await_resident(dataset.version());
+    const pb::Reply reply = admin.call(std::move(call)).wait([&](std::uint64_t done, std::uint64_t total) {
+      bar.show("warming", done, total);
+    });
+    if (reply.min_replicas() == 0)
+      say(fmt::format("warning: some shards of \"{}\" are on no peer; see `warmgrid status`",
+                      dataset.name()));
+  }
+}
+
+}  // namespace
+
+int up(const UpArguments& arguments) {
+  const Home home = Home::find();
+  make_private_folder(home.grid);
+  const Fd lock = lock_home(home);
+  const fs::path settings_file = home.grid / "settings.json";
+  const LocalSettings before = LocalSettings::load(settings_file);
+  const LocalSettings settings = before.with(arguments);
+  found_if_new(home);
+
+  std::vector<Daemon> peers;
+  for (std::uint32_t number = 1; number <= settings.peers; ++number)
+    peers.push_back(peer_number(home, number));
+  // More or fewer peers is no reason to restart the others, though their default share of the PC changes.
+  const bool peers_changed = std::tie(before.cpus, before.memory, before.disk) !=
+                             std::tie(settings.cpus, settings.memory, settings.disk);
+  if (peers_changed || before.coordinator_flags() != settings.coordinator_flags())
+    stop_all({Daemon(home.coordinator())});
+  if (peers_changed) stop_all(peers);
+  if (settings != before || !fs::exists(settings_file)) settings.save(settings_file);
+
+  const std::shared_ptr<Session> admin = start_coordinator(home, settings);
+  enrol(*admin, home.user_key(), pb::ROLE_USER, "user");
+  for (Daemon& peer : peers) {
+    if (!peer.pid()) start_peer(*admin, home, settings, peer);
+  }
+  const pb::Status status = wait_for_peers(*admin, peers);
+  retire(*admin, peers_beyond(home, settings.peers));
+  wait_for_data(*admin, status);
+
+  if (const auto bare = std::ranges::find_if(
+          peers, [&](const Daemon& peer) { return !find_peer(status, peer)->facts().sandboxed(); });
+      bare != peers.end()) {
+    say(fmt::format("warning: bubblewrap does not work here, so workers run with no sandbox; {} says why",
+                    (bare->folder() / "log").string()));
+  }
+  say(fmt::format("The grid is up with {}. Its data and logs are in {}", count_of(peers.size(), "peer"),
+                  home.grid.string()));
+  return 0;
+}
+
+int down() {
+  const Home home = Home::find();
+  std::size_t stopped = 0;
+  if (fs::exists(home.grid)) {
+    const Fd lock = lock_home(home);
+    // The coordinator goes first, so that it does not take the peers' leaving for churn.
+    stopped = stop_all({Daemon(home.coordinator())});
+    stopped += stop_all(peers_beyond(home, 0));
+  }
+  say(stopped > 0 ? "The grid is down. `warmgrid up` brings it back with its data." : "No grid is running.");
+  return 0;
+}
+
+}  // namespace warmgrid::cli

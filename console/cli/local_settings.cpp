@@ -1,0 +1,64 @@
+#include "console/cli/local_settings.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "protocol/errors.hpp"
+#include "protocol/files.hpp"
+#include "protocol/limits.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+constexpr int settings_format = 1;
+
+}  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, peers, cpus, memory, disk, grace_ms,
+                                                heartbeat_ms)
+
+LocalSettings LocalSettings::load(const std::filesystem::path& file) {
+  if (!std::filesystem::exists(file)) return {};
+  try {
+    const auto json = nlohmann::json::parse(read_file(file, 64 * KiB));
+    if (json.at("format").get<int>() > settings_format)
+      fail("{} is from a newer warmgrid; upgrade this one", file.string());
+    const auto settings = json.get<LocalSettings>();
+    if (settings.peers < 1 || settings.peers > 256) fail("{} must have 1 to 256 peers", file.string());
+    return settings;
+  } catch (const nlohmann::json::exception& error) {
+    fail("cannot read {}: {}; remove it to go back to the defaults", file.string(), error.what());
+  }
+}
+
+void LocalSettings::save(const std::filesystem::path& file) const {
+  nlohmann::json json = *this;
+  json["format"] = settings_format;
+  replace_file(file, json.dump(2) + '\n');
+}
+
+LocalSettings LocalSettings::with(const UpArguments& arguments) const {
+  using std::chrono::milliseconds;
+  const milliseconds heartbeat = arguments.heartbeat.value_or(milliseconds(heartbeat_ms));
+  if (heartbeat < milliseconds(100) || heartbeat > std::chrono::hours(1))
+    fail_input("--heartbeat is from 100ms to 1h");
+  return {.peers = arguments.peers.value_or(peers),
+          .cpus = arguments.cpus.value_or(cpus),
+          .memory = arguments.memory != 0 ? arguments.memory : memory,
+          .disk = arguments.disk != 0 ? arguments.disk : disk,
+          .grace_ms = arguments.grace.value_or(milliseconds(grace_ms)).count(),
+          .heartbeat_ms = heartbeat.count()};
+}
+
+std::vector<std::string> LocalSettings::coordinator_flags() const {
+  return {"--grace", fmt::format("{}ms", grace_ms), "--heartbeat", fmt::format("{}ms", heartbeat_ms)};
+}
+
+std::vector<std::string> LocalSettings::peer_flags() const {
+  std::vector<std::string> flags{"--share", std::to_string(peers)};
+  if (cpus != 0) flags.insert(flags.end(), {"--cpus", std::to_string(cpus)});
+  if (memory != 0) flags.insert(flags.end(), {"--memory", std::to_string(memory)});
+  if (disk != 0) flags.insert(flags.end(), {"--disk", std::to_string(disk)});
+  return flags;
+}
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,168 @@
+// warmgrid: the command line of a grid's users.
+#include "console/cli/commands.hpp"
+#include "protocol/command_line.hpp"
+#include "protocol/limits.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    program_.require_subcommand(0, 1);
+    program_.footer(
+        "WARMGRID_HOME names the folder with your keys and local grid (default: the XDG folders).\n"
+        "Exit codes: 0 done, 1 failed, 2 wrong usage or input.");
+    add_grid_commands();
+    add_dataset_commands();
+    add_exec();
+    add_knn();
+  }
+
+  int run(int argc, char** argv) {
+    // The command of `exec` is kept from the parser, which would read "[a,b]" as a list.
+    if (argc > 1 && argv[1] == std::string_view("exec")) {
+      char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+      if (dashes != argv + argc) exec_.command.assign(dashes + 1, argv + argc);
+      argc = static_cast<int>(dashes - argv);
+    }
+    return run_program(program_, argc, argv, [&] {
+      if (chosen_) return chosen_();
+      std::cerr << program_.help();
+      return 2;
+    });
+  }
+
+ private:
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help,
+                std::function<int()> body) {
+    return *parent.add_subcommand(name, help)->callback([this, body = std::move(body)] { chosen_ = body; });
+  }
+  static void add_dataset_name(CLI::App& command, std::string& name) {
+    command.add_option("NAME", name, "The dataset")->required()->type_name("");
+  }
+
+  void add_grid_commands() {
+    CLI::App& start = add(program_, "up", "Start a local grid in the background, or restart what has died",
+                          [&] { return up(up_); });
+    start.footer("Options are remembered. Peers and the coordinator are restarted if their options change.");
+    start.add_option("--peers", up_.peers, "How many peers (default: 2)")
+        ->check(CLI::Range(1, 256))
+        ->type_name("N");
+    start.add_option("--cpus", up_.cpus, "Threads for each peer (default: the cores, shared out)")
+        ->check(CLI::Range(1, 256))
+        ->type_name("C");
+    add_size_option(start, "--memory", up_.memory,
+                    "RAM for each peer's shards (default: half of it, shared out)");
+    add_size_option(start, "--disk", up_.disk, "Disk for each peer's shards (default: half of what is free)");
+    add_duration_option(start, "--grace", up_.grace,
+                        "How long to wait for a lost peer before rebuilding its replicas (default: 10s)");
+    add_duration_option(start, "--heartbeat", up_.heartbeat,
+                        "A peer that misses three heartbeats is gone (default: 5s)");
+
+    add(program_, "down", "Stop the local grid and keep its data", down);
+    add(program_, "status", "Show the peers and the datasets", [&] {
+      return status(json_);
+    }).add_flag("--json", json_, "Print JSON");
+
+    CLI::App& peer =
+        *program_.add_subcommand("peer", "Take a peer out of work, or put it back")->require_subcommand(1);
+    add(peer, "drain", "Move a peer's shards to other peers, and give it no more",
+        [&] { return drain(name_, false); })
+        .add_option("PEER", name_, "Its name in `warmgrid status`")
+        ->required()
+        ->type_name("");
+    add(peer, "undrain", "Let a drained peer take shards again", [&] { return drain(name_, true); })
+        .add_option("PEER", name_, "Its name in `warmgrid status`")
+        ->required()
+        ->type_name("");
+  }
+
+  void add_dataset_commands() {
+    CLI::App& load =
+        add(program_, "put", "Load files into the peers' memory as a dataset", [&] { return put(put_); });
+    load.footer(
+        "Text lines, .npy and IDX are detected, gzipped or not. Putting a name again replaces it\n"
+        "atomically, and sends only the shards that changed.");
+    add_dataset_name(load, put_.name);
+    load.add_option("FILE", put_.files, "The files, in order; - is stdin")->required()->type_name("");
+    load.add_option("--format", put_.options.format,
+                    "lines, npy, idx, records:BYTES, or TYPE:WIDTH such as float32:128")
+        ->type_name("F");
+    add_size_option(load, "--shard-size", put_.options.shard_size,
+                    "Such as 4MiB (default: 1 to 32 MiB, by the size of the data)");
+    load.add_option("--replicas", put_.options.replicas, "How many peers hold each shard (default: 2)")
+        ->check(CLI::Range(1U, limits::replicas))
+        ->type_name("N");
+
+    CLI::App& save =
+        add(program_, "get", "Write a dataset to a file, decompressed", [&] { return get(name_, output_); });
+    add_dataset_name(save, name_);
+    save.add_option("-o,--output", output_, "The file; - is stdout")->required()->type_name("FILE");
+
+    add(program_, "ls", "List the datasets", [&] {
+      return list(json_);
+    }).add_flag("--json", json_, "Print JSON");
+    add_dataset_name(add(program_, "rm", "Remove a dataset", [&] { return remove(name_); }), name_);
+  }
+
+  void add_exec() {
+    CLI::App& command =
+        add(program_, "exec", "Run a command once for each shard, with the shard on its stdin",
+            [&] { return exec(exec_); });
+    command.footer(
+        "Example: warmgrid exec books --reduce sum -- wc -l\n"
+        "The command runs in a sandbox, with no shell, and sees the peer's programs but not your files.\n"
+        "Exit status 1 with nothing on stderr means \"no match\", as for grep: the run goes on, and\n"
+        "exits with 1 only if every shard did. Any other failure ends the run.");
+    add_dataset_name(command, exec_.name);
+    command
+        .add_option("--reduce", exec_.reduce,
+                    "concat: the outputs in order (default); sum: add up their numbers")
+        ->check(CLI::IsMember({"concat", "sum"}).description(""))
+        ->type_name("HOW");
+    command.add_flag("--strict", exec_.strict, "Let exit status 1 fail the run too");
+    add_duration_option(command, "--timeout", exec_.timeout, "Give up after this long, such as 30s");
+    command.add_option("COMMAND", "After --: the program and its arguments")
+        ->expected(0, -1)
+        ->allow_extra_args()
+        ->each([](const std::string&) { throw CLI::ValidationError("write -- before the command"); });
+  }
+
+  void add_knn() {
+    CLI::App& command =
+        add(program_, "knn", "Find the exact nearest rows to each query", [&] { return knn(knn_); });
+    command.footer(
+        "Prints a line for each query: 0-based rows by Euclidean distance, nearest first, ties by lower "
+        "row.");
+    add_dataset_name(command, knn_.name);
+    command
+        .add_option("QUERIES", knn_.queries, "A .npy or IDX file, or text with one vector a line; - is stdin")
+        ->required()
+        ->type_name("");
+    command.add_option("-k", knn_.k, "How many rows for each query (default: 10)")
+        ->check(CLI::Range(1, 65536))
+        ->type_name("K");
+    command.add_option("--format", knn_.format, "Of the queries, as for put")->type_name("F");
+    command.add_option("--batch", knn_.batch, "Queries in a round (default: 256)")
+        ->check(CLI::Range(1, 65536))
+        ->type_name("N");
+    command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
+  }
+
+  CLI::App program_{"Keep data in the memory of ordinary PCs, and run many small operations on it.",
+                    "warmgrid"};
+  std::function<int()> chosen_;
+  UpArguments up_;
+  PutArguments put_;
+  ExecArguments exec_;
+  KnnArguments knn_;
+  std::string name_;
+  std::string output_;
+  bool json_ = false;
+};
+
+}  // namespace
+}  // namespace warmgrid::cli
+
+int main(int argc, char** argv) { return warmgrid::cli::CommandLine().run(argc, argv); }
