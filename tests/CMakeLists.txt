@@ -9,6 +9,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_library(warmgrid_test_support STATIC support/scratch.cpp)
 target_link_libraries(warmgrid_test_support PUBLIC warmgrid_protocol GTest::gmock_main rapidcheck)
 
+add_library(warmgrid_local_grid STATIC support/local_grid.cpp support/process.cpp)
+target_link_libraries(warmgrid_local_grid
+  PUBLIC warmgrid_test_support warmgrid::driver PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(warmgrid_local_grid PRIVATE WARMGRID_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+add_dependencies(warmgrid_local_grid programs)
+
 # warmgrid_add_test(NAME SOURCES file... LIBRARIES target...)
 function(warmgrid_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
@@ -22,3 +28,4 @@ add_subdirectory(protocol)
 add_subdirectory(storage)
 add_subdirectory(worker)
 add_subdirectory(client)
+add_subdirectory(grid)

@@ -1,0 +1,10 @@
+# Tests of whole grids: real processes, sockets, files and signals.
+add_executable(grid_app grid_app.cpp)
+target_include_directories(grid_app PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(grid_app PRIVATE warmgrid::worker)
+target_compile_options(grid_app PRIVATE -O2)
+
+warmgrid_add_test(grid_test
+  SOURCES command_test.cpp driver_test.cpp residency_test.cpp trust_test.cpp
+  LIBRARIES warmgrid_local_grid warmgrid_blob_server)
+add_dependencies(grid_test grid_app)

@@ -1,0 +1,94 @@
+// An app with an operation for each thing that the grid's tests need a worker to do.
+#include <sys/resource.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "tests/grid/grid_app.hpp"
+#include "warmgrid/worker.hpp"
+
+namespace {
+
+using warmgrid::Shard;
+using namespace std::chrono_literals;
+
+struct Prepared {
+  std::uint64_t serial;
+};
+
+bool is_marked() {
+  rlimit limit{};
+  return ::getrlimit(warmgrid::test::marker_resource, &limit) == 0 &&
+         limit.rlim_cur == warmgrid::test::marker_value;
+}
+
+void nap(const Shard& shard, std::chrono::milliseconds time) {
+  const auto end = std::chrono::steady_clock::now() + time;
+  while (std::chrono::steady_clock::now() < end && !shard.cancelled()) std::this_thread::sleep_for(1ms);
+}
+
+// Float addition is not associative, so a total of these shows any change of order.
+float sum(const Shard& shard) {
+  const auto values = shard.as<float>();
+  return std::accumulate(values.begin(), values.end(), 0.0F);
+}
+
+}  // namespace
+
+int main() {
+  const rlimit no_core{};
+  ::setrlimit(RLIMIT_CORE, &no_core);
+  const std::uint64_t process = std::random_device{}();
+  std::atomic<std::uint64_t> preparations = 0;
+  warmgrid::Worker worker;
+  worker.prepare([&](const Shard&) { return Prepared{process << 32 | ++preparations}; });
+
+  worker.on("prepared", [](const Shard& shard) { return shard.prepared<Prepared>().serial; });
+  worker.on("process", [&](const Shard&) { return process; });
+  worker.on("first_row", [](const Shard& shard) { return shard.first_row(); });
+  worker.on("echo",
+            [](const Shard& shard, const std::string& text) { return text + std::to_string(shard.index()); });
+  worker.on("sum", [](const Shard& shard, int milliseconds) {
+    nap(shard, std::chrono::milliseconds(milliseconds));
+    return sum(shard);
+  });
+  worker.on("touch", [](const Shard& shard) {
+    std::uint64_t total = 0;
+    for (std::size_t at = 0; at < shard.text().size(); at += 4096)
+      total += static_cast<unsigned char>(shard.text()[at]);
+    return total;
+  });
+  worker.on("hang", [](const Shard&) { std::this_thread::sleep_for(1h); });
+  worker.on("can_open", [](const Shard&, const std::string& path) { return std::ifstream(path).is_open(); });
+
+  worker.on("throw_on", [](const Shard& shard, std::uint32_t victim) {
+    if (shard.index() != victim) return shard.index();
+    std::cerr << "about to give up\n";
+    throw std::runtime_error("no \x1b[31mluck");
+  });
+  worker.on("crash_on", [](const Shard& shard, std::uint32_t victim) {
+    if (shard.index() != victim) return shard.index();
+    std::cerr << "last words\n";
+    return static_cast<std::uint32_t>(std::raise(SIGSEGV));
+  });
+  worker.on("exit_on", [](const Shard& shard, std::uint32_t victim) {
+    if (shard.index() == victim) std::_Exit(7);
+    return shard.index();
+  });
+
+  worker.on("crash_if_marked", [](const Shard& shard) {
+    if (is_marked()) std::abort();
+    return shard.index();
+  });
+  worker.on("slow_if_marked", [](const Shard& shard, int milliseconds) {
+    nap(shard, std::chrono::milliseconds(is_marked() ? milliseconds : 2));
+    return shard.index();
+  });
+  return worker.serve();
+}

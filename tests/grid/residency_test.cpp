@@ -1,0 +1,110 @@
+// Data is loaded once, and stays in memory.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "protocol/limits.hpp"
+#include "tests/grid/workload.hpp"
+
+namespace warmgrid::test {
+namespace {
+namespace fs = std::filesystem;
+using Peer = GridStatus::Peer;
+
+std::uint64_t major_faults(pid_t pid) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 2));
+  std::string field;
+  for (int number = 3; number <= 12; ++number) fields >> field;
+  return std::stoull(field);
+}
+
+double share_in_memory(const fs::path& file) {
+  const std::size_t size = fs::file_size(file);
+  void* mapping = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, open_file(file, O_RDONLY).get(), 0);
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> pages((size + page - 1) / page);
+  EXPECT_EQ(::mincore(mapping, size, pages.data()), 0);
+  ::munmap(mapping, size);
+  return static_cast<double>(std::ranges::count_if(pages, [](unsigned char flags) { return flags & 1; })) /
+         static_cast<double>(pages.size());
+}
+
+TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
+  const LocalGrid grid({"--peers", "2", "--memory", "1200MiB"});
+  const fs::path file = grid.files() / "data";
+  std::uint64_t expected = 0;
+  {
+    const Fd out = open_file(file, O_WRONLY | O_CREAT);
+    std::string block = seeded_bytes(MiB, 1);
+    for (std::uint32_t number = 0; number < 1024; ++number) {
+      block.replace(0, 4, encode(number));
+      for (std::size_t at = 0; at < block.size(); at += 4096)
+        expected += static_cast<unsigned char>(block[at]);
+      write_all(out.get(), block, "data");
+    }
+  }
+  const Finished put = grid.run({"put", "big", file, "--format", "records:512"});
+  ASSERT_EQ(put.status, 0) << put.err;
+  EXPECT_LT(put.peak_memory, 200 * MiB);
+  fs::remove(file);
+
+  const auto rounds_are_right = [&](int rounds) {
+    const Grid driver = grid.connect();
+    const Dataset data = driver.dataset("big");
+    const Operation touch = driver.deploy(built("tests/bin/grid_app")).op("touch");
+    while (rounds-- > 0) {
+      if (data.reduce<std::uint64_t>(touch, Nothing{}, std::plus{}) != expected) return false;
+    }
+    return true;
+  };
+  ASSERT_TRUE(rounds_are_right(1));
+  const GridStatus before = grid.status();
+  std::vector<std::uint64_t> faults;
+  for (const Peer& peer : before.peers) faults.push_back(major_faults(peer.workers.at(0)));
+  ASSERT_TRUE(rounds_are_right(1000));
+  const GridStatus after = grid.status();
+  for (std::size_t i = 0; i < 2; ++i) {
+    const pid_t worker = before.peers[i].workers.at(0);
+    const std::uint64_t private_kib = proc_number(worker, "status", "RssAnon");
+    std::cout << after.peers[i].name << ": worker " << worker << " has " << private_kib << " KiB private, "
+              << major_faults(worker) - faults[i] << " major faults; put peaked at " << put.peak_memory / MiB
+              << " MiB\n";
+    EXPECT_EQ(after.peers[i].resident_bytes, GiB);
+    EXPECT_THAT(after.peers[i].workers, testing::ElementsAre(worker));
+    EXPECT_LT(private_kib * KiB, 50 * MiB);
+    EXPECT_GT(proc_number(worker, "status", "RssFile") + proc_number(worker, "status", "RssShmem"),
+              1000 * KiB);
+    EXPECT_EQ(major_faults(worker), faults[i]);
+    EXPECT_EQ(after.peers[i].bytes_fetched, GiB);
+  }
+
+  grid.ok({"down"});
+  grid.up();
+  EXPECT_TRUE(rounds_are_right(1));
+  EXPECT_EQ(grid.status().total(&Peer::resident_bytes), 2 * GiB);
+  EXPECT_EQ(grid.status().total(&Peer::bytes_fetched), 0);
+}
+
+TEST(Residency, AnEvictedShardBecomesWarmAgain) {
+  const LocalGrid grid({"--peers", "1"});
+  const Workload work(grid.connect(), {.shards = 2, .shard_bytes = 8 * MiB, .replicas = 1});
+  const fs::path shard = grid.blobs("peer-1").at(0);
+  const Fd file = open_file(shard, O_RDONLY);
+  ASSERT_EQ(::fsync(file.get()), 0);
+  const bool evicted = eventually(
+      [&] {
+        return ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED) == 0 && share_in_memory(shard) < 0.5;
+      },
+      5s);
+  if (!evicted) GTEST_SKIP() << "this file system keeps its files in memory";
+  EXPECT_TRUE(eventually([&] { return share_in_memory(shard) == 1; }));
+  EXPECT_TRUE(work.sums_right());
+  EXPECT_EQ(grid.peer(1).bytes_fetched, 16 * MiB);
+}
+
+}  // namespace
+}  // namespace warmgrid::test

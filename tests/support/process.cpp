@@ -1,0 +1,86 @@
+#include "tests/support/process.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "protocol/errors.hpp"
+#include "protocol/limits.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+std::string content_of(const Fd& file) { return read_file(fmt::format("/proc/self/fd/{}", file.get()), GiB); }
+
+}  // namespace
+
+Process::Process(Words command, const Words& environment)
+    : out_(::memfd_create("out", MFD_CLOEXEC)), err_(::memfd_create("err", MFD_CLOEXEC)) {
+  command.insert(command.begin(), environment.begin(), environment.end());
+  command.insert(command.begin(), "env");
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, out_.get(), STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, err_.get(), STDERR_FILENO);
+  errno = ::posix_spawnp(&pid_, words[0], &actions, nullptr, words.data(), environ);
+  const bool started = errno == 0;
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (!started) fail_errno("cannot run {}", command[1 + environment.size()]);
+}
+
+Process::~Process() {
+  if (pid_ == 0) return;
+  ::kill(pid_, SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+std::string Process::err() const { return content_of(err_); }
+
+bool Process::has_ended() const { return pid_ == 0 || !is_running(pid_); }
+
+Finished Process::wait() {
+  int status = 0;
+  rusage usage{};
+  while (::wait4(pid_, &status, 0, &usage) < 0 && errno == EINTR) {
+  }
+  pid_ = 0;
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), content_of(out_), err(),
+          usage.ru_maxrss * KiB};
+}
+
+std::filesystem::path built(const std::filesystem::path& relative) {
+  return WARMGRID_BUILD_DIRECTORY / relative;
+}
+
+bool is_running(pid_t pid) {
+  // A process that is ending holds its files and locks until its last thread has gone.
+  std::error_code error;
+  std::size_t threads = 0;
+  for (std::filesystem::directory_iterator task(fmt::format("/proc/{}/task", pid), error), end;
+       !error && task != end; task.increment(error)) {
+    ++threads;
+  }
+  std::string line;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), line);
+  return !line.empty() && (line.at(line.rfind(')') + 2) != 'Z' || threads > 1);
+}
+
+std::uint64_t proc_number(pid_t pid, const std::string& file, const std::string& field) {
+  std::ifstream lines(fmt::format("/proc/{}/{}", pid, file));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(field + ':')) return std::stoull(line.substr(field.size() + 1));
+  }
+  fail("process {} has no {} in its {}", pid, field, file);
+}
+
+}  // namespace warmgrid::test
