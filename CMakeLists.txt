@@ -14,6 +14,7 @@ add_subdirectory(coordinator)
 add_subdirectory(peer)
 add_subdirectory(client)
 add_subdirectory(console)
+add_subdirectory(sim)
 
 add_custom_target(programs)
 add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid_apps)

@@ -107,35 +107,34 @@ const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {
   return found == status.peers().end() ? nullptr : &*found;
 }
 
-void set_draining(Session& admin, const Daemon& peer, bool draining) {
+void expel(Session& admin, const Daemon& peer) {
   pb::Call call;
-  call.mutable_drain()->set_peer(peer.name());
-  call.mutable_drain()->set_undo(!draining);
+  call.set_expel(peer.name());
   admin.call(std::move(call)).wait();
 }
 
-// A peer that a smaller --peers leaves out hands its shards over first.
+// Peers that a smaller --peers leaves out. Those that run hand their shards over first.
 void retire(Session& admin, const std::vector<Daemon>& surplus) {
-  const pb::Status status = ask_status(admin);
-  for (const Daemon& peer : surplus) {
-    if (find_peer(status, peer) != nullptr) set_draining(admin, peer, true);
-  }
-  stop_all(surplus);
+  std::vector<client::Ticket> drains;
   for (const Daemon& peer : surplus) {
     pb::Call call;
-    call.set_expel(peer.name());
-    if (find_peer(status, peer) != nullptr) admin.call(std::move(call)).wait();
+    call.mutable_drain()->set_peer(peer.name());
+    if (peer.pid())
+      drains.push_back(admin.call(std::move(call)));
+    else
+      expel(admin, peer);
+  }
+  for (const client::Ticket& drain : drains) drain.wait();
+  stop_all(surplus);
+  for (const Daemon& peer : surplus) {
+    expel(admin, peer);
     fs::remove_all(peer.folder());
   }
 }
 
 // A peer whose folder was wiped has lost its key, and joins as a new member under its old name.
 void start_peer(Session& admin, const Home& home, const LocalSettings& settings, Daemon& peer) {
-  if (!fs::exists(peer.folder() / "peer.key") && find_peer(ask_status(admin), peer) != nullptr) {
-    pb::Call call;
-    call.set_expel(peer.name());
-    admin.call(std::move(call)).wait();
-  }
+  if (!fs::exists(peer.folder() / "peer.key")) expel(admin, peer);
   enrol(admin, peer.folder() / "peer.key", pb::ROLE_PEER, peer.name());
   std::vector<std::string> command = settings.peer_flags();
   // The local grid runs only its owner's code, so it may do without a sandbox.

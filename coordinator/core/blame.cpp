@@ -55,10 +55,8 @@ void Blame::discount_benched(Trouble& trouble) const {
 }
 
 bool Blame::doubts(const Trouble& trouble) const {
-  return std::ranges::all_of(trouble.tries, [&](const Trouble::Try& attempt) {
-    const auto streak = streaks_.find(attempt.peer);
-    return streak != streaks_.end() && streak->second.failures > 1;
-  });
+  return std::ranges::any_of(trouble.tries,
+                             [&](const Trouble::Try& attempt) { return streaks_.contains(attempt.peer); });
 }
 
 pb::TaskFailure Blame::verdict(const Trouble& trouble) const {

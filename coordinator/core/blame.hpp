@@ -37,7 +37,7 @@ class Blame {
 
   // Tries on a benched peer do not count.
   void discount_benched(Trouble& trouble) const;
-  // Whether every try was on a peer that may yet be benched.
+  // Whether a try was on a peer that has had no success since, and so may yet be benched.
   [[nodiscard]] bool doubts(const Trouble& trouble) const;
   [[nodiscard]] pb::TaskFailure verdict(const Trouble& trouble) const;
 

@@ -4,7 +4,7 @@ namespace warmgrid::coordinator {
 namespace {
 
 // How long a task that is out of tries waits for its round to show whether its peers were at fault.
-constexpr Duration doubt_period = 2s;
+constexpr Duration doubt_period = 5s;
 
 }  // namespace
 

@@ -26,7 +26,7 @@ class Core::Impl {
   Impl(const Credentials& credentials, const Startup& startup)
       : facts_(startup.facts),
         uplink_(credentials, startup.entropy),
-        gate_(credentials),
+        gate_(credentials, startup.check_signature),
         cache_(startup, reports_, out_),
         crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_.cpus()}) {}
 

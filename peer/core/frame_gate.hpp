@@ -1,6 +1,7 @@
 // Lets through only frames that the coordinator signed for this peer on this connection, each once.
 #pragma once
 
+#include "peer/core/interface.hpp"
 #include "protocol/handshake.pb.h"
 #include "protocol/messages.hpp"
 #include "protocol/peer.pb.h"
@@ -10,8 +11,9 @@ namespace warmgrid::peer {
 
 class FrameGate {
  public:
-  explicit FrameGate(const Credentials& credentials)
-      : grid_(credentials.grid),
+  FrameGate(const Credentials& credentials, SignatureCheck check)
+      : check_(std::move(check)),
+        grid_(credentials.grid),
         coordinator_(credentials.coordinator.signing_key),
         self_(credentials.link.key) {}
 
@@ -22,7 +24,7 @@ class FrameGate {
 
   // Returns what is wrong with the frame, or nothing.
   [[nodiscard]] std::string_view open(const pb::Signed& sealed, pb::Frame& frame) {
-    if (!is_signed_by(coordinator_, grid_, Purpose::frame, sealed)) return "the coordinator did not sign it";
+    if (!check_(coordinator_, grid_, Purpose::frame, sealed)) return "the coordinator did not sign it";
     if (!parse(frame, sealed.payload())) return "it is malformed";
     if (frame.incarnation() != incarnation_) return "it is from an earlier run of the coordinator";
     if (frame.number() <= last_number_) return "it is a replay";
@@ -32,6 +34,7 @@ class FrameGate {
   }
 
  private:
+  SignatureCheck check_;
   SigningKey grid_;
   SigningKey coordinator_;
   LinkKey self_;

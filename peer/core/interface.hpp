@@ -1,6 +1,7 @@
 // What goes into the peer's core, and what comes out.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,11 +18,14 @@ using namespace std::chrono_literals;
 enum class WorkerId : std::uint64_t {};  // one process, never reused
 enum class UploadId : std::uint64_t {};
 
+using SignatureCheck = std::function<decltype(is_signed_by)>;
+
 // What the peer finds when it starts.
 struct Startup {
   pb::PeerFacts facts;
   std::vector<BlobRef> blobs;  // on disk, unchecked
   Seed entropy;
+  SignatureCheck check_signature = is_signed_by;  // of frames; the simulator remembers its answers
 };
 
 namespace event {

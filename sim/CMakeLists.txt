@@ -1,0 +1,4 @@
+add_library(warmgrid_world STATIC
+  world/coordinator_host.cpp world/driver_host.cpp world/network.cpp world/peer_host.cpp world/timeline.cpp
+  world/transfers.cpp world/worker_model.cpp world/world.cpp)
+target_link_libraries(warmgrid_world PUBLIC warmgrid_coordinator_core warmgrid_peer_core warmgrid_client_core)

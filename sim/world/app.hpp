@@ -1,0 +1,36 @@
+// The one app of a simulated grid. Its answers can be foreseen, so every one can be checked.
+#pragma once
+
+#include <cstring>
+
+#include "protocol/ids.hpp"
+#include "sim/world/random.hpp"
+
+namespace warmgrid::sim {
+
+// A round's parameters, which may be followed by padding.
+struct Order {
+  static constexpr ShardIndex no_poison = ~ShardIndex{0};
+
+  std::uint64_t salt = 0;
+  std::uint64_t task_micros = 0;  // on a peer of speed 1
+  std::uint32_t result_bytes = 8;
+  ShardIndex poison = no_poison;  // this shard's task crashes its worker
+
+  [[nodiscard]] std::string bytes() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
+  static Order from(std::string_view bytes) {
+    Order order;
+    std::memcpy(static_cast<void*>(&order), bytes.data(), std::min(bytes.size(), sizeof order));
+    return order;
+  }
+
+  // It depends on all that the worker is told of the shard, so no mix-up can give the right one.
+  [[nodiscard]] std::string answer(const Hash& blob, ShardIndex index, std::uint64_t first_row) const {
+    const std::uint64_t value = mix(mix(mix(salt, blob.prefix()), index), first_row);
+    std::string result(reinterpret_cast<const char*>(&value), sizeof value);
+    result.resize(std::max<std::size_t>(result_bytes, sizeof value));
+    return result;
+  }
+};
+
+}  // namespace warmgrid::sim

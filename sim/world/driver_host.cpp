@@ -1,0 +1,306 @@
+#include "sim/world/driver_host.hpp"
+
+#include <numeric>
+
+#include "protocol/messages.hpp"
+#include "protocol/results.hpp"
+
+namespace warmgrid::sim {
+
+using namespace client;
+
+namespace {
+
+constexpr std::size_t most_sending = 8;
+constexpr std::size_t most_notices = 16;
+
+}  // namespace
+
+struct DriverHost::Put {
+  Handle handle;
+  std::uint32_t replicas;
+  OnPut done;
+  std::vector<RequestNumber> pins;
+  std::size_t started = 0;
+  std::string error;
+};
+
+void DriverHost::start() {
+  if (is_running()) return;
+  begin_life();
+  core_.emplace(credentials(), network().random.draw<Seed>(), std::chrono::years{10}, now());
+  app_.reset();
+  dial();
+  pump();
+}
+
+void DriverHost::stop(bool silently) {
+  if (!is_running()) return;
+  hang_up(silently);
+  core_.reset();
+  calls_.clear();
+  rounds_.clear();
+  poll_pending_ = false;
+  end_life();
+}
+
+void DriverHost::on_connected() {
+  for (auto& [number, round] : rounds_) round.asked_again = true;
+  core_->on_connected(now());
+  pump();
+}
+
+void DriverHost::on_message(std::string_view bytes) {
+  if (core_->is_connected())
+    audit(bytes);
+  else
+    for (auto& [number, round] : rounds_) round.asked_again = true;
+  core_->on_received(bytes, now());
+  pump();
+}
+
+void DriverHost::on_lost() {
+  core_->on_lost(now());
+  pump();
+}
+
+// The driver drops a second answer, which would hide a coordinator that counts a task twice.
+void DriverHost::audit(std::string_view bytes) {
+  pb::ToDriver message;
+  if (!parse(message, bytes)) return network().ledger.violation("{} got a malformed message", name());
+  for (const pb::Results& results : message.results()) {
+    const auto round = rounds_.find(RequestNumber{results.round()});
+    if (round == rounds_.end() || round->second.asked_again) continue;
+    const auto count = [&](ShardIndex shard) {
+      if (!round->second.delivered.insert(shard).second)
+        network().ledger.violation("{} was answered twice for shard {}", name(), shard);
+    };
+    std::ranges::for_each(results.shards(), count);
+    std::ranges::for_each(results.large(), count, &pb::Results::Large::shard);
+    std::ranges::for_each(results.failures(), count, &pb::TaskFailure::shard);
+  }
+}
+
+Time DriverHost::flush() {
+  Output output = core_->flush(now());
+  const auto act =
+      Overloaded{[&](action::Send& message) { send(std::move(message.bytes)); },
+                 [&](action::Redial&) { redial(); }, [](action::Welcomed&) {},
+                 [&](action::Upload& job) {
+                   upload(*this, job.blob, [this, number = job.request](const std::string& error) {
+                     core_->on_uploaded(number, error);
+                     pump();
+                   });
+                 },
+                 [&](action::Notice& notice) {
+                   network().ledger.note(name(), notice.text);
+                   if (notices.size() >= most_notices) notices.erase(notices.begin());
+                   notices.push_back(notice.text);
+                 }};
+  for (Action& action : output.actions) std::visit(act, action);
+  if ((!calls_.empty() || !rounds_.empty()) && !std::exchange(poll_pending_, true))
+    after({}, [this] { poll(); });
+  return output.wake_at;
+}
+
+void DriverHost::poll() {
+  poll_pending_ = false;
+  std::vector<std::function<void()>> ended;
+  std::erase_if(calls_, [&](const auto& call) {
+    const CallState& state = core_->state_of(call.first);
+    if (state.is_over()) ended.emplace_back([call, state] { call.second(call.first, state); });
+    return state.is_over();
+  });
+  for (auto entry = rounds_.begin(); entry != rounds_.end();) {
+    auto& [number, round] = *entry;
+    if (!advance(number, round)) {
+      ++entry;
+      continue;
+    }
+    round.report.took = now() - round.started;
+    ended.emplace_back([this, number = number, round = std::move(round)] {
+      release(number);
+      if (round.parameters) release(*round.parameters);
+      round.done(round.report);
+    });
+    entry = rounds_.erase(entry);
+  }
+  for (const auto& callback : ended) callback();
+}
+
+void DriverHost::call(pb::Call call, OnReply done) {
+  calls_[core_->call(std::move(call))] = std::move(done);
+  pump();
+}
+
+void DriverHost::store(SharedBlob blob, bool keep, OnReply done) {
+  calls_[core_->store(std::move(blob), keep)] = std::move(done);
+  pump();
+}
+
+void DriverHost::release(RequestNumber number) {
+  if (core_->release(number)) pump();
+}
+
+void DriverHost::close(const Handle& handle) {
+  release(handle.hold);
+  release(handle.grant);
+}
+
+void DriverHost::put(const std::string& name, std::vector<BlobRef> shards, std::uint32_t replicas,
+                     OnPut done) {
+  const auto job =
+      std::make_shared<Put>(Put{{.name = name, .shards = std::move(shards)}, replicas, std::move(done)});
+  if (app_) return send_shards(job);
+  const auto app = std::make_shared<const Blob>(Blob::of("the app"));
+  store(app, true, [this, job, app](RequestNumber number, const CallState& state) {
+    if (state.error) {
+      release(number);
+      return end_put(job, {}, state.error->what());
+    }
+    app_ = app;
+    send_shards(job);
+  });
+}
+
+void DriverHost::send_shards(const std::shared_ptr<Put>& put) {
+  const auto& shards = put->handle.shards;
+  while (put->error.empty() && put->started < shards.size() &&
+         put->started - put->pins.size() < most_sending) {
+    store(std::make_shared<const Blob>(Blob{shards[put->started++]}), false,
+          [this, put](RequestNumber pin, const CallState& state) {
+            put->pins.push_back(pin);
+            if (state.error) put->error = state.error->what();
+            send_shards(put);
+          });
+  }
+  if (put->pins.size() < put->started) return;
+  if (put->error.empty())
+    commit(put);
+  else
+    end_put(put, {}, put->error);
+}
+
+void DriverHost::commit(const std::shared_ptr<Put>& put) {
+  pb::Call message;
+  message.mutable_commit()->set_name(put->handle.name);
+  message.mutable_commit()->set_replicas(put->replicas);
+  pb::Manifest& manifest = *message.mutable_commit()->mutable_manifest();
+  manifest.set_format("lines");
+  for (const BlobRef& blob : put->handle.shards) {
+    pb::ShardEntry& shard = *manifest.add_shards();
+    blob.write_to(*shard.mutable_blob());
+    shard.set_first_row(manifest.shards_size() - 1);
+    shard.set_rows(1);
+  }
+  call(std::move(message), [this, put](RequestNumber number, const CallState& committed) {
+    release(number);
+    if (committed.error) return end_put(put, {}, committed.error->what());
+    Handle& handle = put->handle;
+    handle.version = VersionId{committed.reply->committed()};
+    network().ledger.promised[handle.name] = {{handle.version, handle.shards}};
+    pb::Call grant;
+    *grant.mutable_grant() = sign_grant(credentials(), app_->ref, handle.name, "");
+    handle.grant = core_->call(std::move(grant));
+    pb::Call open;
+    open.mutable_open()->set_version(raw(handle.version));
+    call(std::move(open), [this, put](RequestNumber hold, const CallState& opened) {
+      put->handle.hold = hold;
+      if (!opened.error) return end_put(put, put->handle, "");
+      close(put->handle);
+      end_put(put, {}, opened.error->what());
+    });
+  });
+}
+
+void DriverHost::end_put(const std::shared_ptr<Put>& put, std::optional<Handle> handle,
+                         const std::string& error) {
+  for (const RequestNumber pin : put->pins) core_->release(pin);
+  pump();
+  put->done(std::move(handle), error);
+}
+
+void DriverHost::round(const Handle& handle, const RoundSpec& spec,
+                       std::function<void(const RoundReport&)> done) {
+  Round round{.data = std::make_shared<const Handle>(handle),
+              .order = spec.order,
+              .done = std::move(done),
+              .started = now(),
+              .to_take = spec.shards};
+  if (spec.shards.empty()) {
+    round.to_take.resize(handle.shards.size());
+    std::iota(round.to_take.begin(), round.to_take.end(), 0);
+  }
+  std::ranges::reverse(round.to_take);
+  std::string bytes = spec.order.bytes() + std::string(spec.padding, '\0');
+  pb::Payload parameters;
+  if (bytes.size() <= limits::inline_bytes) {
+    parameters.set_data(std::move(bytes));
+    return submit(std::move(round), spec, parameters);
+  }
+  const auto blob = std::make_shared<const Blob>(Blob::of(std::move(bytes)));
+  blob->ref.write_to(*parameters.mutable_blob());
+  store(blob, true, [this, round, spec, parameters](RequestNumber pin, const CallState& state) mutable {
+    round.parameters = pin;
+    if (!state.error) return submit(std::move(round), spec, parameters);
+    release(pin);
+    round.done({.error = state.error});
+  });
+}
+
+void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& parameters) {
+  pb::Submit message;
+  message.set_grant(raw(round.data->grant));
+  message.set_version(raw(round.data->version));
+  message.set_operation("answer");
+  *message.mutable_parameters() = parameters;
+  message.mutable_shards()->Add(spec.shards.begin(), spec.shards.end());
+  const Core::RoundOptions options{round.data->shards.size(), spec.deadline ? now() + *spec.deadline : never,
+                                   true};
+  rounds_.emplace(core_->submit(std::move(message), options), std::move(round));
+  pump();
+}
+
+// A null `result` is a failure.
+void DriverHost::take(Round& round, ShardIndex shard, const std::string* result) {
+  if (round.to_take.empty() || round.to_take.back() != shard)
+    return network().ledger.violation("{} folded shard {} out of turn", name(), shard);
+  round.to_take.pop_back();
+  if (result == nullptr || *result == round.order.answer(round.data->shards[shard].hash, shard, shard))
+    return;
+  ++round.report.wrong;
+  network().ledger.violation("{} got a wrong answer for shard {}", name(), shard);
+}
+
+// Takes what has come, in order. Returns whether the round is over.
+bool DriverHost::advance(RequestNumber number, Round& round) {
+  Answers& answers = core_->answers_of(number);
+  round.report.error = answers.error;
+  if (answers.error) return true;
+  for (; !round.fetching && answers.next() != nullptr; answers.pop()) {
+    const Answers::Outcome& outcome = *answers.next();
+    if (const auto* blob = std::get_if<BlobRef>(&outcome)) {
+      round.fetching = true;
+      download(*this, std::make_shared<Download>(
+                          Download{.blob = *blob, .on_done = [this, number](const SharedBlob& content) {
+                                     const auto entry = rounds_.find(number);
+                                     if (entry == rounds_.end()) return;
+                                     entry->second.fetching = false;
+                                     entry->second.asked_again |= !content;
+                                     if (content)
+                                       *core_->answers_of(number).next() = content->bytes;
+                                     else
+                                       core_->ask_again(number);
+                                     pump();
+                                   }}));
+      return false;
+    }
+    if (const auto* failure = std::get_if<2>(&outcome)) round.report.failures.push_back(**failure);
+    take(round, answers.next_shard(), std::get_if<std::string>(&outcome));
+  }
+  if (answers.all_taken() && !round.to_take.empty())
+    network().ledger.violation("{} ended a round with tasks left out", name());
+  return answers.all_taken();
+}
+
+}  // namespace warmgrid::sim

@@ -1,0 +1,105 @@
+// Control connections between simulated hosts, which behave as TCP does under the link layer.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "protocol/trust.hpp"
+#include "sim/world/ledger.hpp"
+
+namespace warmgrid::sim {
+
+using Bytes = std::shared_ptr<const std::string>;
+
+class Member;
+class Hub;
+
+// One connection. Messages arrive in order or, once it is cut, not at all. A partition holds them back.
+struct Wire {
+  struct End {
+    Host* host;
+    std::uint64_t life;
+    bool open = true;
+    Time last_arrival;
+    std::vector<Bytes> held;  // on their way here; null is the other end closing
+  };
+  ConnectionId id;
+  Member* member;
+  std::array<End, 2> ends;  // the member's, then the hub's
+};
+using SharedWire = std::shared_ptr<Wire>;
+
+// What every host of a world shares.
+class Network {
+ public:
+  explicit Network(std::uint64_t seed) : random(seed, 0) {}
+
+  [[nodiscard]] static bool can_reach(const Host& from, const Host& to) { return from.island == to.island; }
+  // Null `bytes` close the sender's end.
+  void send(const SharedWire& wire, const Host& from, Bytes bytes);
+  // Call it after changing hosts' islands.
+  void on_islands_changed();
+
+  Timeline timeline;
+  Ledger ledger{timeline};
+  Random random;
+  Hub* hub = nullptr;
+  std::unordered_map<LinkKey, Member*> members;
+  ConnectionId last_connection{};
+
+ private:
+  void arrive(const SharedWire& wire, std::size_t side, const Bytes& bytes);
+
+  std::vector<SharedWire> stalled_;
+};
+
+// The listening host.
+class Hub : public Host {
+ public:
+  using Host::Host;
+
+  [[nodiscard]] virtual bool admits(const LinkKey& key) const = 0;
+  virtual void on_opened(const SharedWire& wire, const LinkKey& key) = 0;
+  virtual void on_message(ConnectionId connection, std::string_view bytes) = 0;
+  virtual void on_closed(ConnectionId connection) = 0;
+
+  // The origin's side of the transfer service.
+  enum class Read { good, missing };
+  virtual Read read(const Hash& blob, SharedBlob& content) = 0;
+  [[nodiscard]] virtual bool has(const Hash& blob) const = 0;
+  virtual void receive(SharedBlob blob, std::function<void(const std::string& error)> done) = 0;
+};
+
+// A host that dials the hub, and keeps dialling.
+class Member : public Host {
+ public:
+  Member(Network& network, Credentials credentials, const Line& line);
+
+  [[nodiscard]] const Credentials& credentials() const { return credentials_; }
+  [[nodiscard]] Network& network() const { return network_; }
+  // As a middlebox does it: both ends are told.
+  void break_connection();
+  // Whether a chunk of this blob can be read from it now.
+  virtual bool serves(const LinkKey&, const Hash&) { return false; }
+
+  void deliver(const Bytes& bytes);
+
+ protected:
+  void dial();
+  void send(std::string bytes);
+  void redial();
+  // `silently`, as when the power fails: the other end is not told.
+  void hang_up(bool silently);
+
+  virtual void on_connected() = 0;
+  virtual void on_message(std::string_view bytes) = 0;
+  virtual void on_lost() = 0;
+
+ private:
+  Network& network_;
+  Credentials credentials_;
+  SharedWire wire_;
+  Duration back_off_{};
+};
+
+}  // namespace warmgrid::sim

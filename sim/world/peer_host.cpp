@@ -1,0 +1,283 @@
+#include "sim/world/peer_host.hpp"
+
+namespace warmgrid::sim {
+
+using namespace peer;
+
+namespace {
+
+constexpr Duration launch_time = 10ms;
+
+}  // namespace
+
+PeerHost::PeerHost(Network& network, Credentials credentials, PeerSpec given, SignatureCheck check)
+    : Member(network, std::move(credentials), given.line),
+      spec(std::move(given)),
+      disk(network.timeline, *this),
+      check_(std::move(check)) {}
+
+void PeerHost::start() {
+  if (is_running()) return;
+  begin_life();
+  disk.on_boot();
+  Startup startup{.entropy = network().random.draw<Seed>(), .check_signature = check_};
+  startup.facts.set_cpus(spec.cpus);
+  startup.facts.set_memory(spec.budget);
+  startup.facts.set_disk(spec.budget);
+  startup.facts.set_machine(spec.machine.empty() ? name() : spec.machine);
+  startup.facts.set_transfer_port(1);
+  for (auto& [hash, file] : files_) {
+    startup.blobs.push_back({hash, file.size});
+    file.readers.clear();
+  }
+  core_.emplace(credentials(), startup);
+  dial();
+  pump();
+}
+
+void PeerHost::stop(bool silently) {
+  if (!is_running()) return;
+  hang_up(silently);
+  core_.reset();
+  fetches_.clear();
+  workers_.clear();
+  apps_.clear();
+  held_ = false;
+  end_life();
+}
+
+void PeerHost::shut_down() {
+  if (is_running()) run([this] { handle(event::AskedToLeave{}); });
+}
+
+void PeerHost::wipe() {
+  for (const Hash& blob : blobs()) erase(blob);
+}
+
+std::vector<Hash> PeerHost::blobs() const {
+  std::vector<Hash> hashes;
+  hashes.reserve(files_.size());
+  for (const auto& [hash, file] : files_) hashes.push_back(hash);
+  return hashes;
+}
+
+void PeerHost::count_copy(const Hash& blob, int change) {
+  network().ledger.change_copies(blob, change, counted_online_ ? change : 0);
+}
+
+void PeerHost::on_awake_changed() {
+  if (std::exchange(counted_online_, is_awake()) == counted_online_) return;
+  for (const auto& [hash, file] : files_) {
+    if (!file.damaged) network().ledger.change_copies(hash, 0, counted_online_ ? 1 : -1);
+  }
+}
+
+void PeerHost::damage(const Hash& blob, Duration found_after) {
+  if (!holds(blob)) return;
+  files_.at(blob).damaged = true;
+  count_copy(blob, -1);
+  if (is_running()) after(found_after, [this, blob] { verify(blob, true); });
+}
+
+void PeerHost::evict(const Hash& blob) {
+  if (is_running())
+    disk.queue(0, [this, blob] {
+      if (files_.contains(blob)) handle(event::BlobCold{blob});
+    });
+}
+
+void PeerHost::kill_workers() {
+  for (const auto& [id, model] : workers_) {
+    if (model) model->end("was killed by SIGKILL");
+  }
+}
+
+void PeerHost::set_workers_frozen(bool frozen) {
+  for (const auto& [id, model] : workers_) {
+    if (model) model->set_frozen(frozen);
+  }
+}
+
+bool PeerHost::serves(const LinkKey& reader, const Hash& blob) {
+  const auto file = files_.find(blob);
+  if (file == files_.end() || !file->second.readers.contains(reader)) return false;
+  if (file->second.damaged) verify(blob, true);
+  return !file->second.damaged;
+}
+
+void PeerHost::store(const BlobRef& blob) {
+  if (!holds(blob.hash)) {
+    if (disk.full) return handle(event::BlobNotStored{blob.hash, "no space left on the disk"});
+    erase(blob.hash);
+    files_[blob.hash].size = blob.size;
+    file_bytes_ += blob.size;
+    count_copy(blob.hash, 1);
+  }
+  if (file_bytes_ > spec.budget)
+    network().ledger.violation("{} holds {} bytes, over its budget of {}", name(), file_bytes_, spec.budget);
+  handle(event::BlobReady{blob, 64});
+}
+
+void PeerHost::erase(const Hash& blob) {
+  if (holds(blob)) count_copy(blob, -1);
+  if (const auto file = files_.extract(blob)) file_bytes_ -= file.mapped().size;
+}
+
+void PeerHost::verify(const Hash& blob, bool only_bad_news) {
+  disk.queue(files_.contains(blob) ? files_.at(blob).size : 0, [this, blob, only_bad_news] {
+    if (holds(blob)) {
+      if (!only_bad_news) handle(event::BlobReady{{blob, files_.at(blob).size}, 64});
+    } else if (files_.contains(blob) || !only_bad_news) {
+      erase(blob);
+      handle(event::BlobDamaged{blob, "a shard is damaged"});
+    }
+  });
+}
+
+void PeerHost::handle(const Event& event) {
+  core_->handle(event, now());
+  pump();
+}
+
+Time PeerHost::flush() {
+  Output output = core_->flush(now());
+  for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
+  return output.wake_at;
+}
+
+void PeerHost::act(action::Send& message) { send(std::move(message.bytes)); }
+void PeerHost::act(action::Redial&) { redial(); }
+void PeerHost::act(action::Welcomed&) {}
+void PeerHost::act(action::Verify& check) { verify(check.blob, false); }
+
+void PeerHost::act(action::Log& log) {
+  network().ledger.note(name(), log.text);
+  if (log.text.starts_with("refused")) network().ledger.violation("{} {}", name(), log.text);
+}
+
+void PeerHost::act(action::Exit& exit) {
+  if (!exit.error.empty()) network().ledger.violation("{} was refused: {}", name(), exit.error);
+  after({}, [this] { stop(false); });
+}
+
+void PeerHost::act(action::Fetch& fetch) {
+  const BlobRef blob = fetch.blob;
+  const auto on_progress = [this](std::uint64_t bytes) {
+    bytes_fetched_ += bytes;
+    handle(event::FetchProgress{bytes});
+  };
+  const auto on_done = [this, blob](const SharedBlob& content) {
+    fetches_.erase(blob.hash);
+    if (content)
+      disk.queue(blob.size, [this, blob] { store(blob); });
+    else
+      handle(event::FetchFailed{blob.hash, "the origin does not have it"});
+  };
+  download(*this, fetches_[blob.hash] = std::make_shared<Download>(
+                      Download{blob, std::move(fetch.holders), true, on_progress, on_done}));
+}
+
+void PeerHost::act(action::Drop& drop) {
+  if (const auto fetch = fetches_.extract(drop.blob)) fetch.mapped()->cancelled = true;
+  disk.queue(0, [this, blob = drop.blob] {
+    erase(blob);
+    handle(event::BlobRemoved{blob});
+  });
+}
+
+void PeerHost::act(action::Permit& permit) {
+  if (files_.contains(permit.blob)) files_.at(permit.blob).readers.insert(permit.reader);
+}
+
+void PeerHost::act(action::Restore& restore) {
+  if (!holds(restore.blob)) return verify(restore.blob, true);
+  upload(*this, std::make_shared<const Blob>(Blob{{restore.blob, files_.at(restore.blob).size}}),
+         [](const std::string&) {});
+}
+
+void PeerHost::act(action::LoadParameters& load) {
+  download(*this, std::make_shared<Download>(Download{
+                      .blob = load.blob, .on_done = [this, blob = load.blob.hash](const SharedBlob& content) {
+                        handle(event::ParametersLoaded{blob, content,
+                                                       content ? "" : "the origin does not have them"});
+                      }}));
+}
+
+void PeerHost::act(action::Upload& result) {
+  const auto blob = std::make_shared<const Blob>(Blob::of(std::move(result.bytes)));
+  upload(*this, blob, [this, id = result.upload, ref = blob->ref](const std::string& error) {
+    handle(event::Uploaded{id, error.empty() ? std::optional(ref) : std::nullopt, error});
+  });
+}
+
+WorkerModel* PeerHost::worker(WorkerId id) {
+  const auto found = workers_.find(id);
+  return found == workers_.end() ? nullptr : found->second.get();
+}
+
+void PeerHost::launch(WorkerId id) {
+  after(launch_time, [this, id] {
+    if (!workers_.contains(id)) return;
+    workers_[id] = std::make_shared<WorkerModel>(
+        WorkerModel::Surroundings{*this, network().ledger, spec.speed, fails_everything,
+                                  [this, id](std::string_view bytes) {
+                                    handle(event::WorkerOutput{id, bytes, static_cast<std::uint32_t>(id)});
+                                  },
+                                  [this, id](const std::string& how, std::vector<std::uint64_t> doing) {
+                                    workers_.erase(id);
+                                    handle(event::WorkerExited{id, how, std::move(doing)});
+                                  }});
+    workers_[id]->set_held(held_);
+    handle(event::WorkerStarted{id});
+  });
+}
+
+void PeerHost::act(action::StartWorker& start) {
+  const WorkerId id = start.worker;
+  workers_[id] = nullptr;
+  if (apps_.contains(start.app.hash)) return launch(id);
+  download(*this, std::make_shared<Download>(
+                      Download{.blob = start.app, .on_done = [this, id](const SharedBlob& bundle) {
+                                 if (bundle) {
+                                   apps_.insert(bundle->ref.hash);
+                                   launch(id);
+                                 } else if (workers_.erase(id) > 0) {
+                                   handle(event::WorkerExited{id, "could not be fetched"});
+                                 }
+                               }}));
+}
+
+void PeerHost::act(action::WriteWorker& write) {
+  if (WorkerModel* model = worker(write.worker)) model->write(std::move(write.bytes));
+}
+
+void PeerHost::act(action::KillWorker& kill) {
+  if (WorkerModel* model = worker(kill.worker)) return model->end("was killed by SIGKILL");
+  if (workers_.erase(kill.worker) > 0)
+    after({}, [this, id = kill.worker] { handle(event::WorkerExited{id, "was stopped"}); });
+}
+
+void PeerHost::act(action::Show& show) {
+  disk.queue(0, [this, shown = event::Shown{show.worker, std::move(show.blobs)}] {
+    for (const Hash& blob : shown.blobs) {
+      if (WorkerModel* model = worker(shown.worker); model != nullptr && files_.contains(blob))
+        model->folder.insert(blob);
+    }
+    handle(shown);
+  });
+}
+
+void PeerHost::act(action::Hide& hide) {
+  disk.queue(0, [this, hide] {
+    if (WorkerModel* model = worker(hide.worker)) model->folder.erase(hide.blob);
+  });
+}
+
+void PeerHost::act(action::HoldWorkers& hold) {
+  held_ = hold.hold;
+  for (const auto& [id, model] : workers_) {
+    if (model) model->set_held(held_);
+  }
+}
+
+}  // namespace warmgrid::sim

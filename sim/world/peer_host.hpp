@@ -1,0 +1,95 @@
+// A peer's real core, in a simulated shell.
+#pragma once
+
+#include "peer/core/core.hpp"
+#include "protocol/limits.hpp"
+#include "sim/world/disk.hpp"
+#include "sim/world/transfers.hpp"
+#include "sim/world/worker_model.hpp"
+
+namespace warmgrid::sim {
+
+struct PeerSpec {
+  std::uint32_t cpus = 1;
+  std::uint64_t budget = 4 * GiB;
+  double speed = 1;
+  std::string machine;  // empty: one of its own
+  Line line;
+};
+
+class PeerHost : public Member {
+ public:
+  PeerHost(Network& network, Credentials credentials, PeerSpec spec, peer::SignatureCheck check);
+
+  void start();
+  void stop(bool silently);
+  void shut_down();  // as SIGTERM does
+  void wipe();       // while it is stopped
+  void damage(const Hash& blob, Duration found_after);
+  void evict(const Hash& blob);
+  void kill_workers();
+  void set_workers_frozen(bool frozen);
+
+  [[nodiscard]] std::vector<Hash> blobs() const;
+  [[nodiscard]] bool holds(const Hash& blob) const {
+    return files_.contains(blob) && !files_.at(blob).damaged;
+  }
+  [[nodiscard]] std::uint64_t bytes_fetched() const { return bytes_fetched_; }
+  bool serves(const LinkKey& reader, const Hash& blob) override;
+
+  PeerSpec spec;
+  Disk disk;
+  bool fails_everything = false;
+
+ private:
+  struct File {
+    std::uint64_t size = 0;
+    bool damaged = false;
+    std::set<LinkKey> readers;
+  };
+
+  void on_connected() override { handle(peer::event::Connected{}); }
+  void on_message(std::string_view bytes) override { handle(peer::event::Received{bytes}); }
+  void on_lost() override { handle(peer::event::Lost{}); }
+  void on_awake_changed() override;
+  Time flush() override;
+  void handle(const peer::Event& event);
+  void count_copy(const Hash& blob, int change);
+  void store(const BlobRef& blob);
+  void erase(const Hash& blob);
+  void verify(const Hash& blob, bool only_bad_news);
+  void launch(peer::WorkerId id);
+  WorkerModel* worker(peer::WorkerId id);
+
+  void act(peer::action::Send& send);
+  void act(peer::action::Redial& redial);
+  void act(peer::action::Welcomed& welcomed);
+  void act(peer::action::Exit& exit);
+  void act(peer::action::Log& log);
+  void act(peer::action::Fetch& fetch);
+  void act(peer::action::Verify& verify);
+  void act(peer::action::Drop& drop);
+  void act(peer::action::Permit& permit);
+  void act(peer::action::Restore& restore);
+  void act(peer::action::LoadParameters& load);
+  void act(peer::action::Upload& upload);
+  void act(peer::action::StartWorker& start);
+  void act(peer::action::WriteWorker& write);
+  void act(peer::action::KillWorker& kill);
+  void act(peer::action::Show& show);
+  void act(peer::action::Hide& hide);
+  void act(peer::action::HoldWorkers& hold);
+
+  peer::SignatureCheck check_;
+  std::optional<peer::Core> core_;
+  std::map<Hash, File> files_;
+  std::uint64_t file_bytes_ = 0;
+  std::uint64_t bytes_fetched_ = 0;  // in all its lives
+  bool counted_online_ = false;
+  std::map<Hash, std::shared_ptr<Download>> fetches_;
+  std::map<peer::WorkerId, std::shared_ptr<WorkerModel>> workers_;  // null while it starts
+  std::set<Hash> apps_;
+  bool held_ = false;
+};
+
+}  // namespace warmgrid::sim

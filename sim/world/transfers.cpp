@@ -1,0 +1,105 @@
+#include "sim/world/transfers.hpp"
+
+#include "protocol/limits.hpp"
+
+namespace warmgrid::sim {
+namespace {
+
+constexpr std::uint64_t step_bytes = 1 * MiB;
+constexpr Duration holder_patience = 1s;
+constexpr Duration retry_period = 250ms;
+constexpr Duration answer_patience = 5s;
+
+// Books both lines, and returns how long until the last byte has arrived.
+Duration carry(Network& network, Host& from, Host& to, std::uint64_t bytes) {
+  const Time now = network.timeline.now();
+  from.uplink_free = std::max(from.uplink_free, now) + seconds(static_cast<double>(bytes) / from.line().up);
+  to.downlink_free = std::max(to.downlink_free, now) + seconds(static_cast<double>(bytes) / to.line().down);
+  return std::max(from.uplink_free, to.downlink_free) - now + 2 * (from.line().latency + to.line().latency);
+}
+
+bool answers(const Host& from, const Host& to) { return to.is_awake() && Network::can_reach(from, to); }
+
+// The one whose line is free soonest.
+Member* usable_holder(Member& host, const Download& job) {
+  Member* best = nullptr;
+  for (const link::Endpoint& endpoint : job.holders) {
+    Member& holder = *host.network().members.at(endpoint.key);
+    if (holder.line().behind_nat || !answers(host, holder) ||
+        !holder.serves(host.credentials().link.key, job.blob.hash))
+      continue;
+    if (best == nullptr || holder.uplink_free < best->uplink_free) best = &holder;
+  }
+  return best;
+}
+
+struct Upload {
+  SharedBlob blob;
+  std::function<void(const std::string&)> done;
+  std::uint64_t sent = 0;
+  std::uint64_t hub_life = 0;
+};
+
+void go_on(Member& host, const std::shared_ptr<Upload>& job) {
+  if (!job->done) return;
+  Hub& hub = *host.network().hub;
+  const auto again = [&host, job] { go_on(host, job); };
+  if (!answers(host, hub)) return host.after(retry_period, again);
+  if (std::exchange(job->hub_life, hub.life()) != hub.life()) job->sent = 0;
+  const std::uint64_t bytes = std::min(step_bytes, job->blob->ref.size - job->sent);
+  if (bytes > 0 && !hub.has(job->blob->ref.hash)) {
+    job->sent += bytes;
+    return host.after(carry(host.network(), host, hub, bytes), again);
+  }
+  hub.receive(job->blob, [&host, &hub, job, life = host.life()](const std::string& error) {
+    if (host.life() != life || !Network::can_reach(host, hub)) return;
+    host.after(host.line().latency + hub.line().latency, [job, error] {
+      if (job->done) std::exchange(job->done, nullptr)(error);
+    });
+  });
+  host.after(answer_patience, again);
+}
+
+}  // namespace
+
+void download(Member& host, const std::shared_ptr<Download>& job) {
+  if (job->cancelled) return;
+  Network& network = host.network();
+  const auto again = [&host, job] { download(host, job); };
+  Host* source = usable_holder(host, *job);
+  SharedBlob content;
+  if (source == nullptr) {
+    if (!job->holders.empty() && job->searched < holder_patience) {
+      job->searched += retry_period;
+      return host.after(retry_period, again);
+    }
+    source = network.hub;
+    if (!answers(host, *source)) return host.after(retry_period, again);
+    if (network.hub->read(job->blob.hash, content) == Hub::Read::missing) {
+      return host.after(host.line().latency, [job] {
+        if (!job->cancelled) job->on_done(nullptr);
+      });
+    }
+  }
+  const std::uint64_t bytes = std::min(step_bytes, job->blob.size - job->received);
+  host.after(carry(network, *source, host, bytes), [&host, &network, job, source, life = source->life(),
+                                                    bytes, content] {
+    if (job->cancelled) return;
+    if (source->life() != life || !Network::can_reach(host, *source)) return download(host, job);
+    job->received += bytes;
+    if (job->is_shard)
+      (source == network.hub ? network.ledger.bytes_from_origin : network.ledger.bytes_between_peers) +=
+          bytes;
+    if (job->on_progress) job->on_progress(bytes);
+    if (job->cancelled || job->received < job->blob.size) return download(host, job);
+    job->on_done(content ? content : std::make_shared<const Blob>(Blob{job->blob}));
+  });
+}
+
+void upload(Member& host, SharedBlob blob, std::function<void(const std::string&)> done) {
+  host.after({}, [&host, job = std::make_shared<Upload>(Upload{std::move(blob), std::move(done)})] {
+    go_on(host, job);
+  });
+}
+
+}  // namespace warmgrid::sim

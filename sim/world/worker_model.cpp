@@ -1,0 +1,140 @@
+#include "sim/world/worker_model.hpp"
+
+namespace warmgrid::sim {
+namespace {
+
+constexpr Duration channel_delay = 20us;
+
+template <class Message>
+Message take_front(std::string_view& bytes) {
+  Message message{};
+  std::memcpy(&message, bytes.data(), std::min(bytes.size(), sizeof message));
+  bytes.remove_prefix(sizeof message);
+  return message;
+}
+
+}  // namespace
+
+void WorkerModel::later(Duration delay, std::function<void()> work) {
+  the_.host.after(delay, [self = shared_from_this(), work = std::move(work)] {
+    if (self->ended_) return;
+    if (self->frozen_) return self->deferred_.push_back(work);
+    work();
+    self->write_out();
+  });
+}
+
+void WorkerModel::write_out() {
+  if (!ended_ && !held_ && !output_.empty()) the_.on_output(std::exchange(output_, {}));
+}
+
+void WorkerModel::set_frozen(bool frozen) {
+  if (frozen) {
+    frozen_ = true;
+    return;
+  }
+  the_.host.after({}, [self = shared_from_this()] {
+    self->frozen_ = false;
+    for (const auto& work : std::exchange(self->deferred_, {})) {
+      if (!self->ended_) work();
+    }
+    self->write_out();
+  });
+}
+
+void WorkerModel::set_held(bool held) {
+  held_ = held;
+  if (!held) later({}, [] {});
+}
+
+void WorkerModel::end(const std::string& how) {
+  if (std::exchange(ended_, true)) return;
+  std::vector<std::uint64_t> doing;
+  doing.reserve(running_.size());
+  for (const auto& [number, task] : running_) doing.push_back(number);
+  the_.host.after(1ms, [self = shared_from_this(), how, doing] { self->the_.on_exit(how, doing); });
+}
+
+void WorkerModel::write(std::string bytes) {
+  later(channel_delay, [this, bytes = std::move(bytes)] {
+    for (std::string_view rest = bytes; !rest.empty();) {
+      const auto header = take_front<wire::Header>(rest);
+      take(header.type, rest.substr(0, header.size));
+      rest.remove_prefix(header.size);
+    }
+    start_tasks();
+  });
+}
+
+void WorkerModel::take(wire::Type type, std::string_view body) {
+  if (type == wire::Type::hello) {
+    threads_ = take_front<wire::Hello>(body).threads;
+    wire::append(output_, wire::Ready{wire::version});
+  } else if (type == wire::Type::attach) {
+    const auto attach = take_front<wire::Attach>(body);
+    const Hash blob = Hash::from(from_hex(body).value()).value();
+    shards_[attach.slot] = {blob, attach, folder.contains(blob)};
+    wire::append(output_, wire::Attached{attach.slot});
+  } else if (type == wire::Type::detach) {
+    shards_.erase(take_front<wire::Detach>(body).slot);
+  } else if (type == wire::Type::run) {
+    const auto run = take_front<wire::Run>(body);
+    enqueue(run, body);
+  } else if (type == wire::Type::cancel) {
+    cancel(take_front<wire::Cancel>(body));
+  } else if (type == wire::Type::ping) {
+    wire::append(output_, wire::Pong{take_front<wire::Ping>(body).token});
+  }
+}
+
+void WorkerModel::enqueue(const wire::Run& run, std::string_view rest) {
+  const Order order = Order::from(rest.substr(rest.size() - run.parameters_size));
+  for (std::uint32_t i = 0; i < run.tasks; ++i) {
+    const auto shard = shards_.find(take_front<std::uint32_t>(rest));
+    const Task task{run.first_task + i, shard != shards_.end() ? std::optional(shard->second) : std::nullopt,
+                    order, (run.flags & wire::Run::alone) != 0};
+    queue_.insert((run.flags & wire::Run::urgent) != 0 ? queue_.begin() : queue_.end(), task);
+  }
+}
+
+void WorkerModel::cancel(const wire::Cancel& cancel) {
+  const auto ends = [&](const Task& task) {
+    if (task.number - cancel.first_task >= cancel.tasks) return false;
+    wire::append(output_, wire::Result{task.number, wire::Status::cancelled, 0});
+    return true;
+  };
+  std::erase_if(queue_, ends);
+  std::erase_if(running_, [&](const auto& entry) { return ends(entry.second); });
+}
+
+void WorkerModel::start_tasks() {
+  while (!queue_.empty() && running_.size() < threads_) {
+    if (!running_.empty() && (queue_.front().alone || running_.begin()->second.alone)) return;
+    const Task& task = running_.emplace(queue_.front().number, queue_.front()).first->second;
+    queue_.pop_front();
+    const Duration time = seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed);
+    later(time, [this, number = task.number, time] {
+      finish(number, static_cast<std::uint32_t>(std::min<Duration>(time, 1h) / 1us));
+    });
+  }
+}
+
+void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
+  if (!running_.contains(number)) return;
+  const Task task = running_.at(number);
+  ++the_.ledger.tasks_run;
+  if (!task.shard || !task.shard->mapped) {
+    wire::append(output_, wire::Result{number, wire::Status::unavailable, 0}, "no such file");
+  } else if (task.shard->attach.index == task.order.poison) {
+    return end("was killed by SIGSEGV");
+  } else if (the_.fails_everything) {
+    wire::append(output_, wire::Result{number, wire::Status::error, micros}, "this PC is broken");
+  } else {
+    wire::append(output_, wire::Result{number, wire::Status::ok, micros},
+                 task.order.answer(task.shard->blob, task.shard->attach.index, task.shard->attach.first_row));
+  }
+  running_.erase(number);
+  start_tasks();
+}
+
+}  // namespace warmgrid::sim

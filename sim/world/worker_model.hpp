@@ -1,0 +1,68 @@
+// A worker process, as its peer sees it through worker/wire.hpp.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "sim/world/app.hpp"
+#include "sim/world/ledger.hpp"
+#include "worker/wire.hpp"
+
+namespace warmgrid::sim {
+
+class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
+ public:
+  struct Surroundings {
+    Host& host;
+    Ledger& ledger;
+    const double& speed;
+    const bool& fails_everything;
+    std::function<void(std::string_view)> on_output;
+    std::function<void(const std::string& how, std::vector<std::uint64_t> doing)> on_exit;
+  };
+  explicit WorkerModel(Surroundings around) : the_(std::move(around)) {}
+
+  void write(std::string bytes);
+  void end(const std::string& how);
+  // Frozen, it does nothing. Held, it works but cannot write.
+  void set_frozen(bool frozen);
+  void set_held(bool held);
+
+  std::set<Hash> folder;  // the blobs that it can map
+
+ private:
+  struct Shard {
+    Hash blob;
+    wire::Attach attach;
+    bool mapped;
+  };
+  struct Task {
+    std::uint64_t number;
+    std::optional<Shard> shard;
+    Order order;
+    bool alone;
+  };
+
+  void later(Duration delay, std::function<void()> work);
+  void take(wire::Type type, std::string_view body);
+  void enqueue(const wire::Run& run, std::string_view rest);
+  void cancel(const wire::Cancel& cancel);
+  void start_tasks();
+  void finish(std::uint64_t number, std::uint32_t micros);
+  void write_out();
+
+  Surroundings the_;
+  bool ended_ = false;
+  bool frozen_ = false;
+  bool held_ = false;
+  std::vector<std::function<void()>> deferred_;
+  std::uint32_t threads_ = 0;
+  std::map<std::uint32_t, Shard> shards_;
+  std::deque<Task> queue_;
+  std::map<std::uint64_t, Task> running_;
+  std::string output_;
+};
+
+}  // namespace warmgrid::sim

@@ -1,0 +1,52 @@
+// A whole grid in virtual time: the real cores of a coordinator, peers and drivers, in simulated shells.
+// One seed and one sequence of calls give one history.
+#pragma once
+
+#include <deque>
+
+#include "sim/world/coordinator_host.hpp"
+#include "sim/world/driver_host.hpp"
+#include "sim/world/peer_host.hpp"
+
+namespace warmgrid::sim {
+
+class World {
+ public:
+  explicit World(std::uint64_t seed, const coordinator::Settings& settings = {},
+                 const Line& coordinator_line = {});
+
+  // Each is admitted by an admin's call, but not started.
+  PeerHost& add_peer(const std::string& name, const PeerSpec& spec = {});
+  DriverHost& add_driver(const std::string& name, const Line& line = {});
+
+  void run_for(Duration time);
+  // False if `limit` passes first.
+  bool run_until(const std::function<bool()>& condition, Duration limit);
+  // An admin's call, run to its end. Throws its error.
+  pb::Reply ask(const pb::Call& call);
+  pb::Status status();
+
+  // Shards with new names and no bytes.
+  std::vector<BlobRef> make_shards(std::size_t count, std::uint64_t size);
+
+  Network network;
+  Timeline& timeline = network.timeline;
+  Ledger& ledger = network.ledger;
+
+ private:
+  Credentials enrol(const Credentials& invitation, pb::Role role, const std::string& name);
+
+  Entropy entropy_;
+  Founders founders_;
+  Credentials peer_invitation_;
+  Credentials user_invitation_;
+  peer::SignatureCheck check_;
+
+ public:
+  CoordinatorHost coordinator;
+  DriverHost admin;
+  std::deque<PeerHost> peers;
+  std::deque<DriverHost> drivers;
+};
+
+}  // namespace warmgrid::sim
