@@ -42,7 +42,10 @@ void Dispatcher::flush() {
 
 PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task, const Trouble* trouble,
                           PeerId server) {
-  if (trouble != nullptr && trouble->tries.size() >= Blame::most_tries) return no_peer;
+  const auto running = static_cast<std::size_t>(
+      std::ranges::count_if(task.runners, [](PeerId peer) { return peer != no_peer; }));
+  if (!task.has_room() || (trouble != nullptr && trouble->tries.size() + running >= Blame::most_tries))
+    return no_peer;
   // An error would only repeat on the same peer. A crash may have been bad luck, such as a shortage of
   // memory.
   const bool may_repeat = trouble != nullptr && !task.is_running() && !trouble->tries.empty() &&
@@ -90,9 +93,9 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
       continue;
     }
     // A suspect keeps its task, and whichever copy answers first counts.
-    if (task.runners[1] != no_peer) withdraw(round, shard, task.runners[0], now);
+
     if (task.is_running()) ++backups_;
-    task.runners[task.is_running() ? 1 : 0] = peer;
+    task.add_runner(peer);
     orders[peer].push_back(shard);
   }
   for (const auto& [peer, shards] : orders) {

@@ -35,7 +35,7 @@ struct Grid {
   Datasets datasets;
   Slices slices{members};
   Replicas replicas{members, slices};
-  Placement placement{members, replicas, origin, out};
+  Placement placement{settings, members, replicas, origin, out};
   Serving serving{members, replicas};
   Watchdog watchdog{members, out};
   Blame blame{members, out};

@@ -20,6 +20,7 @@ struct Settings {
   Duration grace = 5min;    // how long a lost peer's replicas are waited for
   Duration settling = 10s;  // how long a start or a stall waits for the known peers to report
   std::uint16_t transfer_port = 0;
+  bool repair = true;  // the simulator turns it off, to show what replicas alone achieve
 };
 
 using Records = std::map<std::string, std::string>;

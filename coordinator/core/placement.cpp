@@ -56,6 +56,7 @@ void Placement::adopt(Peer& peer, const pb::PeerHello& hello, bool within_grace,
 }
 
 void Placement::offer_share(PeerId peer, Time now) {
+  if (!settings_.repair) return;
   for (const std::string& group : replicas_.groups()) {
     if (replicas_.spread(group)[raw(peer)] > 0) continue;
     newcomers_[group].insert(peer);
@@ -131,6 +132,8 @@ Peer* Placement::best_peer_for(Shard& shard) {
 
 void Placement::add_missing(Shard& shard) {
   short_.erase(shard.blob.hash);
+  shard.placed |= shard.holders.size() >= shard.replicas;
+  if (shard.placed && !settings_.repair) return;
   const bool has_source =
       origin_.has(shard.blob.hash) || std::ranges::any_of(shard.holders, [&](const Holder& holder) {
         return holder.copy >= Copy::stored && members_[holder.peer].connected();

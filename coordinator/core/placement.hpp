@@ -7,8 +7,9 @@ namespace warmgrid::coordinator {
 
 class Placement {
  public:
-  Placement(Membership& members, Replicas& replicas, const Origin& origin, Outbox& out)
-      : members_(members), replicas_(replicas), origin_(origin), out_(out) {}
+  Placement(const Settings& settings, Membership& members, Replicas& replicas, const Origin& origin,
+            Outbox& out)
+      : settings_(settings), members_(members), replicas_(replicas), origin_(origin), out_(out) {}
 
   // Before the peer counts as connected: forgets what it was thought to hold.
   void forget(PeerId peer);
@@ -45,6 +46,7 @@ class Placement {
   void give_up_fetches(Peer& peer, const std::string& cause, Time now);
   void restore_origin(Time now);
 
+  const Settings& settings_;
   Membership& members_;
   Replicas& replicas_;
   const Origin& origin_;

@@ -37,7 +37,8 @@ struct Shard {
   std::vector<Use> uses;
   std::vector<Holder> holders;
   std::uint32_t replicas = 0;
-  bool fresh = false;  // put since the coordinator started, so no peer that has yet to report can hold it
+  bool placed = false;  // it has had all its replicas
+  bool fresh = false;   // put since the coordinator started, so no peer that has yet to report can hold it
 
   Holder* holder(PeerId peer);
 };

@@ -10,18 +10,16 @@
 namespace warmgrid::coordinator {
 
 struct Task {
-  std::array<PeerId, 2> runners{no_peer, no_peer};  // filled from the front; the second is a backup
+  // Filled from the front: the first runner, then backups. None is dropped to make room for another, or a
+  // task that is late everywhere would be passed round for ever.
+  std::array<PeerId, 3> runners{no_peer, no_peer, no_peer};
   bool finished = false;
 
-  [[nodiscard]] bool is_running() const { return runners[0] != no_peer; }
-  [[nodiscard]] bool runs_on(PeerId peer) const { return runners[0] == peer || runners[1] == peer; }
-  void remove_runner(PeerId peer) {
-    if (runners[0] == peer)
-      runners[0] = runners[1];
-    else if (runners[1] != peer)
-      return;
-    runners[1] = no_peer;
-  }
+  [[nodiscard]] bool is_running() const { return runners.front() != no_peer; }
+  [[nodiscard]] bool has_room() const { return runners.back() == no_peer; }
+  [[nodiscard]] bool runs_on(PeerId peer) const { return std::ranges::find(runners, peer) != runners.end(); }
+  void add_runner(PeerId peer) { *std::ranges::find(runners, no_peer) = peer; }
+  void remove_runner(PeerId peer) { std::ranges::fill(std::ranges::remove(runners, peer), no_peer); }
 };
 
 struct Round {

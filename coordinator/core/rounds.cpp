@@ -149,7 +149,7 @@ bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
     return false;
   }
   Task& task = *round.task(shard);
-  if (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
+  while (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
   task.finished = true;
   --round.unfinished;
   ++peer.tasks_done;

@@ -57,6 +57,13 @@ TEST_F(Cores, ATaskFarSlowerThanItsOperationGetsABackup) {
   EXPECT_LT(round(data).took, 1100ms);
 }
 
+TEST_F(Cores, ATaskThatIsLateOnEveryHolderStillEnds) {
+  join_many(5);
+  const Handle data = put(1, 5);
+  round(data);
+  EXPECT_LT(round(data, tasks_of(1min)).took, 61s);
+}
+
 TEST_F(Cores, ADistantPeerIsNotLate) {
   join_many(2, {.line = {.latency = 150ms}});
   const Handle data = put(8);
