@@ -1,0 +1,20 @@
+// Runs a scenario on the real cores in virtual time.
+#pragma once
+
+#include <functional>
+
+#include "sim/outcome.hpp"
+#include "sim/scenario.hpp"
+
+namespace warmgrid::sim {
+
+struct RunObserver {
+  std::function<void(const std::string&)> on_log;  // the cores' logs and the faults, with virtual times
+  std::function<void(double fraction)> on_progress;
+};
+
+// The same scenario gives the same outcome. An exception from a core is reported as a violation. Throws an
+// input Error if the data cannot fit in the pool.
+Outcome run(const Scenario& scenario, const RunObserver& observer = {});
+
+}  // namespace warmgrid::sim
