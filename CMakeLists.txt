@@ -17,7 +17,7 @@ add_subdirectory(console)
 add_subdirectory(sim)
 
 add_custom_target(programs)
-add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid_apps)
+add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-sim warmgrid_apps)
 
 if(WARMGRID_TESTS)
   enable_testing()

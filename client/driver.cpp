@@ -85,7 +85,8 @@ std::shared_ptr<const Ticket> AppState::grant_for(const std::string& dataset, co
       grants_, [&](const Registered& grant) { return grant.dataset == dataset && grant.code == code; });
   if (known != grants_.end()) {
     grants_.splice(grants_.begin(), grants_, known);
-    return known->ticket;
+    if (!known->ticket->has_failed()) return known->ticket;
+    grants_.pop_front();
   }
   if (code.size() > limits::inline_bytes)
     fail_input("a command or script has at most {}", format_size(limits::inline_bytes));

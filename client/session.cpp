@@ -17,6 +17,11 @@ Ticket::~Ticket() {
   if (session_) session_->release(number_);
 }
 
+bool Ticket::has_failed() const {
+  return session_->wait_until(Time::min(),
+                              [&](Core& core) { return core.state_of(number_).error.has_value(); });
+}
+
 pb::Reply Ticket::wait(const OnProgress& on_progress) const {
   CallState seen;
   while (!seen.is_over()) {
@@ -71,7 +76,11 @@ Session::Session(Credentials credentials, const std::string& coordinator, const 
       core_(credentials_, random_bytes<Seed>(),
             std::min<std::chrono::milliseconds>(options.patience, std::chrono::years{10}), now()),
       locator_(coordinator, credentials_.coordinator.link_key),
-      transfers_(credentials_.link),
+      transfers_(
+          credentials_.link,
+          [this](Duration outage, const link::Address& origin) {
+            return with_core([&](Core& core) { return core.on_transfers_blocked(outage, origin.str()); });
+          }),
       dialer_(loop_, credentials_.link, link::control_bounds,
               {.locate = [this] { return locator_.locate(); },
                .on_opened = [this] { on_loop([&] { core_.on_connected(now()); }); },

@@ -27,6 +27,7 @@ class Ticket {
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] RequestNumber number() const { return number_; }
 
+  [[nodiscard]] bool has_failed() const;
   // For a call: waits for its answer, or throws it. It can be taken once.
   using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
   pb::Reply wait(const OnProgress& on_progress = {}) const;
@@ -56,11 +57,13 @@ class Session : public std::enable_shared_from_this<Session> {
   // Gives up when `give_up`, which is called with the core locked, says so.
   transfer::Outcome download(const BlobRef& blob, const std::function<bool(Core&)>& give_up = {});
 
-  // Calls `look` with the core locked until it returns true. False if `deadline` comes first.
+  // Calls `look` with the core locked until it returns true. False if `deadline` comes first;
+  // Time::min() looks once.
   template <class Look>
   bool wait_until(Time deadline, Look look) {
     std::unique_lock lock(mutex_);
     const auto is_done = [&] { return look(core_); };
+    if (deadline == Time::min()) return is_done();
     if (deadline != never) return changed_.wait_until(lock, deadline, is_done);
     changed_.wait(lock, is_done);
     return true;

@@ -51,6 +51,8 @@ class FolderLock {
   // Never call this on a folder that the calling process holds: looking would drop the lock.
   static std::optional<pid_t> holder(const std::filesystem::path& folder);
 
+  [[nodiscard]] int fd() const { return file_.get(); }
+
  private:
   Fd file_;
 };

@@ -30,7 +30,7 @@ struct Outcome {
   std::vector<std::string> violations;  // the first few
 
   std::optional<Duration> loaded_at;  // when every dataset was first resident
-  std::uint64_t bytes_to_load = 0;    // moved by then
+
   // Shard bytes that reached peers while the scenario lasted, the first load included.
   std::uint64_t bytes_from_origin = 0;
   std::uint64_t bytes_between_peers = 0;

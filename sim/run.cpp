@@ -87,7 +87,6 @@ class Simulation {
       if (!outcome_.loaded_at &&
           world_.run_until([&] { return is_loaded(); }, origin + time - world_.timeline.now())) {
         outcome_.loaded_at = world_.timeline.now() - origin;
-        outcome_.bytes_to_load = world_.ledger.bytes_from_origin + world_.ledger.bytes_between_peers;
       }
       world_.run_for(origin + time - world_.timeline.now());
     };
@@ -208,7 +207,7 @@ class Simulation {
 
 }  // namespace
 
-Outcome run(const Scenario& scenario, const RunObserver& observer) {
+void check_fit(const Scenario& scenario) {
   const Work& work = scenario.work;
   const std::uint64_t copies =
       std::uint64_t{work.shards} * work.drivers * std::min(work.replicas, scenario.pool.peers);
@@ -221,6 +220,10 @@ Outcome run(const Scenario& scenario, const RunObserver& observer) {
         format_size(copies * work.shard_size), count_of(scenario.pool.peers, "peer"),
         format_size(scenario.pool.memory), format_size(places * work.shard_size));
   }
+}
+
+Outcome run(const Scenario& scenario, const RunObserver& observer) {
+  check_fit(scenario);
   return Simulation(scenario, observer).run();
 }
 

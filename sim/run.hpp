@@ -13,8 +13,11 @@ struct RunObserver {
   std::function<void(double fraction)> on_progress;
 };
 
-// The same scenario gives the same outcome. An exception from a core is reported as a violation. Throws an
-// input Error if the data cannot fit in the pool.
+// Throws an input Error if the data cannot fit in the pool.
+void check_fit(const Scenario& scenario);
+
+// The same scenario gives the same outcome. An exception from a core is reported as a violation. It checks
+// the fit first.
 Outcome run(const Scenario& scenario, const RunObserver& observer = {});
 
 }  // namespace warmgrid::sim

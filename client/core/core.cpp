@@ -12,6 +12,8 @@ constexpr Duration quiet_outage = 2s;  // a shorter one is not worth a word
 
 bool holds_something(const pb::Call& call) { return call.has_open() || call.has_pin() || call.has_grant(); }
 
+std::size_t size_of(const pb::Payload& payload) { return payload.data().size() + payload.blob().size(); }
+
 Error error_of(const pb::Reply::Failure& failure) {
   return {failure.bad_input() ? Error::Kind::input : Error::Kind::failed, printable_lines(failure.message())};
 }
@@ -64,7 +66,7 @@ void Core::launch(RequestNumber number, Round& round) {
   if (std::exchange(round.in_flight, true)) return;
   ++rounds_in_flight_;
   tasks_in_flight_ += round.answers.size();
-  bytes_in_flight_ += round.message.parameters().data().size();
+  bytes_in_flight_ += size_of(round.message.parameters());
   if (round.options.deadline != never) deadlines_.emplace(round.options.deadline, number);
 }
 
@@ -72,7 +74,7 @@ void Core::land(RequestNumber number, Round& round) {
   if (!std::exchange(round.in_flight, false)) return;
   --rounds_in_flight_;
   tasks_in_flight_ -= round.answers.size();
-  bytes_in_flight_ -= round.message.parameters().data().size();
+  bytes_in_flight_ -= size_of(round.message.parameters());
   deadlines_.erase({round.options.deadline, number});
   unsent_.erase(number);
 }
@@ -147,6 +149,13 @@ void Core::on_welcome(std::string_view bytes, Time now) {
 void Core::on_refused(const std::string& why) {
   refusal_.emplace(Error::Kind::failed, "the coordinator refused this driver: " + why);
   fail_all(*refusal_);
+}
+
+bool Core::on_transfers_blocked(Duration outage, const std::string& address) {
+  // With the control connection down too, that outage is the one to tell of.
+  if (uplink_.is_up() && outage >= 2 * quiet_outage)
+    notice("waiting for the coordinator's transfer port, " + address + ", which a firewall may be blocking");
+  return outage < patience_;
 }
 
 void Core::fail_all(const Error& error) {

@@ -82,6 +82,8 @@ class Core {
   void on_lost(Time now);
   void on_refused(const std::string& why);
   void on_uploaded(RequestNumber number, const std::string& error);
+  // Returns whether transfers should go on waiting.
+  bool on_transfers_blocked(Duration outage, const std::string& address);
   Output flush(Time now);
 
  private:

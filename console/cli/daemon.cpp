@@ -67,6 +67,15 @@ void Daemon::check_started() const {
   fail("{} did not start: {}", name(), words.empty() ? "see " + (folder_ / "log").string() : words);
 }
 
+void Daemon::signal(int number) const {
+  if (child_ != 0) ::kill(child_, number);
+}
+
+void Daemon::kill() {
+  signal(SIGKILL);
+  if (child_ != 0) ::waitpid(std::exchange(child_, 0), nullptr, 0);
+}
+
 std::size_t stop_all(const std::vector<Daemon>& daemons) {
   std::vector<Fd> processes;
   for (const Daemon& daemon : daemons) {

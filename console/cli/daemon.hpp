@@ -22,6 +22,9 @@ class Daemon {
   void start(std::vector<std::string> command);
   // Throws, with its last words, if the process that start() made has ended.
   void check_started() const;
+  // These act on the process that start() made, if it has not ended. kill() waits for its end.
+  void signal(int number) const;
+  void kill();
 
  private:
   std::filesystem::path folder_;

@@ -1,58 +1,12 @@
 // `warmgrid put`, `get` and `rm`.
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "console/cli/commands.hpp"
+#include "console/cli/output_file.hpp"
 #include "console/cli/terminal.hpp"
-#include "protocol/errors.hpp"
-#include "protocol/files.hpp"
 #include "protocol/text.hpp"
 #include "warmgrid/driver.hpp"
 
 namespace warmgrid::cli {
-namespace {
 namespace fs = std::filesystem;
-
-// A regular file appears only when it is whole, so a failure leaves what was there before.
-class OutputFile {
- public:
-  explicit OutputFile(const std::string& name) : name_(name) {
-    std::error_code error;
-    const fs::file_status status = fs::status(name, error);
-    if (name == "-") {
-      file_ = Fd(::dup(STDOUT_FILENO));
-    } else if (fs::exists(status) && !fs::is_regular_file(status)) {
-      file_ = Fd(::open(name.c_str(), O_WRONLY | O_CLOEXEC));
-    } else {
-      target_ = fs::weakly_canonical(fs::absolute(name), error);
-      draft_ = target_.string() + fmt::format(".{}.part", ::getpid());
-      file_ = Fd(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-      if (file_ && fs::exists(status)) fs::permissions(draft_, status.permissions(), error);
-    }
-    if (!file_) fail_input("cannot write {}: {}", printable(name), std::generic_category().message(errno));
-  }
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile() {
-    if (!draft_.empty()) ::unlink(draft_.c_str());
-  }
-
-  void write(std::string_view bytes) { write_all(file_.get(), bytes, name_); }
-  void finish() {
-    if (draft_.empty()) return;
-    if (::close(file_.release()) != 0 || ::rename(draft_.c_str(), target_.c_str()) != 0)
-      fail_errno("cannot write {}", name_);
-    draft_.clear();
-  }
-
- private:
-  std::string name_;
-  fs::path target_;
-  fs::path draft_;
-  Fd file_;
-};
-
-}  // namespace
 
 int put(PutArguments arguments) {
   std::vector<fs::path> files;

@@ -110,7 +110,13 @@ const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {
 void expel(Session& admin, const Daemon& peer) {
   pb::Call call;
   call.set_expel(peer.name());
-  admin.call(std::move(call)).wait();
+  const client::Ticket ticket = admin.call(std::move(call));
+  const auto is_over = [&](client::Core& core) { return core.state_of(ticket.number()).is_over(); };
+  if (!admin.wait_until(std::chrono::steady_clock::now() + start_patience, is_over)) {
+    fail("a process that has lost its folder still runs as {}; `warmgrid status --json` gives its pid",
+         peer.name());
+  }
+  ticket.wait();
 }
 
 // Peers that a smaller --peers leaves out. Those that run hand their shards over first.

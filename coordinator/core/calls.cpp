@@ -1,6 +1,7 @@
 #include "coordinator/core/calls.hpp"
 
 #include "coordinator/core/status.hpp"
+#include "protocol/change.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/manifest.hpp"
 
@@ -149,8 +150,8 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
 
 void Calls::flush(Time now) {
   now_ = now;
-  due_ |= std::exchange(seen_epoch_, grid_.replicas.epoch()) != seen_epoch_;
-  due_ |= std::exchange(was_settling_, grid_.members.settling()) != was_settling_;
+  due_ |= update(seen_epoch_, grid_.replicas.epoch());
+  due_ |= update(was_settling_, grid_.members.settling());
   if (waiters_.empty() || !due_) return;
   if (now < polled_ + poll_period) return grid_.out.wake_at(polled_ + poll_period);
   polled_ = now;
@@ -200,6 +201,7 @@ void Calls::pin(const Caller& caller, const pb::BlobRef& blob) {
 void Calls::grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof) {
   Request& request = *request_of(caller);
   if (!request.grant) {
+    if (proof.ByteSizeLong() > 2 * limits::inline_bytes) fail("the grant is malformed");
     const Grant grant = verify_grant(grid_.id, proof);
     if (grant.user.signing_key != user.signing_key) fail("the grant is signed by another user");
     if (grid_.grants.size() >= most_grants)
@@ -222,6 +224,21 @@ bool Calls::room(const Caller& caller, const pb::Call::Room& room) {
   }
   answer(caller, std::move(reply));
   return true;
+}
+
+void Calls::check_room(const std::string& name, std::uint32_t replicas, std::set<BlobRef> blobs) {
+  // A version that a driver holds keeps its room, but shares its unchanged shards with the new one.
+  const bool held = std::ranges::any_of(grid_.datasets.versions(), [&](const auto& entry) {
+    return entry.second.dataset() == name && entry.second.holds > 0;
+  });
+  if (held)
+    std::erase_if(blobs, [&](const BlobRef& blob) { return grid_.replicas.find(blob.hash) != nullptr; });
+  std::uint64_t bytes = 0;
+  for (const BlobRef& blob : blobs) bytes += blob.size;
+  const Placement::Room room = grid_.placement.room_for(held ? "" : name, replicas, blobs);
+  if (bytes <= room.bytes) return;
+  fail("{}{}", too_big_message(name, bytes, replicas, room.bytes, room.peers),
+       held ? " (a running driver still holds its earlier version)" : "");
 }
 
 bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit) {
@@ -250,10 +267,7 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
   if (current == nullptr && grid_.datasets.names().size() >= most_datasets) {
     fail("the grid already has {} datasets, which is the limit; remove one", most_datasets);
   }
-  std::uint64_t bytes = 0;
-  for (const BlobRef& blob : blobs) bytes += blob.size;
-  const Placement::Room room = grid_.placement.room_for(name, commit.replicas(), blobs);
-  if (bytes > room.bytes) fail("{}", too_big_message(name, bytes, commit.replicas(), room.bytes, room.peers));
+  check_room(name, commit.replicas(), std::move(blobs));
 
   pb::VersionRecord record;
   record.set_dataset(name);

@@ -45,6 +45,7 @@ class Calls {
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);
   bool room(const Caller& caller, const pb::Call::Room& room);
+  void check_room(const std::string& name, std::uint32_t replicas, std::set<BlobRef> blobs);
   bool commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit);
   bool await_resident(const Caller& caller, VersionId id);
   void remove(const Caller& caller, const Identity& user, const pb::Call& call);

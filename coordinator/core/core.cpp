@@ -102,7 +102,11 @@ class Core::Impl {
           "the coordinator speaks protocol version {} and this program speaks {}; upgrade the older one",
           protocol_version, hello.protocol());
     }
-    if (who.may_drive() && grid_.sessions.all().size() >= DriverDesk::most_sessions) {
+    pb::DriverHello details;
+    if (who.may_drive() && grid_.sessions.all().size() >= DriverDesk::most_sessions &&
+        parse(details, hello.details()) &&
+        grid_.sessions.find({who.link_key, SessionId::from(details.session()).value_or(SessionId{})}) ==
+            nullptr) {
       return fmt::format("the coordinator already has {} drivers, which is the limit",
                          DriverDesk::most_sessions);
     }

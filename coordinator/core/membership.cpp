@@ -119,7 +119,7 @@ void Membership::on_lost(Peer& peer, Time now) {
   save(peer);
   peer.presence = Peer::Presence::away;
   peer.since = now;
-  peer.suspect = peer.leaving = peer.benched = peer.full = false;
+  peer.suspect = peer.silent = peer.leaving = peer.benched = peer.full = false;
   peer.vitals.clear_workers();
 }
 

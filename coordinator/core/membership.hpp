@@ -35,6 +35,7 @@ struct Peer {
   std::uint64_t unacknowledged_bytes = 0;
 
   bool suspect = false;  // late with a task or a probe
+  bool silent = false;   // late with a probe: it may be frozen, and not merely slow
   bool leaving = false;  // shutting down
   bool benched = false;  // it fails tasks that others can run
   bool full = false;     // it could not store a shard lately
@@ -50,7 +51,7 @@ struct Peer {
   [[nodiscard]] bool connected() const { return presence == Presence::connected; }
   [[nodiscard]] bool can_work() const { return connected() && !benched; }
   [[nodiscard]] bool stays() const { return can_work() && !leaving && !record.draining(); }
-  [[nodiscard]] bool takes_shards() const { return stays() && !suspect && !full; }
+  [[nodiscard]] bool takes_shards() const { return stays() && !full; }
   [[nodiscard]] std::uint64_t capacity() const { return std::min(facts.memory(), facts.disk()); }
   // Its claim on new shards: capacity, discounted if it tends to leave.
   [[nodiscard]] double weight() const;

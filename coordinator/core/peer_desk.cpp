@@ -24,7 +24,9 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
 void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {
   if (vitals.ByteSizeLong() > most_vitals_bytes) return;
   if (vitals.bytes_fetched() > peer.vitals.bytes_fetched()) grid_.placement.on_fetch_progress(peer.id, now);
-  peer.vitals = vitals;
+  peer.vitals.set_bytes_fetched(vitals.bytes_fetched());
+  peer.vitals.set_round_trip_micros(vitals.round_trip_micros());
+  *peer.vitals.mutable_workers() = vitals.workers();
 }
 
 bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
@@ -89,7 +91,10 @@ std::vector<ConnectionId> PeerDesk::every_second(Time now) {
 void PeerDesk::judge(Time now) {
   for (const PeerId id : grid_.watchdog.check(now)) {
     const Peer& peer = grid_.members[id];
-    grid_.out.log("{} {}", peer.name(), peer.suspect ? "is late" : "answers again");
+    grid_.out.log("{} {}", peer.name(),
+                  peer.silent    ? "does not answer"
+                  : peer.suspect ? "is late with a task"
+                                 : "is on time again");
     grid_.placement.on_peer_changed(id);
     if (peer.suspect) grid_.rounds.on_peer_suspect(id);
   }

@@ -1,6 +1,7 @@
 #include "coordinator/core/placement.hpp"
 
 #include "coordinator/core/rebalance.hpp"
+#include "protocol/change.hpp"
 #include "protocol/limits.hpp"
 
 namespace warmgrid::coordinator {
@@ -114,11 +115,11 @@ bool Placement::counts(const Holder& holder) const {
 Peer* Placement::best_peer_for(Shard& shard) {
   const auto& spread = replicas_.spread(shard.group);
   Peer* best = nullptr;
-  std::tuple<bool, double, std::uint64_t> best_rank;
+  std::tuple<bool, bool, double, std::uint64_t> best_rank;
   for (Peer& peer : members_.peers()) {
     if (!peer.takes_shards() || shard.holder(peer.id) != nullptr || !replicas_.fits(peer, shard)) continue;
     // Ties are broken differently for each shard, so that a lost peer's load falls on many others.
-    const std::tuple rank{shares_machine(members_, shard, peer, no_peer),
+    const std::tuple rank{peer.silent, shares_machine(members_, shard, peer, no_peer),
                           static_cast<double>(spread[raw(peer.id)] + shard.blob.size) / peer.weight(),
                           (shard.blob.hash.prefix() ^ peer.identity.link_key.prefix()) * 0x9e3779b97f4a7c15};
     if (best == nullptr || rank < best_rank) {
@@ -175,7 +176,7 @@ void Placement::add_missing(Shard& shard) {
 
 void Placement::remove_surplus(Shard& shard) {
   const auto is_solid = [&](const Holder& holder) {
-    return counts(holder) && holder.copy == Copy::warm && !members_[holder.peer].suspect;
+    return counts(holder) && holder.copy == Copy::warm && !members_[holder.peer].silent;
   };
   auto solid = static_cast<std::size_t>(std::ranges::count_if(shard.holders, is_solid));
   if (shard.holders.size() <= shard.replicas || solid < shard.replicas) return;
@@ -209,7 +210,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   bool on_its_way = false;
   for (const Holder& holder : shard.holders) {
     const Peer& peer = members_[holder.peer];
-    if (!peer.connected() || peer.suspect || peer.facts.transfer_port() == 0) continue;
+    if (!peer.connected() || peer.silent || peer.facts.transfer_port() == 0) continue;
     if (holder.copy >= Copy::stored && sources.size() < most_sources) sources.push_back(&peer);
     on_its_way |= holder.copy == Copy::fetching;
   }
@@ -231,7 +232,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
     }
     if (replicas_.load(target.id).fetching == 0) on_fetch_progress(target.id, now);
     replicas_.set_copy(shard, holder, Copy::fetching);
-    on_its_way |= target.facts.transfer_port() != 0 && !target.suspect;
+    on_its_way |= target.facts.transfer_port() != 0 && !target.silent;
   }
 }
 
@@ -268,7 +269,7 @@ void Placement::flush(Time now) {
     for (auto& [peer, last] : fetch_progress_) last = now;
     return;
   }
-  if (std::exchange(awaited_reports_, members_.awaits_reports()) && !awaited_reports_) {
+  if (update(awaited_reports_, members_.awaits_reports()) && !awaited_reports_) {
     for (const auto& [hash, shard] : replicas_.shards()) replicas_.touch(shard);
   }
   std::set<Hash>& queue = replicas_.unplaced();

@@ -34,7 +34,8 @@ std::vector<std::string> Replicas::groups() const {
 
 bool Replicas::fits(const Peer& peer, const Shard& shard) {
   const Load& load = load_of(peer.id);
-  return load.bytes + shard.blob.size <= peer.capacity() && load.shards.size() < limits::shards_per_peer;
+  return load.bytes + shard.blob.size <= peer.capacity() &&
+         load.uses + shard.uses.size() <= limits::shards_per_peer;
 }
 
 void Replicas::add_version(const Version& version, bool fresh) {
@@ -47,6 +48,7 @@ void Replicas::add_version(const Version& version, bool fresh) {
     shard.uses.push_back({&version, index});
     shard.replicas = std::max(shard.replicas, version.record.replicas());
     for (const Holder& holder : shard.holders) {
+      ++load_of(holder.peer).uses;
       if (members_[holder.peer].connected()) slices_.add_shard(holder.peer, version, index);
     }
     touched_.insert(blob.hash);
@@ -59,7 +61,9 @@ void Replicas::remove_version(const Version& version) {
   slices_.close_version(version);
   for (const BlobRef& blob : std::set(version.blobs.begin(), version.blobs.end())) {
     Shard& shard = shards_.at(blob.hash);
-    std::erase_if(shard.uses, [&](const Shard::Use& use) { return use.version == &version; });
+    const std::size_t ended =
+        std::erase_if(shard.uses, [&](const Shard::Use& use) { return use.version == &version; });
+    for (const Holder& holder : shard.holders) load_of(holder.peer).uses -= ended;
     shard.replicas = 0;
     for (const Shard::Use& use : shard.uses)
       shard.replicas = std::max(shard.replicas, use.version->record.replicas());
@@ -80,6 +84,7 @@ void Replicas::add_holder(Shard& shard, PeerId peer, Copy copy) {
   shard.holders.push_back({peer});
   load_of(peer).shards.insert(shard.blob.hash);
   load_of(peer).bytes += shard.blob.size;
+  load_of(peer).uses += shard.uses.size();
   spread_of(shard.group)[raw(peer)] += shard.blob.size;
   set_copy(shard, shard.holders.back(), copy);
   for (const Shard::Use& use : shard.uses) slices_.add_shard(peer, *use.version, use.index);
@@ -106,6 +111,7 @@ void Replicas::remove_holder(Shard& shard, PeerId peer) {
   std::erase_if(shard.holders, [&](const Holder& other) { return other.peer == peer; });
   load_of(peer).shards.erase(shard.blob.hash);
   load_of(peer).bytes -= shard.blob.size;
+  load_of(peer).uses -= shard.uses.size();
   room_freed_ = true;
   if (members_[peer].connected()) members_.change_for(peer).set_drop(shard.blob.hash.str());
 }

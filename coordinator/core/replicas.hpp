@@ -48,6 +48,7 @@ class Replicas {
   struct Load {
     std::set<Hash> shards;
     std::uint64_t bytes = 0;
+    std::size_t uses = 0;  // equal shards are stored once, but a worker maps each
     std::size_t fetching = 0;
   };
 

@@ -1,5 +1,6 @@
 #include "coordinator/core/rounds.hpp"
 
+#include "protocol/change.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/results.hpp"
 
@@ -319,8 +320,7 @@ void Rounds::every_second() {
 }
 
 void Rounds::flush(Time now) {
-  if (std::exchange(seen_epoch_, the_.replicas.epoch()) != seen_epoch_)
-    due_.insert(stuck_.begin(), stuck_.end());
+  if (update(seen_epoch_, the_.replicas.epoch())) due_.insert(stuck_.begin(), stuck_.end());
   for (const RoundId id : std::exchange(due_, {})) {
     Round& round = rounds_.at(id);
     if (can_receive(*round.session))

@@ -74,6 +74,14 @@ pb::Status status_of(Grid& grid) {
   status.set_backup_tasks(grid.dispatcher.backups());
   status.set_bytes_sent(grid.traffic.sent);
   status.set_bytes_received(grid.traffic.received);
+  // In a very large pool the details give way, so that the whole still fits in a message.
+  if (status.ByteSizeLong() > limits::message_bytes - MiB) {
+    for (pb::PeerStatus& peer : *status.mutable_peers()) {
+      peer.clear_note();
+      peer.mutable_vitals()->clear_workers();
+      peer.mutable_facts()->clear_machine();
+    }
+  }
   return status;
 }
 

@@ -110,9 +110,9 @@ Time Watchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Time now) 
       watch.probed = now;
     }
   }
-  const bool silent = watch.probed && passed(*watch.probed + probe_patience + 3 * round_trip(peer));
+  watch.silent = watch.probed && passed(*watch.probed + probe_patience + 3 * round_trip(peer));
   const bool slow = !watch.parts.empty() && passed(watch.progressed + watch.parts.begin()->second.patience);
-  watch.late = silent || slow;
+  watch.late = watch.silent || slow;
   return next;
 }
 
@@ -123,11 +123,15 @@ std::vector<PeerId> Watchdog::check(Time now) {
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     Peer& peer = members_[entry->first];
     bool late = false;
+    bool silent = false;
     for (auto& [grant, watch] : entry->second) {
       check_at_ = std::min(check_at_, examine(peer, grant, watch, now));
       late |= watch.late;
+      silent |= watch.silent;
     }
-    if (std::exchange(peer.suspect, late) != late) changed.push_back(peer.id);
+    if (peer.suspect != late || peer.silent != silent) changed.push_back(peer.id);
+    peer.suspect = late;
+    peer.silent = silent;
     std::erase_if(entry->second,
                   [](const auto& watch) { return watch.second.parts.empty() && !watch.second.probed; });
     entry = entry->second.empty() ? peers_.erase(entry) : std::next(entry);

@@ -30,7 +30,7 @@ class Watchdog {
   [[nodiscard]] std::vector<RoundId> rounds_on(PeerId peer) const;
   [[nodiscard]] std::uint64_t tasks_on(PeerId peer) const;
 
-  // Updates `Peer::suspect`, and returns the peers for which it changed.
+  // Updates `Peer::suspect` and `Peer::silent`, and returns the peers for which either changed.
   std::vector<PeerId> check(Time now);
   [[nodiscard]] Time wake_at() const { return check_at_; }
 
@@ -44,7 +44,8 @@ class Watchdog {
     Time progressed;                // the oldest round last gave a result, or became the oldest
     Time heard;                     // any result or probe answer
     std::optional<Time> probed;
-    bool late = false;
+    bool silent = false;
+    bool late = false;  // silent, or slow
   };
   using Watches = std::map<GrantId, Watch>;
 

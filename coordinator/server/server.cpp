@@ -8,6 +8,7 @@
 
 #include "coordinator/core/core.hpp"
 #include "protocol/link/control.hpp"
+#include "protocol/link/lock_watch.hpp"
 #include "protocol/log.hpp"
 #include "protocol/task_thread.hpp"
 #include "storage/blob_server.hpp"
@@ -152,6 +153,7 @@ class Server {
   storage::Catalog catalog_;  // before anything that starts a thread
   LogScope logging_;
   link::Loop loop_;
+  link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
   KnownKeys known_;
   TaskThread writer_;
   storage::BlobKeeper keeper_;

@@ -12,12 +12,15 @@
 #include "peer/platform/machine.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/link/control.hpp"
+#include "protocol/link/lock_watch.hpp"
 #include "protocol/log.hpp"
 #include "protocol/transfer/client.hpp"
 #include "storage/blob_server.hpp"
 
 namespace warmgrid::peer {
 namespace {
+
+constexpr Duration transfer_patience = 1min;
 
 Event event_of(const storage::BlobEvent& news) {
   using Kind = storage::BlobEvent::Kind;
@@ -272,11 +275,14 @@ class Agent {
   FolderLock lock_;
   bool sandboxed_;
   link::Loop loop_;
+  link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
   link::Locator locator_{options_.coordinator, credentials_.coordinator.link_key};
   Permits permits_;
   storage::BlobKeeper keeper_;
   Workshop workshop_;
-  transfer::Client transfers_{credentials_.link};
+  // Giving up frees the workers that wait for their results to leave, and the core asks for shards again.
+  transfer::Client transfers_{
+      credentials_.link, [](Duration outage, const link::Address&) { return outage < transfer_patience; }};
   TaskThread hasher_;
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;

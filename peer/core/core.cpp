@@ -96,6 +96,15 @@ class Core::Impl {
     out_.add(action::Log{"joined the grid"});
   }
 
+  // The coordinator sizes its patience by this, and need hear only of a real change.
+  void report_round_trip() {
+    const Duration measured = std::min<Duration>(uplink_.round_trip(), 1min);
+    if (std::chrono::abs(measured - reported_round_trip_) < 1ms + reported_round_trip_ / 8) return;
+    reported_round_trip_ = measured;
+    reports_.vitals().set_round_trip_micros(static_cast<std::uint32_t>(measured / 1us));
+    reports_.hurry();
+  }
+
   void on(const event::Received& received, Time now) {
     if (uplink_.is_greeting()) return on_welcome(received.bytes, now);
     if (!uplink_.is_up()) return;
@@ -104,9 +113,7 @@ class Core::Impl {
     uplink_.on_message();
     if (message.heartbeat()) {
       uplink_.on_heartbeat_echo(now);
-      reports_.vitals().set_round_trip_micros(
-          static_cast<std::uint32_t>(std::min<Duration>(uplink_.round_trip(), 1min) / 1us));
-      if (!std::exchange(measured_round_trip_, true)) reports_.hurry();
+      report_round_trip();
     }
     reports_.on_acknowledged(message.acknowledged_bytes());
     if (message.has_frame()) {
@@ -185,7 +192,7 @@ class Core::Impl {
   }
 
   void drop(const Hash& blob) {
-    for (const ShardKey key : slice_.uses(blob)) erase_shard(key);
+    for (const ShardKey key : std::set(slice_.uses(blob))) erase_shard(key);
     cache_.drop(blob);
   }
 
@@ -226,7 +233,7 @@ class Core::Impl {
   Cache cache_;
   Crew crew_;
   Time leave_by_ = never;
-  bool measured_round_trip_ = false;
+  Duration reported_round_trip_{};
 };
 
 Core::Core(const Credentials& credentials, const Startup& startup)

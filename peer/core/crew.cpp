@@ -1,5 +1,6 @@
 #include "peer/core/crew.hpp"
 
+#include "protocol/change.hpp"
 #include "protocol/limits.hpp"
 #include "warmgrid/error.hpp"
 
@@ -120,16 +121,17 @@ void Crew::retract(ShardKey key) {
   for (auto& [name, post] : posts_) post.worker.retract(key);
 }
 
-void Crew::check_prepared(const Hash& blob) {
+bool Crew::is_prepared(const Hash& blob) {
   for (const ShardKey key : the_.slice.uses(blob)) {
     const std::string& dataset = the_.slice.version(key.version)->dataset;
     for (auto& [name, post] : posts_) {
       if (post.worker.dataset() != dataset) continue;
-      const bool about_to_start = post.wanted_warm && running_.size() < most_workers;
-      if (post.worker.is_preparing(key) || about_to_start) return;
+      const bool about_to_start =
+          post.wanted_warm && post.worker.process() == nullptr && running_.size() < most_workers;
+      if (post.worker.is_preparing(key) || about_to_start) return false;
     }
   }
-  the_.cache.on_prepared(blob);
+  return true;
 }
 
 void Crew::on(const event::ParametersLoaded& loaded, Time) {
@@ -160,7 +162,7 @@ void Crew::on(const event::WorkerExited& exited, Time now) {
   Post& post = *running_.extract(exited.worker).mapped();
   post.worker.on_exited(exited, now);
   post.wanted_warm = post.grants > 0 && post.worker.seems_sound();
-  for (const Hash& blob : std::set(the_.cache.unprepared())) check_prepared(blob);
+  recheck_all_ = true;
   publish_workers();
 }
 
@@ -186,6 +188,7 @@ void Crew::staff(Post& post) {
     return;
   if (running_.size() < most_workers) {
     running_[next_id(last_worker_)] = &post;
+    recheck_all_ = true;  // it may have taken the last place
     post.wanted_warm = false;
     return worker.start(last_worker_);
   }
@@ -199,7 +202,7 @@ void Crew::staff(Post& post) {
 }
 
 void Crew::flush(Time now) {
-  if (std::exchange(held_, the_.reports.is_congested()) != held_) the_.out.add(action::HoldWorkers{held_});
+  if (update(held_, the_.reports.is_congested())) the_.out.add(action::HoldWorkers{held_});
   // Those with tasks get the free places first.
   for (auto& [key, post] : posts_) {
     if (post.worker.open_tasks() > 0) staff(post);
@@ -209,7 +212,7 @@ void Crew::flush(Time now) {
     const bool unused = post.grants == 0 && post.worker.open_tasks() == 0;
     if (unused && post.worker.process() == nullptr) {
       entry = posts_.erase(entry);
-      for (const Hash& blob : std::set(the_.cache.unprepared())) check_prepared(blob);
+      recheck_all_ = true;
       continue;
     }
     if (unused &&
@@ -219,6 +222,10 @@ void Crew::flush(Time now) {
     staff(post);
     post.worker.flush(held_, now);
     ++entry;
+  }
+  if (std::exchange(recheck_all_, false)) to_check_ = the_.cache.unprepared();
+  for (const Hash& blob : std::exchange(to_check_, {})) {
+    if (is_prepared(blob)) the_.cache.on_prepared(blob);
   }
 }
 

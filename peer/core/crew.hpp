@@ -20,8 +20,8 @@ class Crew {
   // The shard has come into the slice, or its blob has become readable.
   void offer(ShardKey key);
   void retract(ShardKey key);
-  // Tells the cache if no running worker has yet to prepare the blob.
-  void check_prepared(const Hash& blob);
+  // At the next flush, tells the cache if no running worker has yet to prepare the blob.
+  void check_prepared(const Hash& blob) { to_check_.insert(blob); }
 
   void on(const event::ParametersLoaded& loaded, Time now);
   void on(const event::WorkerStarted& started, Time now);
@@ -49,6 +49,7 @@ class Crew {
   [[nodiscard]] std::size_t open_tasks() const;
   void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
               const std::string& why);
+  bool is_prepared(const Hash& blob);
   void staff(Post& post);
   void publish_workers();
 
@@ -58,6 +59,8 @@ class Crew {
   std::map<GrantId, Permission> permissions_;
   std::map<WorkerId, Post*> running_;
   std::set<Hash> loading_parameters_;
+  std::set<Hash> to_check_;
+  bool recheck_all_ = false;
   WorkerId last_worker_{};
   bool held_ = false;
 };

@@ -85,9 +85,10 @@ class Slice {
     const auto found = owner->shards.find(key.index);
     return found == owner->shards.end() ? nullptr : &found->second;
   }
-  [[nodiscard]] std::set<ShardKey> uses(const Hash& blob) const {
+  [[nodiscard]] const std::set<ShardKey>& uses(const Hash& blob) const {
+    static const std::set<ShardKey> none;
     const auto found = uses_.find(blob);
-    return found == uses_.end() ? std::set<ShardKey>{} : found->second;
+    return found == uses_.end() ? none : found->second;
   }
   [[nodiscard]] bool has_shards_of(const std::string& dataset) const {
     return std::ranges::any_of(versions_, [&](const auto& entry) {

@@ -34,10 +34,13 @@ std::vector<std::string> command_for(const Child::Spec& spec) {
        {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"}) {
     add({"--ro-bind-try", path, path});
   }
-  add({"--proc", "/proc", "--dev", "/dev", "--size", std::to_string(scratch_bytes), "--tmpfs", "/tmp"});
+  add({"--proc", "/proc", "--dev", "/dev"});
+  for (const char* path : {"/tmp", "/dev/shm"})
+    add({"--size", std::to_string(scratch_bytes), "--tmpfs", path});
   add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
   // Under root the worker keeps uid 0, to which the kernel's settings would be writable.
-  add({"--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/", "--", fs::path("/app") / spec.entry});
+  add({"--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/dev", "--remount-ro", "/", "--",
+       fs::path("/app") / spec.entry});
   return words;
 }
 

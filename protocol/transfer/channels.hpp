@@ -20,6 +20,12 @@ class Channels {
   std::shared_ptr<Channel> holder(const link::Endpoint& holder);
   [[nodiscard]] bool failed_lately(const link::Endpoint& holder, Time now) const;
 
+  // The origin's address, while a transfer wants it and it is not connected.
+  [[nodiscard]] std::optional<link::Address> blocked_origin() const {
+    return origin_.wanted() && !origin_.channel->is_open() ? std::optional(origin_endpoint_->address)
+                                                           : std::nullopt;
+  }
+
   void tick();
   // Closes the channels that have failed or been idle. Returns when the next one will have been idle.
   Time sweep(Time now);

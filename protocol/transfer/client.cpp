@@ -28,7 +28,8 @@ struct Client::Impl {
   };
   using Queue = std::map<TransferId, Running>;  // the oldest gets the channels' room first
 
-  explicit Impl(const LinkKeyPair& keys) : channels(loop, keys, [this] { advance_soon(); }) {}
+  Impl(const LinkKeyPair& keys, OnBlocked given)
+      : channels(loop, keys, [this] { advance_soon(); }), on_blocked(std::move(given)) {}
 
   TransferId new_id() { return TransferId{++last_id}; }
 
@@ -51,12 +52,24 @@ struct Client::Impl {
     if (now >= next_tick) {
       next_tick = now + tick_time;
       channels.tick();
+      watch_origin();
     }
     advance(urgent, now);
     advance(bulk, now);
     const Time next_idle = channels.sweep(now);
     const bool active = !urgent.empty() || !bulk.empty() || channels.await_replies();
     timer.set(active ? next_tick : next_idle);
+  }
+
+  void watch_origin() {
+    const std::optional<link::Address> origin = channels.blocked_origin();
+    outage = origin ? outage + tick_time : Duration{};
+    if (!origin || !on_blocked || on_blocked(outage, *origin)) return;
+    outage = {};
+    for (Queue* queue : {&urgent, &bulk}) {
+      for (const auto& [id, running] : std::exchange(*queue, {}))
+        running.done({.error = "nothing answers at " + origin->str()});
+    }
   }
 
   void advance(Queue& queue, Time now) {
@@ -70,6 +83,8 @@ struct Client::Impl {
 
   link::Loop loop;
   Channels channels;
+  OnBlocked on_blocked;
+  Duration outage{};
   Queue urgent;
   Queue bulk;
   link::Timer timer{loop, [this] { advance(); }};
@@ -79,7 +94,8 @@ struct Client::Impl {
   std::thread thread = link::start_thread([this] { loop.run(); });
 };
 
-Client::Client(const LinkKeyPair& keys) : impl_(std::make_unique<Impl>(keys)) {}
+Client::Client(const LinkKeyPair& keys, OnBlocked on_blocked)
+    : impl_(std::make_unique<Impl>(keys, std::move(on_blocked))) {}
 
 Client::~Client() {
   impl_->loop.stop();

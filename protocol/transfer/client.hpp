@@ -28,7 +28,11 @@ class Client {
   using Done = std::function<void(Outcome)>;
   using Progress = std::function<void(std::uint64_t bytes)>;  // once for each chunk that is received and good
 
-  explicit Client(const LinkKeyPair& keys);
+  // Told, several times a second, how long transfers have wanted the origin and had no connection to it. If
+  // it returns false they fail.
+  using OnBlocked = std::function<bool(Duration outage, const link::Address& origin)>;
+
+  explicit Client(const LinkKeyPair& keys, OnBlocked on_blocked = {});
   // Abandons what is unfinished, with no callback. A callback must not destroy its client.
   ~Client();
 

@@ -1,5 +1,7 @@
 #include "sim/world/peer_host.hpp"
 
+#include "protocol/change.hpp"
+
 namespace warmgrid::sim {
 
 using namespace peer;
@@ -66,7 +68,7 @@ void PeerHost::count_copy(const Hash& blob, int change) {
 }
 
 void PeerHost::on_awake_changed() {
-  if (std::exchange(counted_online_, is_awake()) == counted_online_) return;
+  if (!update(counted_online_, is_awake())) return;
   for (const auto& [hash, file] : files_) {
     if (!file.damaged) network().ledger.change_copies(hash, 0, counted_online_ ? 1 : -1);
   }

@@ -36,6 +36,22 @@ TEST_F(Cores, ANewVersionMayUseTheRoomOfTheOldOne) {
   EXPECT_EQ(round(second).wrong, 0);
 }
 
+TEST_F(Cores, AVersionThatADriverHoldsKeepsItsRoom) {
+  join_many(2, {.budget = 10 * MiB});
+  const Handle first = put(8);
+  EXPECT_THAT([&] { put(8); }, FailsWith("still holds its earlier version"));
+  EXPECT_EQ(status().datasets(0).version(), raw(first.version));
+}
+
+TEST_F(Cores, PeersThatAreLateWithALongTaskStillTakeShards) {
+  join_many(2);
+  driver_.round(put(2), tasks_of(1h), [](const RoundReport&) {});
+  run_for(2min);
+  ASSERT_EQ(state_of(0), "suspect");
+  put(8, 2, "another");
+  EXPECT_EQ(min_replicas(), 2);
+}
+
 TEST_F(Cores, ReplicasGoToDifferentMachinesAsSoonAsThereAreTwo) {
   join_many(3, {.machine = "big"});
   const Handle data = put(12);

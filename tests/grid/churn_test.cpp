@@ -1,6 +1,7 @@
 // Peers and workers die, freeze, leave and join while rounds run.
 #include <csignal>
 
+#include "protocol/change.hpp"
 #include "protocol/limits.hpp"
 #include "tests/grid/grid_app.hpp"
 #include "tests/grid/workload.hpp"
@@ -262,7 +263,7 @@ TEST(Churn, AFrozenDriverHoldsBackOnlyItsOwnResults) {
   ASSERT_TRUE(eventually(
       [&] {
         return !work.data.run_async<float>(work.app.op("sum"), 0, 60'000).wait_for(500ms) &&
-               std::exchange(tasks, grid.status().tasks) == tasks;
+               !update(tasks, grid.status().tasks);
       },
       200s));
   EXPECT_LT(tasks, 6000);

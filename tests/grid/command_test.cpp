@@ -68,6 +68,18 @@ TEST(Command, DownLeavesNoProcessAndUpRestartsOnlyWhatHasDied) {
   }
 }
 
+TEST(Command, ProcessesEndWhenTheirFolderIsDeleted) {
+  const LocalGrid grid({"--peers", "2"});
+  const GridStatus before = grid.status();
+  fs::remove(grid.folder("peer-1") / "lock");
+  EXPECT_TRUE(eventually([&] { return !is_running(before.peers[0].pid); }));
+  fs::remove_all(grid.folder("peer-1"));
+  grid.up();
+  EXPECT_EQ(grid.peer(1).state, "ready");
+  fs::remove(grid.folder("coordinator") / "lock");
+  EXPECT_TRUE(eventually([&] { return !is_running(before.coordinator); }));
+}
+
 TEST(Command, FewerPeersKeepTheData) {
   const LocalGrid grid({"--peers", "4"});
   const std::string text = numbered_lines(20'000);

@@ -154,6 +154,12 @@ TEST_F(Driver, EqualShardsAreStillSeparateTasks) {
   EXPECT_THAT(zeros.map<std::uint64_t>(app_.op("first_row")), ElementsAre(0, 1024, 2048, 3072));
 }
 
+TEST_F(Driver, TwentyThousandEqualShardsAreNoBurden) {
+  const Dataset zeros = work_.grid.put("zeros", std::vector<float>(20'000), 1, {.shard_size = 4});
+  EXPECT_EQ(zeros.reduce<std::uint64_t>(app_.op("first_row"), Nothing{}, std::plus{}),
+            20'000ULL * 19'999 / 2);
+}
+
 TEST_F(Driver, ASandboxedWorkerSeesNoneOfTheOwnersFiles) {
   if (!local_.peer(1).sandboxed) GTEST_SKIP() << "bubblewrap does not work here";
   const std::string key = local_.folder("peer-1") / "peer.key";

@@ -119,6 +119,17 @@ TEST_F(Firewalled, PeersThatAcceptNoConnectionStillLoadAndAnswer) {
       << "the peers should have tried each other first";
 }
 
+TEST_F(Firewalled, ABlockedTransferPortIsNamed) {
+  hub_.must(
+      "nft add chain inet t in '{ type filter hook input priority 0; }'; "
+      "nft add rule inet t in 'tcp dport != 7700 tcp flags & (syn | ack) == syn drop'");
+  const auto get = command({"get", "d", "-o", "-"});
+  EXPECT_TRUE(
+      eventually([&] { return get->err().find("transfer port, 10.77.0.100:") != std::string::npos; }));
+  hub_.must("nft flush ruleset");
+  EXPECT_TRUE(get->wait().out == content_);
+}
+
 TEST_F(Firewalled, APartitionHealsByItself) {
   cut_off(1);
   EXPECT_TRUE(answers());

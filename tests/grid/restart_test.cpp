@@ -46,6 +46,9 @@ TEST(Restart, ADriverGivesUpOnACoordinatorThatStaysAway) {
   const Workload work(grid.connect({.patience = 3s, .on_notice = {}}), {.replicas = 1});
   kill_now(grid.status().coordinator);
   EXPECT_THAT([&] { work.start_sum().get(); }, FailsWith("out of reach"));
+  grid.up();
+  EXPECT_TRUE(eventually(
+      [&] { return testing::Value([&] { work.start_sum().get(); }, Not(testing::Throws<Error>())); }));
 }
 
 TEST(Restart, ACoordinatorThatStoodStillMovesNothing) {

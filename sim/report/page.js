@@ -1,0 +1,107 @@
+// Fills in the report's page from the data that is embedded in it.
+/* global Chart */
+"use strict";
+
+const element = (id) => document.getElementById(id);
+const data = JSON.parse(element("data").textContent);
+const colours = ["#2f7ed8", "#e07b18"];
+
+const rounded = (value) => Number(value.toPrecision(3)).toLocaleString("en");
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+function size(bytes) {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  const step = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
+  return `${rounded(bytes / 1000 ** step)} ${units[step]}`;
+}
+
+function time(seconds) {
+  if (seconds < 1) return `${rounded(seconds * 1000)} ms`;
+  return seconds < 10000 ? `${rounded(seconds)} s` : `${rounded(seconds / 3600)} h`;
+}
+
+function add(parent, tag, text) {
+  const child = parent.appendChild(document.createElement(tag));
+  child.textContent = text;
+  return child;
+}
+
+function writeText() {
+  element("command").textContent = data.command;
+  element("history").textContent = `Over time, with ${counted(data.replicas, "replica")}`;
+  element("summary").textContent =
+    `${counted(data.peers, "peer")} held ${size(data.shards * data.shardSize)} in ${counted(data.shards, "shard")} ` +
+    `for ${rounded(data.hours)} simulated hours, through ${counted(data.departures, "departure")}. ` +
+    `They answered ${counted(data.rounds, "round")} in a median of ${time(data.median)}, with ` +
+    `${counted(data.wrong, "wrong answer")}. Rounds not started, because the data was not loaded yet or too ` +
+    `many were waiting: ${data.skipped}.`;
+  for (const violation of data.violations) add(element("violations"), "li", `Violation ${violation}`);
+  for (const choice of data.choices) {
+    const row = add(element("choices"), "tr", "");
+    add(row, "th", choice.label);
+    if (choice.note) {
+      add(row, "td", choice.note).colSpan = 6;
+      continue;
+    }
+    const stalled = `${rounded((100 * choice.stalled) / choice.rounds)}%`;
+    const cells = [choice.rounds.toLocaleString("en"), stalled, time(choice.p99), time(choice.max)];
+    for (const cell of [...cells, size(choice.origin), size(choice.peers)]) add(row, "td", cell);
+  }
+}
+
+// A logarithmic axis is labelled at powers of ten only.
+function axis(format, logarithmic) {
+  if (!logarithmic) return { beginAtZero: true, ticks: { callback: format } };
+  const atPowers = (scale) => {
+    const powers = scale.ticks.filter((tick) => Math.abs(Math.log10(tick.value) % 1) < 1e-9);
+    if (powers.length >= 2) scale.ticks = powers;
+  };
+  return { type: "logarithmic", afterBuildTicks: atPowers, ticks: { callback: format } };
+}
+
+function draw(id, type, labels, series, format, options) {
+  const datasets = Object.entries(series).map(([label, values], i) => ({
+    label,
+    data: values,
+    borderColor: colours[i],
+    backgroundColor: colours[i],
+    borderWidth: 1.5,
+    pointRadius: values.length > 20 ? 0 : 2,
+  }));
+  const label = (item) => `${item.dataset.label}: ${format(type === "bar" ? item.parsed.x : item.parsed.y)}`;
+  const plugins = { legend: { display: datasets.length > 1 }, tooltip: { callbacks: { label } } };
+  return new Chart(element(id), { type, data: { labels, datasets }, options: { ...options, plugins } });
+}
+
+function overTime(id, points, fields, format, logarithmic) {
+  const series = Object.fromEntries(
+    Object.entries(fields).map(([label, field]) => [label, points.map((point) => ({ x: point.at, y: point[field] }))]),
+  );
+  const x = { type: "linear", min: 0, max: data.hours, title: { display: true, text: "hours" } };
+  const interaction = { mode: "index", intersect: false };
+  draw(id, "line", undefined, series, format, { interaction, scales: { x, y: axis(format, logarithmic) } });
+}
+
+function sideBySide(id, fields, format) {
+  const choices = data.choices.filter((choice) => !choice.note);
+  const series = Object.fromEntries(
+    Object.entries(fields).map(([label, field]) => [label, choices.map((choice) => choice[field])]),
+  );
+  // The axis starts well below the least value, so that every bar can be seen.
+  const least = Math.min(...Object.values(series).flat().filter((value) => value > 0), 1e18);
+  const x = { ...axis(format, true), min: 10 ** Math.floor(Math.log10(least / 2)) };
+  draw(id, "bar", choices.map((choice) => choice.label), series, format, { indexAxis: "y", scales: { x } });
+}
+
+const style = getComputedStyle(document.documentElement);
+Chart.defaults.animation = false;
+Chart.defaults.color = style.getPropertyValue("--faint");
+Chart.defaults.borderColor = style.getPropertyValue("--rule");
+
+writeText();
+sideBySide("stalls", { p99: "p99", longest: "max" }, time);
+sideBySide("totals", { "from the coordinator": "origin", "between peers": "peers" }, size);
+overTime("online", data.samples, { peers: "online" }, rounded);
+overTime("replicas", data.samples, { mean: "mean", least: "min" }, rounded);
+overTime("latency", data.latencies, { median: "median", slowest: "max" }, time, true);
+overTime("traffic", data.samples, { "from the coordinator": "origin", "between peers": "peers" }, size);

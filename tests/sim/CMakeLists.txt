@@ -1,0 +1,1 @@
+warmgrid_add_test(sim_test SOURCES input_test.cpp run_test.cpp LIBRARIES warmgrid_sim_files warmgrid_local_grid)
