@@ -14,6 +14,7 @@ add_subdirectory(coordinator)
 add_subdirectory(peer)
 add_subdirectory(client)
 add_subdirectory(console)
+add_subdirectory(examples)
 add_subdirectory(sim)
 
 add_custom_target(programs)

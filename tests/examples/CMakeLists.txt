@@ -1,0 +1,2 @@
+warmgrid_add_test(examples_test SOURCES examples_test.cpp LIBRARIES warmgrid_local_grid)
+add_dependencies(examples_test examples)
