@@ -23,4 +23,5 @@ add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-s
 if(WARMGRID_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

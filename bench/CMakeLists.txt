@@ -1,0 +1,16 @@
+# warmgrid_add_bench(NAME SOURCES file... LIBRARIES target...) builds build/bench/NAME for scripts/bench.
+function(warmgrid_add_bench name)
+  cmake_parse_arguments(PARSE_ARGV 1 bench "" "" "SOURCES;LIBRARIES")
+  add_executable(bench_${name} ${bench_SOURCES})
+  target_link_libraries(bench_${name} PRIVATE warmgrid_local_grid ${bench_LIBRARIES})
+  set_target_properties(bench_${name} PROPERTIES
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endfunction()
+
+# A library of its own, so that these flags reach nothing else and the kernel's flags do not reach it.
+add_library(plain_scan STATIC plain_scan.cpp)
+target_include_directories(plain_scan PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(plain_scan PRIVATE
+  -O3 -march=native -ffp-contract=fast -fassociative-math -fno-signed-zeros -fno-trapping-math)
+
+warmgrid_add_bench(scan SOURCES scan.cpp LIBRARIES plain_scan warmgrid_knn_search)
