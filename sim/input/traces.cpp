@@ -172,16 +172,19 @@ struct Columns {
   std::size_t host;
 };
 
-// The event is known by its word. Of the other two, the time is the first that is a number.
+// The first three fields that are not empty count. The event is known by its word. Of the other two, the time
+// is the first, unless only the second is a number.
 std::optional<Columns> columns_of(const Fields& row) {
-  if (row.size() != 3) return std::nullopt;
-  for (const Columns columns : {Columns{0, 1, 2}, Columns{0, 2, 1}, Columns{1, 2, 0}, Columns{2, 1, 0},
-                                Columns{1, 0, 2}, Columns{2, 0, 1}}) {
-    const std::string& time = row[columns.time];
-    if (event_in(row[columns.event]) && !time.empty() && time.find_first_of("0123456789+-.") == 0)
-      return columns;
+  std::vector<std::size_t> used;
+  for (std::size_t i = 0; i < row.size() && used.size() < 3; ++i) {
+    if (!row[i].empty()) used.push_back(i);
   }
-  return std::nullopt;
+  const auto event = std::ranges::find_if(used, [&](std::size_t i) { return event_in(row[i]).has_value(); });
+  if (used.size() < 3 || event == used.end()) return std::nullopt;
+  const std::size_t event_column = *event;
+  used.erase(event);
+  if (!number_in(row[used[0]]) && number_in(row[used[1]])) std::swap(used[0], used[1]);
+  return Columns{used[0], event_column, used[1]};
 }
 
 // In seconds. Milliseconds, unless the time's heading ends in another unit, as "time_s" or "Time (hours)" do.
@@ -201,14 +204,16 @@ Recording read_joins_and_leaves(Lines& lines, std::string_view first, const std:
   const char separator = columns_of(split_fields(first, '\t')) ? '\t' : separator_of(first);
   const Columns columns = columns_of(split_fields(first, separator)).value();
   const Fields header = split_fields(line_above, separator);
-  const double unit = header.size() == 3 ? unit_of(header[columns.time]) : 1e-3;
+  const double unit = header.size() > std::max({columns.time, columns.event, columns.host})
+                          ? unit_of(header[columns.time])
+                          : 1e-3;
 
   Recorder recorder(lines);
   std::vector<std::tuple<std::size_t, double, bool>> events;
   for (std::optional line = first; line; line = lines.next()) {
     if (is_comment(*line) || *line == line_above) continue;
     Fields row = split_fields(*line, separator);
-    if (row.size() != 3 || row[columns.host].empty())
+    if (row.size() <= std::max({columns.time, columns.event, columns.host}) || row[columns.host].empty())
       lines.refuse("a line has a time, \"add\" or \"remove\", and a name; this one has {}",
                    count_of(row.size(), "field"));
     const auto joins = event_in(row[columns.event]);
@@ -262,7 +267,10 @@ Recording read_trace(const std::filesystem::path& file) {
     const bool has_figures = std::ranges::count_if(row, [](const std::string& field) {
                                return number_in(field).has_value();
                              }) >= 2;
-    if (has_figures || (row.size() >= 2 && number_in(row[0])) || ++skipped > most_title_lines) break;
+    const bool has_event =
+        std::ranges::any_of(row, [](const std::string& field) { return event_in(field).has_value(); });
+    if (has_figures || has_event || (row.size() >= 2 && number_in(row[0])) || ++skipped > most_title_lines)
+      break;
     above = *line;
   }
   lines.refuse(

@@ -52,6 +52,7 @@ TEST_F(SimInput, ATraceAsPeopleSaveItReadsLikeACleanOne) {
   for (const char* variant :
        {"\xef\xbb\xbf"
         "0,add,a\r\n5000,add,b\r\n\r\n,,\r\n10000,remove,a\r\n20000,remove,b",
+        ",0,add,a,x\n,5000,add,b,y\n,10000,remove,a\n,20000,remove,b,z\n",
         "0,add,a\r5000,add,b\r10000,remove,a\r20000,remove,b\r",
         "Our PCs\n\ntime;event;node\n0;Join;a;\n5000,0; JOIN ;b;\n1e4;leave;\"a\";\n20000;leave;b;\n",
         "host\tTime (s)\tstate\na\t0\tup\nb\t20\tdown\nb\t5\tup\na\t10\tdown\n",
@@ -69,6 +70,9 @@ TEST_F(SimInput, ABadTraceIsRefusedWithItsLine) {
   EXPECT_THAT([&] { trace("0,add,a\n1,500,remove,a\n"); }, FailsWith("trace:2:"));
   EXPECT_THAT([&] { trace("0;add;a\n1.500;remove;a\n"); }, FailsWith("decimals or thousands"));
   EXPECT_THAT([&] { trace("1 1 0 10\n2 2 0 10\n"); }, FailsWith("trace:2:"));
+  EXPECT_THAT([&] { trace("n/a,add,a\n5,add,b\n9,remove,b\n"); },
+              FailsWith("trace:1: \"n/a\" is not a time"));
+  EXPECT_THAT([&] { trace(",add,a\n5,add,b\n9,remove,b\n"); }, FailsWith("trace:1:"));
   EXPECT_THAT([&] { trace("1 1 10 5\n"); }, FailsWith("before it begins"));
   EXPECT_THAT([&] { trace("0,add,a\n"); }, FailsWith("covers no time"));
   EXPECT_THAT([&] { trace(""); }, FailsWith("empty"));
