@@ -14,3 +14,4 @@ target_compile_options(plain_scan PRIVATE
   -O3 -march=native -ffp-contract=fast -fassociative-math -fno-signed-zeros -fno-trapping-math)
 
 warmgrid_add_bench(scan SOURCES scan.cpp LIBRARIES plain_scan warmgrid_knn_search)
+warmgrid_add_bench(churn SOURCES churn.cpp)
