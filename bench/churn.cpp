@@ -112,6 +112,8 @@ class ChurnBench {
   void measure_restart() {
     std::vector<double> stalls;
     for (int trial = 0; trial < trials; ++trial) {
+      // Those who are cut off again and again redial ever more slowly.
+      std::this_thread::sleep_for(1500ms);
       const pid_t coordinator = local_.status().coordinator;
       stalls.push_back(quantile(rounds_during([&] {
                                   test::kill_now(coordinator);

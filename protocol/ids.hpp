@@ -46,7 +46,7 @@ struct FixedBytes {
   static std::optional<FixedBytes> from(std::string_view text) {
     if (text.size() != Size) return std::nullopt;
     FixedBytes value;
-    std::memcpy(value.bytes.data(), text.data(), Size);
+    std::ranges::copy(text, value.bytes.begin());
     return value;
   }
 
