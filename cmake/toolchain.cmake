@@ -23,6 +23,10 @@ if(WARMGRID_WERROR)
   add_compile_options(-Werror)
 endif()
 
+# Compiling and linting a file is mostly reading the libraries' headers, so scripts/build has a target's files
+# compiled together. Names in their unnamed namespaces must therefore differ.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

@@ -9,7 +9,7 @@ function(warmgrid_add_messages target)
       DEPENDS ${file}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     target_sources(${target} PRIVATE ${stem}.cc)
-    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
   endforeach()
 endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)

@@ -1,6 +1,9 @@
 add_library(warmgrid_world STATIC
   world/coordinator_host.cpp world/driver_host.cpp world/network.cpp world/peer_host.cpp world/timeline.cpp
   world/transfers.cpp world/worker_model.cpp world/world.cpp)
+# Each of these uses one core's namespace, and the three have names in common.
+set_source_files_properties(world/coordinator_host.cpp world/driver_host.cpp world/peer_host.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(warmgrid_world PUBLIC warmgrid_coordinator_core warmgrid_peer_core warmgrid_client_core)
 
 add_library(warmgrid_sim STATIC faults.cpp injector.cpp outcome.cpp presets.cpp run.cpp user.cpp)

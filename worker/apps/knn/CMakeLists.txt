@@ -1,4 +1,5 @@
 add_library(warmgrid_knn_objects OBJECT blocked.cpp direct.cpp search.cpp)
+set_target_properties(warmgrid_knn_objects PROPERTIES UNITY_BUILD OFF)  # Highway includes each file again
 target_include_directories(warmgrid_knn_objects PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(warmgrid_knn_objects SYSTEM PUBLIC ${hwy_INCLUDE_DIRS})
 target_link_libraries(warmgrid_knn_objects PUBLIC warmgrid_worker_headers)
