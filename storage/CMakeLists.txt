@@ -5,3 +5,4 @@ target_link_libraries(warmgrid_storage PUBLIC warmgrid_protocol PRIVATE PkgConfi
 
 add_library(warmgrid_blob_server STATIC blob_server.cpp partial_uploads.cpp)
 target_link_libraries(warmgrid_blob_server PUBLIC warmgrid_storage warmgrid_transfer)
+set_source_files_properties(blob_server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -22,7 +22,7 @@ fs::path make_folder() {
   return name;
 }
 
-std::string in_milliseconds(Duration time) { return fmt::format("{}ms", time / 1ms); }
+std::string as_flag(Duration time) { return fmt::format("{}ms", time / 1ms); }
 
 void set_disk_full(const cli::Daemon& daemon, bool full) {
   const rlimit limit{full ? 0 : RLIM_INFINITY, RLIM_INFINITY};
@@ -105,8 +105,8 @@ void LivePool::start(cli::Daemon& daemon, std::vector<std::string> command) {
 
 void LivePool::start_coordinator() {
   const coordinator::Settings& settings = scenario_.coordinator;
-  start(coordinator_, {cli::installed("warmgrid-coordinator"), "--grace", in_milliseconds(settings.grace),
-                       "--heartbeat", in_milliseconds(settings.heartbeat)});
+  start(coordinator_, {cli::installed("warmgrid-coordinator"), "--grace", as_flag(settings.grace),
+                       "--heartbeat", as_flag(settings.heartbeat)});
 }
 
 void LivePool::start_peer(std::uint32_t peer) {
