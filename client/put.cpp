@@ -61,7 +61,9 @@ class Put {
     commit.mutable_commit()->set_name(name_);
     commit.mutable_commit()->set_replicas(options_.replicas);
     *commit.mutable_commit()->mutable_manifest() = manifest;
-    const std::uint64_t version = session_.call(std::move(commit)).wait().committed();
+    // Kept until the version is open, in case another put replaces it at once.
+    const Ticket committed = session_.call(std::move(commit));
+    const std::uint64_t version = committed.wait().committed();
 
     pb::Call open;
     open.mutable_open()->set_name(name_);

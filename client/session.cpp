@@ -1,5 +1,7 @@
 #include "client/session.hpp"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "protocol/messages.hpp"
@@ -46,6 +48,8 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
   const std::string remote = options.coordinator.empty() && preset != nullptr ? preset : options.coordinator;
   const bool is_local = remote.empty();
   if (is_local && !FolderLock::holder(home.coordinator())) {
+    if (::access(home.coordinator().c_str(), X_OK) != 0 && errno == EACCES)
+      fail_errno("cannot look into {}", home.coordinator().string());
     fail("no grid is running in {}; start one with `warmgrid up`", home.grid.parent_path().string());
   }
   auto session = std::make_shared<Session>(load_credentials(key),

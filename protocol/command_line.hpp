@@ -2,6 +2,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <csignal>
 #include <iostream>
 
@@ -24,6 +25,20 @@ CLI::Option* add_duration_option(CLI::App& command, const std::string& name, Tar
                                  const std::string& help) {
   const auto read = [&duration](const std::string& text) { duration = parse_duration(text); };
   return command.add_option_function<std::string>(name, read, help)->type_name("DURATION");
+}
+
+// A whole number in a range. Left to itself, the parser reads "010" as octal.
+inline CLI::Validator decimal(std::uint32_t least, std::uint32_t most) {
+  const auto check = [=](std::string& text) {
+    std::uint32_t number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const std::string range = std::to_string(least) + " to " + std::to_string(most);
+    if (error != std::errc{} || *end != '\0' || number < least || number > most)
+      return '"' + text + "\" is not a whole number from " + range;
+    text = std::to_string(number);
+    return std::string();
+  };
+  return {check, ""};
 }
 
 // Exit codes: 0 done, 1 failed, 2 wrong usage or input.

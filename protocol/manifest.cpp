@@ -48,7 +48,7 @@ std::string too_big_message(std::string_view name, std::uint64_t bytes, std::uin
                             std::uint64_t room, std::uint32_t peers) {
   if (peers == 0) {
     return fmt::format(
-        "no peer is ready to hold \"{}\"; start some with `warmgrid up`, or see `warmgrid status`", name);
+        "no peer is ready to hold \"{}\"; see `warmgrid status`, and start, mend or undrain one", name);
   }
   return fmt::format(
       "\"{}\" is too big for the pool: it has at least {}, and with {} the memory and disk budgets of {} "

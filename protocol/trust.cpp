@@ -100,13 +100,16 @@ Credentials::Credentials(pb::Credentials file)
 }
 
 Credentials load_credentials(const std::filesystem::path& file) {
-  const std::string bytes = read_file(file, 64 * KiB);
   try {
+    const std::string bytes = read_file(file, 64 * KiB);
     pb::Credentials stored;
     if (!parse(stored, bytes)) fail("it is damaged");
     return Credentials(std::move(stored));
   } catch (const Error& error) {
-    fail("cannot use the key file {}: {}", file.string(), error.what());
+    fail(
+        "cannot use the key file {}: {}; restore it from a backup (on a local grid, `warmgrid up` makes a "
+        "peer's or user's anew if it is missing)",
+        file.string(), error.what());
   }
 }
 

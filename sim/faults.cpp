@@ -51,10 +51,11 @@ Intervals up_times(const Office& office, Duration length, Random& random) {
 }
 
 Kind way_down(const Departures& weights, Random& random) {
-  double point = random.unit() * (weights.killed + weights.powered_off + weights.frozen + weights.shut_down);
-  if ((point -= weights.killed) < 0) return Kind::killed;
-  if ((point -= weights.powered_off) < 0) return Kind::powered_off;
-  return point < weights.frozen ? Kind::frozen : Kind::shut_down;
+  const double point =
+      random.unit() * (weights.killed + weights.powered_off + weights.frozen + weights.shut_down);
+  if (point < weights.killed) return Kind::killed;
+  if (point < weights.killed + weights.powered_off) return Kind::powered_off;
+  return point < weights.killed + weights.powered_off + weights.frozen ? Kind::frozen : Kind::shut_down;
 }
 
 void add_departures(const Scenario& scenario, std::uint32_t peer, std::vector<Fault>& faults) {

@@ -128,8 +128,9 @@ void Injector::inflict(const Fault& fault) {
     case Kind::damage:
       return peer.damage(any_blob(), fault.length);
     case Kind::origin_damage:
-      damaged_at_origin_.push_back(user.shards()[(fault.choice >> 32) % user.shards().size()]);
-      return coordinator.damage(damaged_at_origin_.back().hash, fault.length);
+      return coordinator.damage(
+          damaged_at_origin_.insert(user.shards()[(fault.choice >> 32) % user.shards().size()]).first->hash,
+          fault.length);
     case Kind::eviction:
       return peer.evict(any_blob());
     case Kind::worker_crash:
@@ -148,11 +149,17 @@ void Injector::inflict(const Fault& fault) {
   }
 }
 
-void Injector::make_up_for_losses() {
-  for (const BlobRef& blob : damaged_at_origin_) {
-    if (world_.coordinator.has(blob.hash) || world_.ledger.copies_of(blob.hash).on_disk > 0) continue;
+std::uint64_t Injector::make_up_for_losses() {
+  return std::erase_if(damaged_at_origin_, [&](const BlobRef& blob) {
+    const Ledger::Copies copies = world_.ledger.copies_of(blob.hash);
+    const auto needs_it = [&](const User& user) { return std::ranges::count(user.shards(), blob) > 0; };
+    if (world_.coordinator.has(blob.hash) || copies.on_disk > 0 ||
+        (copies.watchers == 0 && std::ranges::none_of(users_, needs_it) &&
+         std::ranges::none_of(users_, &User::has_open_rounds)))
+      return false;
     world_.coordinator.receive(std::make_shared<const Blob>(Blob{blob}), [](const std::string&) {});
-  }
+    return true;
+  });
 }
 
 }  // namespace warmgrid::sim

@@ -17,7 +17,8 @@ class Injector {
   // Begins the fault now, and arranges its end.
   void inflict(const Fault& fault);
   // Faults can destroy every copy of a shard through no fault of the grid's. Its user then puts it again.
-  void make_up_for_losses();
+  // Returns how many.
+  std::uint64_t make_up_for_losses();
 
  private:
   void take_down(const Fault& fault);
@@ -28,7 +29,7 @@ class Injector {
   std::deque<User>& users_;
   Time origin_;
   int last_island_ = 0;
-  std::vector<BlobRef> damaged_at_origin_;
+  std::set<BlobRef> damaged_at_origin_;
 };
 
 }  // namespace warmgrid::sim

@@ -24,8 +24,11 @@ struct Outcome {
 
   std::vector<Round> rounds;  // those that were answered in full, in the order in which they ended
   std::uint64_t rounds_skipped =
-      0;                    // not started, because too many were waiting or the data was not there yet
-  std::uint64_t wrong = 0;  // answers
+      0;  // not started, because too many were waiting or the data was not there yet
+  std::uint64_t rounds_missed = 0;  // those of them that were due after the first load
+  std::uint64_t rounds_failed = 0;  // through a task's failure, an error or a deadline
+  std::uint64_t shards_lost = 0;    // faults destroyed every copy, the origin's too
+  std::uint64_t wrong = 0;          // answers
   std::uint64_t violation_count = 0;
   std::vector<std::string> violations;  // the first few
 

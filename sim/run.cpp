@@ -141,7 +141,7 @@ class Simulation {
         if (!world_.coordinator.has(shard.hash))
           return fmt::format("the origin lacks a shard of {}", user.host().name());
         const auto copies = static_cast<std::uint32_t>(world_.ledger.copies_of(shard.hash).online);
-        if (exact && copies != wanted)
+        if (exact ? copies != wanted : copies == 0 && scenario_.coordinator.repair)
           return fmt::format("a shard of {} has {} copies and not {}", user.host().name(), copies, wanted);
       }
     }
@@ -173,7 +173,7 @@ class Simulation {
     for (Duration waited{}; waited == Duration{} || (!problem.empty() && waited < patience);
          waited += recovery_step) {
       world_.run_for(recovery_step);
-      injector.make_up_for_losses();
+      outcome_.shards_lost += injector.make_up_for_losses();
       problem = unrest();
     }
     if (!problem.empty()) return world_.ledger.violation("long after the last fault, {}", problem);
@@ -209,14 +209,15 @@ class Simulation {
 
 void check_fit(const Scenario& scenario) {
   const Work& work = scenario.work;
-  const std::uint64_t copies =
-      std::uint64_t{work.shards} * work.drivers * std::min(work.replicas, scenario.pool.peers);
+  const std::uint64_t copies = std::uint64_t{work.shards} * work.drivers *
+                               std::min(work.replicas, scenario.pool.peers) * (work.mixed ? 2 : 1);
   const std::uint64_t places =
       std::min<std::uint64_t>(scenario.pool.memory / work.shard_size, limits::shards_per_peer) *
       scenario.pool.peers;
   if (copies > places) {
     fail_input(
-        "the data needs {} with its replicas, and {} of {} hold {}; add peers or memory, or use less data",
+        "the data needs {} with its replicas and versions, and {} of {} hold {}; add peers or memory, or use "
+        "less data",
         format_size(copies * work.shard_size), count_of(scenario.pool.peers, "peer"),
         format_size(scenario.pool.memory), format_size(places * work.shard_size));
   }

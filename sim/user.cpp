@@ -89,6 +89,7 @@ void User::tick() {
   host_.after(work_.mixed ? random_.exponential(work_.round_period) : work_.round_period, [this] { tick(); });
   if (!data_ || !was_resident_ || open_rounds_ >= most_open_rounds) {
     ++outcome_.rounds_skipped;
+    if (was_resident_) ++outcome_.rounds_missed;
     return;
   }
   if (work_.mixed && !putting_ && random_.chance(0.02)) {
@@ -114,6 +115,7 @@ void User::tick() {
 // Only an injected fault that the grid cannot hide may reach a driver.
 void User::judge(const Handle& data, const RoundSpec& spec, const RoundReport& report) {
   outcome_.wrong += report.wrong;
+  if (report.error || !report.failures.empty()) ++outcome_.rounds_failed;
   for (const pb::TaskFailure& failure : report.failures) {
     if (failure.tried_on_size() > 3)
       world_.ledger.violation("a task was tried {} times", failure.tried_on_size());

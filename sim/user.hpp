@@ -19,6 +19,7 @@ class User {
   [[nodiscard]] DriverHost& host() const { return host_; }
   [[nodiscard]] const std::vector<BlobRef>& shards() const { return shards_; }
   [[nodiscard]] bool was_resident() const { return was_resident_; }
+  [[nodiscard]] bool has_open_rounds() const { return open_rounds_ > 0; }
   // Empty if it waits for nothing.
   [[nodiscard]] std::string awaited() const;
 

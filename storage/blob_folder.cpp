@@ -1,6 +1,7 @@
 #include "storage/blob_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -56,6 +57,11 @@ void write_together(int fd, std::array<std::string_view, 3> parts) {
   }
 }
 
+void make_folder(const fs::path& path) {
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) fail_errno("cannot create {}", path.string());
+  open_file(path / fmt::format("{}{}", marker_prefix, blob_format), O_RDONLY | O_CREAT);
+}
+
 }  // namespace
 
 BlobFolder::BlobFolder(const fs::path& path, Writes writes) : path_(path), writes_(writes) {
@@ -65,7 +71,7 @@ BlobFolder::BlobFolder(const fs::path& path, Writes writes) : path_(path), write
   for (const fs::path& file : files) {
     if (file.extension() == ".draft") ::unlink(file.c_str());
   }
-  open_file(path / fmt::format("{}{}", marker_prefix, blob_format), O_RDONLY | O_CREAT);
+  make_folder(path);
   // The last run may have been killed between a rename and its sync, and this one may have made the folder.
   if (writes == Writes::synced) {
     sync_folder(path);
@@ -97,6 +103,8 @@ StoredBlob BlobFolder::write(const Blob& blob) {
   bytes_under_way_ += blob.bytes.size();
   try {
     if (blob.bytes.size() > limits::blob_bytes) fail("it is larger than {}", format_size(limits::blob_bytes));
+    // Someone may have deleted the folder to make room.
+    if (!fs::exists(path_)) make_folder(path_);
     check_room();
     const StoredBlob stored = write_draft(blob, draft);
     if (::rename(draft.c_str(), target.c_str()) != 0) throw std::system_error(errno, std::generic_category());

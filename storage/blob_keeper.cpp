@@ -48,11 +48,12 @@ StoredBlob describe(const BlobFile& file) { return {file.blob(), file.offset(), 
 
 // Every method but the constructor, the destructor and post() runs in its blob's turn on a disk thread.
 struct BlobKeeper::Impl {
-  Impl(const std::filesystem::path& path, Use keeper_use, std::function<void(const BlobEvent&)> handler)
+  Impl(const std::filesystem::path& path, Use keeper_use, std::function<void(const BlobEvent&)> handler,
+       Duration scrub_period)
       : use(keeper_use),
         on_event(std::move(handler)),
         folder(path, use == Use::origin ? BlobFolder::Writes::synced : BlobFolder::Writes::unsynced),
-        watcher(folder, [this](const Hash& blob, Doubt doubt) { look_into(blob, doubt); }) {
+        watcher(folder, scrub_period, [this](const Hash& blob, Doubt doubt) { look_into(blob, doubt); }) {
     for (const StoredBlob& stored : folder.list()) {
       found.push_back(stored.ref);
       watcher.watch({stored});
@@ -229,8 +230,8 @@ struct BlobKeeper::Impl {
 };
 
 BlobKeeper::BlobKeeper(const std::filesystem::path& folder, Use use,
-                       std::function<void(const BlobEvent&)> on_event)
-    : impl_(std::make_unique<Impl>(folder, use, std::move(on_event))) {}
+                       std::function<void(const BlobEvent&)> on_event, Duration scrub_period)
+    : impl_(std::make_unique<Impl>(folder, use, std::move(on_event), scrub_period)) {}
 
 BlobKeeper::~BlobKeeper() {
   impl_->threads.stop();  // first, because a running callback may call this keeper

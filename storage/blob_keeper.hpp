@@ -12,6 +12,8 @@
 
 namespace warmgrid::storage {
 
+inline constexpr std::chrono::hours default_scrub_period{24};
+
 struct BlobEvent {
   enum class Kind {
     ready,       // after store() or verify(): whole, checked, and in RAM if the keeper is a cache
@@ -39,7 +41,8 @@ class BlobKeeper {
   };
 
   // Creates the folder, clears away unfinished writes, and refuses a folder in a newer format.
-  BlobKeeper(const std::filesystem::path& folder, Use use, std::function<void(const BlobEvent&)> on_event);
+  BlobKeeper(const std::filesystem::path& folder, Use use, std::function<void(const BlobEvent&)> on_event,
+             Duration scrub_period = default_scrub_period);
   // Finishes the writes under way and drops the rest.
   ~BlobKeeper();
 

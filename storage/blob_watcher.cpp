@@ -19,7 +19,6 @@ constexpr Duration patrol_period = 2s;
 constexpr std::size_t patrol_blobs = 1024;  // looked at in one go
 constexpr int patrol_rest_factor = 1100;    // rest per unit of CPU time, for under 0.1% of a core
 
-constexpr Duration scrub_period = 24h;
 constexpr std::uint64_t first_scrub_bytes_per_s = 32 * MiB;
 constexpr std::uint64_t scrub_bytes_per_s = 4 * MiB;
 
@@ -52,8 +51,9 @@ void reschedule(std::set<std::pair<Time, Hash>>& schedule, const Hash& blob, Tim
 
 }  // namespace
 
-BlobWatcher::BlobWatcher(const BlobFolder& folder, OnDoubt on_doubt)
+BlobWatcher::BlobWatcher(const BlobFolder& folder, Duration scrub_period, OnDoubt on_doubt)
     : folder_(folder),
+      scrub_period_(scrub_period),
       on_doubt_(std::move(on_doubt)),
       patrol_at_(now() + patrol_period),
       scrub_allowed_at_(patrol_at_),
@@ -63,7 +63,7 @@ void BlobWatcher::watch(const WatchedBlob& blob) {
   const Lock lock(mutex_);
   Entry& entry = entries_[blob.stored.ref.hash];
   entry.blob = blob;
-  reschedule(scrubs_, blob.stored.ref.hash, entry.scrub_at, now() + scrub_period);
+  reschedule(scrubs_, blob.stored.ref.hash, entry.scrub_at, now() + scrub_period_);
   wake_if_needed();
 }
 
@@ -183,7 +183,7 @@ std::optional<BlobWatcher::Doubt> BlobWatcher::inspect(const WatchedBlob& blob) 
 void BlobWatcher::start_scrub() {
   const Hash blob = scrubs_.begin()->second;
   Entry& entry = entries_.at(blob);
-  reschedule(scrubs_, blob, entry.scrub_at, now() + scrub_period);
+  reschedule(scrubs_, blob, entry.scrub_at, now() + scrub_period_);
   // A tiny file still costs a seek.
   const std::uint64_t bytes = std::max<std::uint64_t>(entry.blob.stored.ref.size, limits::chunk_bytes);
   rest_after_scrub_ =

@@ -26,7 +26,7 @@ class BlobWatcher {
   enum class Doubt { changed, cold, scrub_due };
   using OnDoubt = std::function<void(const Hash&, Doubt)>;
 
-  BlobWatcher(const BlobFolder& folder, OnDoubt on_doubt);
+  BlobWatcher(const BlobFolder& folder, Duration scrub_period, OnDoubt on_doubt);
 
   // Starts or renews the watch, with the next scrub a whole period away.
   void watch(const WatchedBlob& blob);
@@ -60,6 +60,7 @@ class BlobWatcher {
   void set_release(Entry& entry, Time at, std::uint64_t bytes);
 
   const BlobFolder& folder_;
+  Duration scrub_period_;
   OnDoubt on_doubt_;  // called with the mutex held
   mutable std::mutex mutex_;
   std::condition_variable_any wake_;

@@ -102,7 +102,8 @@ bool Core::release(RequestNumber number) {
     rounds_.erase(round);
   } else if (const auto call = calls_.extract(number)) {
     unsent_.erase(number);
-    if (holds_something(call.mapped().message) || !call.mapped().state.reply)
+    if (holds_something(call.mapped().message) || call.mapped().message.has_commit() ||
+        !call.mapped().state.reply)
       draft_.add_releases(raw(number));
   }
   return was_full || !draft_.releases().empty();
@@ -298,7 +299,11 @@ Output Core::flush(Time now) {
                   "the coordinator has been out of reach for {} s; start it again (`warmgrid up`) and retry",
                   (now - lost_at_) / 1s)});
   } else if (now >= lost_at_ + quiet_outage) {
-    if (!refusal_) notice("waiting for the coordinator, which is out of reach");
+    if (!refusal_)
+      notice(
+          fmt::format("waiting up to {} s for the coordinator, which is out of reach; for a local grid, "
+                      "`warmgrid up` resumes this",
+                      patience_ / 1s));
     out_.wake_at = lost_at_ + patience_;
   } else {
     out_.wake_at = lost_at_ + std::min(quiet_outage, patience_);

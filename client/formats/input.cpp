@@ -19,7 +19,13 @@ constexpr std::size_t read_step = 256 * KiB;
 constexpr std::size_t compressed_step = 64 * KiB;
 constexpr std::size_t gzip_magic_bytes = 4;
 
+// Opening a redirected stdin by name would go back to the start of its file.
+bool is_stdin_in_use(const std::filesystem::path& path) {
+  return path == "/dev/stdin" && ::lseek(STDIN_FILENO, 0, SEEK_CUR) > 0;
+}
+
 Fd open_input(const std::filesystem::path& path, const std::string& name) {
+  if (is_stdin_in_use(path)) return Fd(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0));
   Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
   const int cause = errno;
   // A socket, or another user's pipe, can be read as standard input but not opened by name.
@@ -42,7 +48,7 @@ class Input::File {
     if (::fstat(fd_.get(), &status) != 0) fail_errno("cannot examine {}", name);
     if (S_ISDIR(status.st_mode)) fail_input("{0} is a folder; name the files in it, as in {0}/*", name);
     // Files in /proc claim to be empty, and change from one reading to the next as a pipe does.
-    if (S_ISREG(status.st_mode) && status.st_size > 0) size_ = status.st_size;
+    if (S_ISREG(status.st_mode) && status.st_size > 0 && !is_stdin_in_use(path)) size_ = status.st_size;
   }
 
   [[nodiscard]] std::optional<std::uint64_t> size() const { return size_; }

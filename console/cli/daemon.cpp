@@ -67,6 +67,10 @@ void Daemon::check_started() const {
   fail("{} did not start: {}", name(), words.empty() ? "see " + (folder_ / "log").string() : words);
 }
 
+void Daemon::wake() const {
+  if (const auto holder = pid(); holder > 0) ::kill(*holder, SIGCONT);
+}
+
 void Daemon::signal(int number) const {
   if (child_ != 0) ::kill(child_, number);
 }

@@ -22,6 +22,8 @@ class Daemon {
   void start(std::vector<std::string> command);
   // Throws, with its last words, if the process that start() made has ended.
   void check_started() const;
+  // Lets whichever process holds the folder go on, if it has been stopped.
+  void wake() const;
   // These act on the process that start() made, if it has not ended. kill() waits for its end.
   void signal(int number) const;
   void kill();

@@ -23,6 +23,17 @@ int exec(const ExecArguments& arguments) {
   if (arguments.command.empty())
     fail_input("the command is missing; write it after --, as in `warmgrid exec {} -- wc -l`",
                printable(arguments.name));
+  const std::string& program = arguments.command[0];
+  if (arguments.command.size() == 1 && program.find(' ') != std::string::npos && !program.starts_with('/')) {
+    fail_input(
+        "\"{}\" is taken as one program's name, since there is no shell; leave out the quotes, or write -- "
+        "sh -c '...'",
+        printable(program));
+  }
+  if (program.starts_with("./") || program.starts_with("../")) {
+    fail_input("peers cannot see your files, such as {0}; for a shell script, write -- sh -c \"$(cat {0})\"",
+               printable(program));
+  }
   const Grid grid = connect(connect_options());
   const Dataset data = grid.dataset(arguments.name);
   const Operation op = grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command));

@@ -79,13 +79,14 @@ void wait_until(const std::vector<Daemon>& daemons, std::string_view awaited,
 }
 
 std::shared_ptr<Session> start_coordinator(const Home& home, const LocalSettings& settings) {
+  Credentials keys = load_credentials(home.admin_key());
   Daemon coordinator(home.coordinator());
   if (!coordinator.pid()) {
     std::vector<std::string> command = settings.coordinator_flags();
     command.insert(command.begin(), installed("warmgrid-coordinator"));
     coordinator.start(std::move(command));
   }
-  const auto admin = std::make_shared<Session>(load_credentials(home.admin_key()), home.address_file(),
+  const auto admin = std::make_shared<Session>(std::move(keys), home.address_file(),
                                                ConnectOptions{.patience = start_patience, .on_notice = {}});
   wait_until({coordinator}, "the coordinator is", [&] {
     return admin->wait_until(std::chrono::steady_clock::now() + 20ms, [](client::Core& core) {
@@ -196,6 +197,8 @@ int up(const UpArguments& arguments) {
   if (peers_changed || before.coordinator_flags() != settings.coordinator_flags())
     stop_all({Daemon(home.coordinator())});
   if (peers_changed) stop_all(peers);
+  for (const Daemon& daemon : peers_beyond(home, 0)) daemon.wake();
+  Daemon(home.coordinator()).wake();
   if (settings != before || !fs::exists(settings_file)) settings.save(settings_file);
 
   const std::shared_ptr<Session> admin = start_coordinator(home, settings);

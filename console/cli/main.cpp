@@ -20,6 +20,10 @@ class CommandLine {
   }
 
   int run(int argc, char** argv) {
+    if (argc == 2 && argv[1] == std::string_view("help")) {
+      std::cout << program_.help();
+      return 0;
+    }
     // The command of `exec` is kept from the parser, which would read "[a,b]" as a list.
     if (argc > 1 && argv[1] == std::string_view("exec")) {
       char** dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -47,10 +51,10 @@ class CommandLine {
                           [&] { return up(up_); });
     start.footer("Options are remembered. Peers and the coordinator are restarted if their options change.");
     start.add_option("--peers", up_.peers, "How many peers (default: 2)")
-        ->check(CLI::Range(1, 256))
+        ->transform(decimal(1, 256))
         ->type_name("N");
     start.add_option("--cpus", up_.cpus, "Threads for each peer (default: the cores, shared out)")
-        ->check(CLI::Range(1, 256))
+        ->transform(decimal(1, 256))
         ->type_name("C");
     add_size_option(start, "--memory", up_.memory,
                     "RAM for each peer's shards (default: half of it, shared out)");
@@ -92,7 +96,7 @@ class CommandLine {
     add_size_option(load, "--shard-size", put_.options.shard_size,
                     "Such as 4MiB (default: 1 to 32 MiB, by the size of the data)");
     load.add_option("--replicas", put_.options.replicas, "How many peers hold each shard (default: 2)")
-        ->check(CLI::Range(1U, limits::replicas))
+        ->transform(decimal(1U, limits::replicas))
         ->type_name("N");
 
     CLI::App& save =
@@ -141,11 +145,11 @@ class CommandLine {
         ->required()
         ->type_name("");
     command.add_option("-k", knn_.k, "How many rows for each query (default: 10)")
-        ->check(CLI::Range(1, 65536))
+        ->transform(decimal(1, 65536))
         ->type_name("K");
     command.add_option("--format", knn_.format, "Of the queries, as for put")->type_name("F");
     command.add_option("--batch", knn_.batch, "Queries in a round (default: 256)")
-        ->check(CLI::Range(1, 65536))
+        ->transform(decimal(1, 65536))
         ->type_name("N");
     command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
   }

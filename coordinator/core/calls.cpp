@@ -176,12 +176,19 @@ void Calls::check_owner(const Identity& user, const std::string& name) {
   }
 }
 
+void Calls::hold(const Caller& caller, VersionId version) {
+  Request* request = request_of(caller);
+  if (request == nullptr) return;
+  ++grid_.datasets.find(version)->holds;
+  if (const auto earlier = std::exchange(request->version, version)) grid_.datasets.release(*earlier);
+}
+
 void Calls::open(const Caller& caller, const pb::Call::Open& open) {
   Request& request = *request_of(caller);
   const VersionId wanted = request.version.value_or(VersionId{open.version()});
   Version* version = raw(wanted) == 0 ? &dataset_named(open.name()) : grid_.datasets.find(wanted);
   if (version == nullptr) fail("this version of \"{}\" has been replaced or removed", printable(open.name()));
-  if (!std::exchange(request.version, version->id)) ++version->holds;
+  hold(caller, version->id);
   pb::Reply reply;
   reply.mutable_opened()->set_version(raw(version->id));
   // A driver that names the version is taking hold of it again, and has the manifest.
@@ -259,6 +266,7 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
   const Version* current = grid_.datasets.current(name);
   if (current != nullptr && current->record.replicas() == commit.replicas() &&
       current->record.manifest().SerializeAsString() == commit.manifest().SerializeAsString()) {
+    hold(caller, current->id);
     reply.set_committed(raw(current->id));
     answer(caller, std::move(reply));
     return true;
@@ -276,6 +284,7 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
   *record.mutable_manifest() = commit.manifest();
   grid_.datasets.commit(std::move(record),
                         [this, caller, reply](VersionId id, const std::string& error) mutable {
+                          if (error.empty()) hold(caller, id);
                           reply.set_committed(raw(id));
                           answer_when_saved(caller, reply)(error);
                         });

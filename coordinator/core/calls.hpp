@@ -41,6 +41,7 @@ class Calls {
 
   Version& dataset_named(const std::string& name);
   void check_owner(const Identity& user, const std::string& name);
+  void hold(const Caller& caller, VersionId version);
   void open(const Caller& caller, const pb::Call::Open& open);
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);

@@ -131,6 +131,37 @@ Peer* Placement::best_peer_for(Shard& shard) {
   return best;
 }
 
+// In a full pool, a shard that nobody can serve takes the place of another's spare copy.
+bool Placement::make_room_for(Shard& shard) {
+  const auto serves = [&](const Holder& holder) {
+    return holder.copy >= Copy::stored && members_[holder.peer].can_work();
+  };
+  if (no_spares_ || std::ranges::any_of(shard.holders, serves)) return false;
+  for (const Peer& peer : members_.peers()) {
+    if (!peer.takes_shards() || shard.holder(peer.id) != nullptr) continue;
+    const auto is_elsewhere = [&](const Holder& holder) {
+      return holder.peer != peer.id && counts(holder) && holder.copy >= Copy::resident;
+    };
+    const Replicas::Load& load = replicas_.load(peer.id);
+    std::vector<Shard*> spares;
+    std::uint64_t bytes = load.bytes + shard.blob.size;
+    for (auto hash = load.shards.begin(); hash != load.shards.end() && bytes > peer.capacity();
+         ++hash, ++work_) {
+      Shard* other = replicas_.find(*hash);
+      if (std::ranges::none_of(other->holders, is_elsewhere)) continue;
+      spares.push_back(other);
+      bytes -= other->blob.size;
+    }
+    if (spares.empty() || bytes > peer.capacity()) continue;
+    for (Shard* spare : spares) replicas_.remove_holder(*spare, peer.id);
+    if (!replicas_.fits(peer, shard)) continue;
+    replicas_.add_holder(shard, peer.id, Copy::planned);
+    return true;
+  }
+  no_spares_ = true;
+  return false;
+}
+
 void Placement::add_missing(Shard& shard) {
   short_.erase(shard.blob.hash);
   shard.placed |= shard.holders.size() >= shard.replicas;
@@ -167,7 +198,7 @@ void Placement::add_missing(Shard& shard) {
       replicas_.set_moving_out(shard, *mover, false);
     } else if (const Peer* peer = best_peer_for(shard)) {
       replicas_.add_holder(shard, peer->id, Copy::planned);
-    } else {
+    } else if (here > 0 || !make_room_for(shard)) {
       short_.insert(shard.blob.hash);
       return;
     }
@@ -272,6 +303,7 @@ void Placement::flush(Time now) {
   if (update(awaited_reports_, members_.awaits_reports()) && !awaited_reports_) {
     for (const auto& [hash, shard] : replicas_.shards()) replicas_.touch(shard);
   }
+  no_spares_ = false;
   std::set<Hash>& queue = replicas_.unplaced();
   if (queue.empty() && now >= rebalance_at_) {
     rebalance_at_ = never;

@@ -39,6 +39,7 @@ class Placement {
 
  private:
   [[nodiscard]] bool counts(const Holder& holder) const;
+  bool make_room_for(Shard& shard);
   void add_missing(Shard& shard);
   void remove_surplus(Shard& shard);
   void direct_fetches(Shard& shard, Time now);
@@ -53,6 +54,7 @@ class Placement {
   Outbox& out_;
   std::set<Hash> short_;  // shards that want another copy and found no peer for it
   bool retry_short_ = false;
+  bool no_spares_ = false;  // found in this flush
   bool awaited_reports_ = true;
   std::size_t work_ = 0;  // peers weighed in this flush
   std::map<PeerId, Time> fetch_progress_;

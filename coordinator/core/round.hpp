@@ -37,6 +37,8 @@ struct Round {
   std::map<ShardIndex, Trouble> troubles;
   std::string waiting;  // what the driver was last told
 
+  bool explained = false;  // nothing has changed since
+
   pb::Results gathered;  // not sent to the driver yet
   std::size_t gathered_bytes = 0;
   std::vector<Effort> efforts;

@@ -147,6 +147,7 @@ void Rounds::on_session_ready(Session& session) {
 bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
   if (!round.session->connection || round.session->backlog() >= most_backlog) {
     stuck_.insert(round.id);
+    round.explained = false;
     return false;
   }
   Task& task = *round.task(shard);
@@ -277,6 +278,7 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
     stuck_.insert(round.id);
   else
     stuck_.erase(round.id);
+  round.explained = explain_;
   if (explain_ || (!outcome.waiting && !round.waiting.empty())) explain(round, outcome.waiting);
   if (outcome.failed.empty()) return;
   for (const ShardIndex shard : outcome.failed) {
@@ -314,19 +316,24 @@ void Rounds::start_queued(Time now) {
 void Rounds::every_second() {
   explain_ = true;
   for (const RoundId id : stuck_) {
-    for (auto& [shard, trouble] : rounds_.at(id).troubles) trouble.refusers.clear();
-    due_.insert(id);
+    Round& round = rounds_.at(id);
+    for (auto& [shard, trouble] : round.troubles) trouble.refusers.clear();
+    // A round that waits only for a change of plan can wait all night at no cost.
+    if (!round.explained || !round.troubles.empty()) due_.insert(id);
   }
 }
 
 void Rounds::flush(Time now) {
-  if (update(seen_epoch_, the_.replicas.epoch())) due_.insert(stuck_.begin(), stuck_.end());
+  const bool settled = update(was_settling_, the_.members.settling());
+  if (update(seen_epoch_, the_.replicas.epoch()) || settled) due_.insert(stuck_.begin(), stuck_.end());
   for (const RoundId id : std::exchange(due_, {})) {
     Round& round = rounds_.at(id);
     if (can_receive(*round.session))
       settle(round, the_.dispatcher.advance(round, now), now);
-    else
+    else {
       stuck_.insert(id);
+      round.explained = false;
+    }
   }
   explain_ = false;
   if (now >= deliver_at_) {

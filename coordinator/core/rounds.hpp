@@ -64,6 +64,7 @@ class Rounds {
   Time deliver_at_ = never;
   std::uint64_t seen_epoch_ = 0;
   bool explain_ = false;
+  bool was_settling_ = true;
   std::uint64_t tasks_done_ = 0;
 };
 

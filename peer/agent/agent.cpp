@@ -62,8 +62,9 @@ class Agent {
         credentials_(load_credentials(options.folder / "peer.key")),
         lock_(options.folder),
         sandboxed_(has_sandbox(options)),
-        keeper_(options.folder / "shards", storage::BlobKeeper::Use::cache,
-                [this](const storage::BlobEvent& news) { post(event_of(news)); }),
+        keeper_(
+            options.folder / "shards", storage::BlobKeeper::Use::cache,
+            [this](const storage::BlobEvent& news) { post(event_of(news)); }, options.scrub),
         workshop_(options.folder / "run", sandboxed_),
         server_(listen()),
         core_(credentials_, startup()),

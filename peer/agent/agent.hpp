@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "protocol/link/address.hpp"
+#include "storage/blob_keeper.hpp"
 
 namespace warmgrid::peer {
 
@@ -16,6 +17,7 @@ struct AgentOptions {
   std::uint64_t memory = 0;
   std::uint64_t disk = 0;
   std::uint32_t share = 1;  // how many peers divide the PC's cores and memory
+  Duration scrub = storage::default_scrub_period;
   std::string machine;
   bool allow_unsandboxed = false;
 };

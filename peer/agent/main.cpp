@@ -21,12 +21,14 @@ int main(int argc, char** argv) {
       ->required()
       ->type_name("WHERE");
   run.add_option("--cpus", options.cpus, "Threads for each worker (default: every core)")
-      ->check(CLI::Range(1, 256));
+      ->transform(decimal(1, 256));
   add_size_option(run, "--memory", options.memory, "RAM for shards (default: half of it)");
   add_size_option(run, "--disk", options.disk, "Disk for shards (default: half of what is free)");
   run.add_option("--share", options.share,
                  "How many peers run on this PC; divides the default cores and memory")
-      ->check(CLI::Range(1, 256));
+      ->transform(decimal(1, 256));
+  add_duration_option(run, "--scrub", options.scrub,
+                      "How often to hash every shard again, to find bits that have rotted (default: 24h)");
   auto* listening = run.add_option("--listen", listen,
                                    "Where other peers may fetch shards (default: any address, a free port)")
                         ->type_name("HOST:PORT");

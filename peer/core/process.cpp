@@ -8,7 +8,7 @@ namespace {
 template <class Message>
 bool take_front(std::string_view& bytes, Message& message) {
   if (bytes.size() < sizeof message) return false;
-  std::memcpy(&message, bytes.data(), sizeof message);
+  bytes.copy(reinterpret_cast<char*>(&message), sizeof message);
   bytes.remove_prefix(sizeof message);
   return true;
 }

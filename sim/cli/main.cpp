@@ -39,10 +39,10 @@ class CommandLine {
     CLI::App& many =
         add("sweep", "Run a scenario under many seeds, from --seed on", [this] { return sweep_seeds(); });
     many.add_option("--seeds", sweep_.seeds, "How many (default: 100)")
-        ->check(CLI::Range(1, 1'000'000'000))
+        ->transform(decimal(1, 1'000'000'000))
         ->type_name("N");
     many.add_option("--jobs", sweep_.jobs, "How many at once (default: every core)")
-        ->check(CLI::Range(1, 256))
+        ->transform(decimal(1, 256))
         ->type_name("N");
     many.add_flag("--stop", sweep_.stop_at_first, "Stop at the first seed with a violation");
     add("live", "Apply a scenario to real processes on loopback, in real time", [this] { return go_live(); });
@@ -99,9 +99,7 @@ class CommandLine {
 
   int finish(const Outcome& outcome, const std::vector<std::string>& violations, Mode mode) {
     cli::print((json_ ? summary_json : summary_text)(scenario_, outcome, mode));
-    if (!outcome.loaded_at)
-      cli::say(
-          "warning: the data never became resident; the pool may be too small, too slow or too often down");
+    for (const std::string& warning : warnings_about(scenario_, outcome)) cli::say("warning: " + warning);
     tell(violations, mode == Mode::live ? "live" : "run", scenario_.seed);
     return violations.empty() ? 0 : 1;
   }
@@ -132,11 +130,13 @@ class CommandLine {
     std::uint64_t rounds = 0;
     std::uint64_t wrong = 0;
     std::uint64_t violations = 0;
+    std::uint64_t idle = 0;
     std::vector<std::uint64_t> failed;
     sweep(scenario_, sweep_, [&](std::uint64_t seed, const Outcome& outcome) {
       bar_.show("sweeping", ++seeds, sweep_.seeds);
       rounds += outcome.rounds.size();
       wrong += outcome.wrong;
+      if (outcome.rounds.empty()) ++idle;
       violations += outcome.violation_count;
       if (outcome.violation_count == 0) return;
       failed.push_back(seed);
@@ -150,6 +150,8 @@ class CommandLine {
               : fmt::format("{}, {}, {}, {} in {}\n", count_of(seeds, "seed"), count_of(rounds, "round"),
                             count_of(wrong, "wrong answer"), count_of(violations, "violation"),
                             count_of(failed.size(), "seed")));
+    if (idle > 0)
+      cli::say(fmt::format("warning: {} answered no round, and so tested little", count_of(idle, "seed")));
     return failed.empty() ? 0 : 1;
   }
 

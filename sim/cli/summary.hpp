@@ -10,6 +10,8 @@ namespace warmgrid::sim {
 enum class Mode { simulated, live };
 
 std::string summary_text(const Scenario& scenario, const Outcome& outcome, Mode mode);
+// What the figures alone would hide.
+std::vector<std::string> warnings_about(const Scenario& scenario, const Outcome& outcome);
 std::string summary_json(const Scenario& scenario, const Outcome& outcome, Mode mode);
 
 }  // namespace warmgrid::sim

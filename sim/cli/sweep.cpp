@@ -33,7 +33,7 @@ void sweep(const Scenario& scenario, const Sweep& plan,
     turns.acquire();
     const std::shared_ptr<void> turn(nullptr, [&](void*) { turns.release(); });
     fmt::format_to_n(last_words.data(), last_words.size() - 1,
-                     "a core crashed; replay it with run --seed {}\n", seed);
+                     "a core crashed; replay this scenario with run --seed {}\n", seed);
     Scenario own = scenario;
     own.seed = seed;
     return run(own);

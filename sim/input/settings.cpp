@@ -26,9 +26,10 @@ Number number(std::string_view text, Number least, Number most) {
 
 Duration duration(const std::string& text, Duration least = {}, Duration most = longest) {
   // The shared reader counts whole milliseconds, and a line's latency can be less.
-  const bool fine = text.ends_with("ms");
+  const bool fine = text.size() > 2 && text.ends_with("ms");
   const Duration value =
-      fine ? seconds(number(std::string_view(text).substr(0, text.find_last_not_of("ms ") + 1), 0.0, 1e12) /
+      fine ? seconds(number(std::string_view(text).substr(0, text.find_last_not_of(' ', text.size() - 3) + 1),
+                            0.0, 1e12) /
                      1e3)
            : Duration(parse_duration(text));
   if (value < least || value > most)
@@ -226,6 +227,10 @@ Scenario build_scenario(const Values& from_file, const Values& from_flags) {
                std::min<std::size_t>(trace->hosts.size(), most_peers));
   }
   if (scenario.length > longest) fail_input("the trace is longer than {} hours; give --hours", longest / 1h);
+  if (2 * in_seconds(scenario.pool.latency) * scenario.pool.line_spread >=
+      in_seconds(scenario.coordinator.heartbeat)) {
+    fail_input("the slowest line's round trip is longer than a heartbeat; raise --heartbeat");
+  }
   const Departures& ways = scenario.departures;
   if (ways.killed + ways.powered_off + ways.frozen + ways.shut_down == 0)
     fail_input("at least one way of departing needs a weight above 0");

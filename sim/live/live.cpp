@@ -69,10 +69,12 @@ class LiveRun {
         30s);
 
     std::vector<Grid> grids;
+    grids.reserve(scenario_.work.drivers);
     for (std::uint32_t number = 0; number < scenario_.work.drivers; ++number)
       grids.push_back(connect(pool_.connect_options()));
     origin_ = now();
     std::vector<std::jthread> users;
+    users.reserve(grids.size());
     for (std::uint32_t number = 0; number < scenario_.work.drivers; ++number)
       users.emplace_back([this, number, grid = grids[number]] { use(grid, number); });
     std::jthread watcher([&](const std::stop_token& stop) {
@@ -179,7 +181,10 @@ class LiveRun {
         if (result->bytes != open.order.answer(name, result->shard, result->shard)) ++wrong;
       }
     } catch (const Error& error) {
-      return violation(fmt::format("a round failed: {}", error.what()));
+      violation(fmt::format("a round failed: {}", error.what()));
+      const std::scoped_lock lock(mutex_);
+      ++outcome_.rounds_failed;
+      return;
     }
     if (wrong > 0) violation("a round had wrong answers");
     const std::scoped_lock lock(mutex_);
@@ -220,6 +225,7 @@ class LiveRun {
     }
     const std::scoped_lock lock(mutex_);
     outcome_.rounds_skipped += skipped;
+    outcome_.rounds_missed += skipped;
     outcome_.loaded_at = std::max(outcome_.loaded_at.value_or(Duration{}), loaded_at);
   }
 

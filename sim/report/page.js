@@ -34,17 +34,18 @@ function writeText() {
     `for ${rounded(data.hours)} simulated hours, through ${counted(data.departures, "departure")}. ` +
     `They answered ${counted(data.rounds, "round")} in a median of ${time(data.median)}, with ` +
     `${counted(data.wrong, "wrong answer")}. Rounds not started, because the data was not loaded yet or too ` +
-    `many were waiting: ${data.skipped}.`;
+    `many were waiting: ${data.skipped}. Rounds that failed: ${data.failed}.`;
   for (const violation of data.violations) add(element("violations"), "li", `Violation ${violation}`);
   for (const choice of data.choices) {
     const row = add(element("choices"), "tr", "");
     add(row, "th", choice.label);
     if (choice.note) {
-      add(row, "td", choice.note).colSpan = 6;
+      add(row, "td", choice.note).colSpan = 7;
       continue;
     }
     const stalled = `${rounded((100 * choice.stalled) / choice.rounds)}%`;
-    const cells = [choice.rounds.toLocaleString("en"), stalled, time(choice.p99), time(choice.max)];
+    const median = choice.median > 0 ? time(choice.median) : "not modelled";
+    const cells = [choice.rounds.toLocaleString("en"), stalled, median, time(choice.p99), time(choice.max)];
     for (const cell of [...cells, size(choice.origin), size(choice.peers)]) add(row, "td", cell);
   }
 }

@@ -24,10 +24,12 @@ Json row_of(const std::string& label, const Outcome& outcome, Duration usual) {
   };
   const auto stalled = std::ranges::count_if(
       outcome.rounds, [&](const Outcome::Round& round) { return round.took > usual + 1s; });
+  const std::uint64_t unanswered = outcome.rounds_missed + outcome.rounds_failed;
   if (outcome.rounds.empty()) return {{"label", label}, {"note", "never answered a round"}};
   return {{"label", label},
-          {"rounds", outcome.rounds.size()},
-          {"stalled", stalled},
+          {"rounds", outcome.rounds.size() + unanswered},
+          {"stalled", stalled + unanswered},
+          {"median", in_seconds(usual)},
           {"p99", stall(0.99)},
           {"max", stall(1)},
           {"origin", outcome.bytes_from_origin},
@@ -97,6 +99,7 @@ std::string make_report(const Scenario& scenario, const Outcome& outcome, const 
                   {"departures", outcome.departures},
                   {"rounds", outcome.rounds.size()},
                   {"skipped", outcome.rounds_skipped},
+                  {"failed", outcome.rounds_failed},
                   {"wrong", outcome.wrong},
                   {"median", in_seconds(outcome.latency(0.5))},
                   {"violations", violations},

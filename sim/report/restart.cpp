@@ -43,6 +43,9 @@ Outcome restart_on_failure(const Scenario& scenario, Spread spread) {
   std::set<std::uint32_t> members;
   Duration started{};
   Duration load_time{};
+  const Duration period = scenario.work.round_period;
+  Random random(scenario.seed, 2);
+  Duration period_start{};
   Duration next_round{};
   Duration noticed{};
   Outcome outcome;
@@ -63,8 +66,10 @@ Outcome restart_on_failure(const Scenario& scenario, Spread spread) {
         bytes * std::clamp(in_seconds(now - started) / in_seconds(load_time + 1ns), 0.0, 1.0));
     const Duration ready = started + load_time;
     if (ready > now) return;
-    if (!outcome.loaded_at) outcome.loaded_at = next_round = ready;
-    for (; next_round < std::min(now, scenario.length); next_round += scenario.work.round_period) {
+    if (!outcome.loaded_at) outcome.loaded_at = period_start = next_round = ready;
+    // Each round comes somewhere in its period, so that none keeps in step with a trace's whole minutes.
+    for (; next_round < std::min(now, scenario.length);
+         next_round = (period_start += period) + random.between({}, period)) {
       outcome.rounds.push_back({next_round, std::max(ready - next_round, Duration{})});
     }
   };

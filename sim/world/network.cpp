@@ -10,16 +10,16 @@ constexpr int handshake_trips = 8;
 
 }  // namespace
 
-void Network::send(const SharedWire& wire, const Host& from, Bytes bytes) {
+void Network::send(const SharedWire& wire, Host& from, Bytes bytes) {
   const std::size_t side = wire->ends[0].host == &from ? 1 : 0;
   if (!bytes) wire->ends[1 - side].open = false;
   Wire::End& to = wire->ends[side];
   const Line& theirs = to.host->line();
   const double size = bytes ? static_cast<double>(bytes->size()) : 0;
   // Control messages have a connection of their own, and do not queue behind bulk data.
-  const Duration delay =
-      from.line().latency + theirs.latency + seconds(size / std::min(from.line().up, theirs.down));
-  to.last_arrival = std::max(to.last_arrival, timeline.now() + delay);
+  from.control_free = std::max(from.control_free, timeline.now()) + seconds(size / from.line().up);
+  const Time received = std::max(from.control_free, timeline.now() + seconds(size / theirs.down));
+  to.last_arrival = std::max(to.last_arrival, received + from.line().latency + theirs.latency);
   ledger.record(mix(raw(wire->id), bytes ? std::hash<std::string>{}(*bytes) : 0));
   timeline.at(to.last_arrival, [this, wire, side, bytes = std::move(bytes)] { arrive(wire, side, bytes); });
 }

@@ -36,7 +36,7 @@ class Network {
 
   [[nodiscard]] static bool can_reach(const Host& from, const Host& to) { return from.island == to.island; }
   // Null `bytes` close the sender's end.
-  void send(const SharedWire& wire, const Host& from, Bytes bytes);
+  void send(const SharedWire& wire, Host& from, Bytes bytes);
   // Call it after changing hosts' islands.
   void on_islands_changed();
 

@@ -222,6 +222,12 @@ void PeerHost::launch(WorkerId id) {
     if (!workers_.contains(id)) return;
     workers_[id] = std::make_shared<WorkerModel>(
         WorkerModel::Surroundings{*this, network().ledger, spec.speed, fails_everything,
+                                  [this] {
+                                    std::size_t tasks = 0;
+                                    for (const auto& [number, model] : workers_)
+                                      tasks += model ? model->running() : 0;
+                                    return std::max(1.0, static_cast<double>(tasks) / spec.cpus);
+                                  },
                                   [this, id](std::string_view bytes) {
                                     handle(event::WorkerOutput{id, bytes, static_cast<std::uint32_t>(id)});
                                   },

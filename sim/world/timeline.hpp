@@ -84,6 +84,7 @@ class Host {
   void thaw();
 
   int island = 0;  // hosts reach only those on their own island
+  Time control_free;
   Time uplink_free;
   Time downlink_free;
   // How long a flush may wait for more events, as in a busy process. Zero flushes after each.

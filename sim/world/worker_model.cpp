@@ -8,7 +8,7 @@ constexpr Duration channel_delay = 20us;
 template <class Message>
 Message take_front(std::string_view& bytes) {
   Message message{};
-  std::memcpy(&message, bytes.data(), std::min(bytes.size(), sizeof message));
+  bytes.copy(reinterpret_cast<char*>(&message), sizeof message);
   bytes.remove_prefix(sizeof message);
   return message;
 }
@@ -112,7 +112,8 @@ void WorkerModel::start_tasks() {
     if (!running_.empty() && (queue_.front().alone || running_.begin()->second.alone)) return;
     const Task& task = running_.emplace(queue_.front().number, queue_.front()).first->second;
     queue_.pop_front();
-    const Duration time = seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed);
+    const Duration time =
+        seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed * the_.crowding());
     later(time, [this, number = task.number, time] {
       finish(number, static_cast<std::uint32_t>(std::min<Duration>(time, 1h) / 1us));
     });

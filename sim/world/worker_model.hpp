@@ -19,6 +19,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
     Ledger& ledger;
     const double& speed;
     const bool& fails_everything;
+    std::function<double()> crowding;  // how many running tasks the PC has for each core, and at least 1
     std::function<void(std::string_view)> on_output;
     std::function<void(const std::string& how, std::vector<std::uint64_t> doing)> on_exit;
   };
@@ -29,6 +30,8 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
   // Frozen, it does nothing. Held, it works but cannot write.
   void set_frozen(bool frozen);
   void set_held(bool held);
+
+  [[nodiscard]] std::size_t running() const { return running_.size(); }
 
   std::set<Hash> folder;  // the blobs that it can map
 

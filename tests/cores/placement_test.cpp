@@ -98,6 +98,16 @@ TEST_F(Cores, AShardWithNoLiveHolderIsRebuiltAtOnce) {
   EXPECT_LT(round(data).took, 1s);
 }
 
+TEST_F(Cores, InAFullPoolSpareCopiesGiveWayToShardsWithNone) {
+  join_many(6, {.budget = 10 * MiB});
+  const Handle data = put(30);
+  for (int peer = 0; peer < 3; ++peer) peers[peer].stop(false);
+  EXPECT_LT(round(data).took, 1s);
+  for (int peer = 0; peer < 3; ++peer) peers[peer].start();
+  run_for(1min);
+  EXPECT_GE(min_replicas(), 1);
+}
+
 TEST_F(Cores, ThreeMissedHeartbeatsMakeAPeerGone) {
   join_many(2);
   run_for(100ms);

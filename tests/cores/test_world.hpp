@@ -60,6 +60,7 @@ class Cores : public testing::Test, public sim::World {
 
   std::vector<std::size_t> shard_counts() {
     std::vector<std::size_t> counts;
+    counts.reserve(peers.size());
     for (const PeerHost& peer : peers) counts.push_back(peer.blobs().size());
     return counts;
   }

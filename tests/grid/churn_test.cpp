@@ -93,14 +93,16 @@ TEST(Churn, WithNoFaultsBackupsAddUnderTwoPercent) {
 TEST(Churn, AThirtySecondTaskIsNotALostPeer) {
   const LocalGrid grid({"--peers", "2"});
   const Workload work(grid.connect(), {.shards = 2});
-  ASSERT_TRUE(work.sums_right());
+  // Another operation, so that the long one has no record of being quick.
+  work.data.map<std::uint64_t>(work.app.op("process"));
   const GridStatus before = grid.status();
   auto round = work.start_sum(30'000);
   while (!round.wait_for(500ms))
     ASSERT_THAT(grid.status().peers, Each(testing::Field(&Peer::state, testing::Ne("gone"))));
   EXPECT_TRUE(work.is_right(round.get()));
   for (int peer = 1; peer <= 2; ++peer) EXPECT_EQ(grid.peer(peer).workers, before.peers[peer - 1].workers);
-  EXPECT_THAT(read_file(grid.folder("coordinator") / "log", MiB), testing::Not(HasSubstr("is gone")));
+  EXPECT_THAT(read_file(grid.folder("coordinator") / "log", MiB),
+              testing::Not(testing::ContainsRegex("is gone|is late")));
 }
 
 TEST(Churn, ReplicasRecoverAsHoldersAreKilledInTurn) {
@@ -164,10 +166,10 @@ TEST(Churn, DrainingNeverLowersTheReplicaCount) {
   const LocalGrid grid({"--peers", "3"});
   const Workload work(grid.connect(), {.shard_bytes = MiB});
   const auto drain = grid.start({"peer", "drain", "peer-1"});
-  while (!drain->has_ended()) {
+  do {
     ASSERT_TRUE(work.sums_right());
     ASSERT_EQ(min_replicas(grid), 2);
-  }
+  } while (!drain->has_ended());
   EXPECT_THAT(drain->wait().err, HasSubstr("peer-1 is drained"));
   EXPECT_EQ(grid.peer(1).state, "drained");
   EXPECT_TRUE(eventually([&] { return grid.blobs("peer-1").empty(); }));

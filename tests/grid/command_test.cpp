@@ -41,6 +41,8 @@ TEST(Command, WrongUsageExitsWithTwo) {
   EXPECT_THAT(grid.run({"up", "--peers", "0"}), Exits(2, "--peers"));
   EXPECT_THAT(grid.run({"put", "d", "f", "--shard-size", "big"}), Exits(2, "is not a size"));
   EXPECT_THAT(grid.run({"exec", "d", "wc"}), Exits(2, "write -- before the command"));
+  EXPECT_THAT(grid.run({"exec", "d", "--", "wc -l"}), Exits(2, "sh -c"));
+  EXPECT_THAT(grid.run({"knn", "d", "q", "-k", "0x10"}), Exits(2, "not a whole number"));
   EXPECT_THAT(grid.run({"exec", "d"}), Exits(2, "the command is missing"));
   for (const char* command : {"up", "down", "put", "get", "ls", "rm", "status", "exec", "knn", "peer"}) {
     EXPECT_THAT(grid.ok({command, "--help"}), HasSubstr(std::string("Usage: warmgrid ") + command));
@@ -155,6 +157,40 @@ TEST(Command, PuttingAgainSendsOnlyWhatChangedAndAFailedPutChangesNothing) {
   EXPECT_TRUE(eventually([&] { return grid.blobs("coordinator").empty() && grid.blobs("peer-1").empty(); }));
 }
 
+TEST(Command, RedirectedStreamsKeepTheirPlace) {
+  const LocalGrid grid({"--peers", "1"});
+  const std::string script =
+      R"({ read -r header; "$0" put d -; } <"$1"; { echo before; "$0" get d -o /dev/stdout; echo after; } >"$1.out"; cat "$1.out")";
+  EXPECT_EQ(run({"sh", "-c", script, built("bin/warmgrid"), grid.files().write("text", "header\nbody\n")},
+                {"WARMGRID_HOME=" + grid.home().string()})
+                .out,
+            "before\nbody\nafter\n");
+}
+
+TEST(Command, PutsOfOneNameAtOnceAllSucceed) {
+  const LocalGrid grid({"--peers", "2"});
+  for (int batch = 0; batch < 10; ++batch) {
+    std::vector<std::unique_ptr<Process>> puts(6);
+    for (std::size_t i = 0; i < puts.size(); ++i) {
+      puts[i] = grid.start(
+          {"put", "d",
+           grid.files().write(std::to_string(i), numbered_lines(1 + batch * 6 + static_cast<int>(i)))});
+    }
+    for (const auto& put : puts) ASSERT_THAT(put->wait(), Exits(0, "is resident"));
+  }
+}
+
+TEST(Command, UpWakesStoppedProcessesAndADeletedShardFolderComesBack) {
+  const LocalGrid grid({"--peers", "1"});
+  const GridStatus before = grid.status();
+  ASSERT_EQ(::kill(before.coordinator, SIGSTOP) + ::kill(before.peers[0].pid, SIGSTOP), 0);
+  grid.up();
+  fs::remove_all(grid.folder("peer-1") / "shards");
+  fs::remove_all(grid.folder("coordinator") / "blobs");
+  grid.ok({"put", "d", grid.files().write("text", "a\n")});
+  EXPECT_EQ(grid.ok({"exec", "d", "--", "cat"}), "a\n");
+}
+
 TEST(Command, ExecMatchesTheWholeFileOnTheDictionary) {
   const LocalGrid grid({"--peers", "3"});
   const fs::path text =
@@ -194,7 +230,7 @@ TEST(Command, KnnPrintsNearestRowsWithTiesByLowerRow) {
   grid.ok(
       {"put", "d", grid.files().write("rows", encode(rows)), "--format", "float32:2", "--shard-size", "16"});
   const fs::path queries = grid.files().write("queries", "0 0\n5.5 5\n");
-  EXPECT_EQ(grid.ok({"knn", "d", queries, "-k", "3", "--batch", "1"}), "0 2 3\n1 4 5\n");
+  EXPECT_EQ(grid.ok({"knn", "d", queries, "-k", "03", "--batch", "1"}), "0 2 3\n1 4 5\n");
   EXPECT_EQ(grid.ok({"knn", "d", queries}), "0 2 3 1 4 5\n1 4 5 2 3 0\n");
   EXPECT_EQ(grid.ok({"knn", "d", queries, "-k", "1", "--distances"}), "0:0\n1:0.25\n");
   EXPECT_THAT(grid.run({"knn", "d", grid.files().write("wide", "1 2 3\n")}),

@@ -83,6 +83,21 @@ INSTANTIATE_TEST_SUITE_P(Grid, Damage,
                                   std::get<2>(test.param);
                          });
 
+TEST(Disk, TheScrubFindsRotThatLeavesNoTraceOnARunningPeer) {
+  const LocalGrid grid({"--peers", "1"});
+  const Workload work(grid.connect(), shape);
+  kill_now(grid.peer(1).pid);
+  const Process peer({built("bin/warmgrid-peer"), "run", "--dir", grid.folder("peer-1"), "--coordinator",
+                      grid.folder("coordinator") / "address", "--no-listen", "--allow-unsandboxed", "--scrub",
+                      "1s"});
+  ASSERT_TRUE(work.sums_right());
+  const fs::path file = grid.blobs("peer-1").at(0);
+  const std::string good = read_file(file, GiB);
+  flip_bit(file);
+  EXPECT_TRUE(eventually([&] { return holds(file, good); }));
+  EXPECT_TRUE(work.sums_right());
+}
+
 TEST(Disk, GetMendsRotAtTheOriginOnTheWay) {
   const LocalGrid grid({"--peers", "1"});
   const Workload work(grid.connect(), shape);

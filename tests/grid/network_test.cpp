@@ -119,6 +119,24 @@ TEST_F(Firewalled, PeersThatAcceptNoConnectionStillLoadAndAnswer) {
       << "the peers should have tried each other first";
 }
 
+TEST_F(Firewalled, TransfersThatFillASlowLineHoldUpNoHeartbeatAndNoRound) {
+  for (int peer = 1; peer <= 3; ++peer) {
+    if (hub_.shell(fmt::format("tc qdisc add dev p{} root tbf rate 8mbit burst 32kb limit 4mb", peer))
+            .status != 0)
+      GTEST_SKIP() << "lines cannot be slowed here";
+  }
+  // About ten seconds of traffic for each peer, behind a queue that could hold four.
+  const auto put = command(
+      {"put", "more", grid_.files().write("more", seeded_bytes(15 * MiB, 4)), "--format", "records:1024"});
+  int rounds = 0;
+  for (; !put->has_ended(); ++rounds)
+    ASSERT_EQ(command({"exec", "d", "--reduce", "sum", "--", "wc", "-c"})->wait().out,
+              std::to_string(12 * MiB) + '\n');
+  EXPECT_EQ(put->wait().status, 0);
+  EXPECT_GT(rounds, 3);
+  EXPECT_THAT(daemons_.front().err(), testing::Not(testing::HasSubstr("is gone")));
+}
+
 TEST_F(Firewalled, ABlockedTransferPortIsNamed) {
   hub_.must(
       "nft add chain inet t in '{ type filter hook input priority 0; }'; "

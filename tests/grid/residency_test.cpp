@@ -64,6 +64,7 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
   ASSERT_TRUE(rounds_are_right(1));
   const GridStatus before = grid.status();
   std::vector<std::uint64_t> faults;
+  faults.reserve(before.peers.size());
   for (const Peer& peer : before.peers) faults.push_back(major_faults(peer.workers.at(0)));
   ASSERT_TRUE(rounds_are_right(1000));
   const GridStatus after = grid.status();

@@ -50,8 +50,7 @@ TEST_F(SimInput, TheThreeTraceFormatsReadAlike) {
 TEST_F(SimInput, ATraceAsPeopleSaveItReadsLikeACleanOne) {
   const std::string clean = "0,add,a\n5000,add,b\n10000,remove,a\n20000,remove,b\n";
   for (const char* variant :
-       {"\xef\xbb\xbf"
-        "0,add,a\r\n5000,add,b\r\n\r\n,,\r\n10000,remove,a\r\n20000,remove,b",
+       {"\357\273\2770,add,a\r\n5000,add,b\r\n\r\n,,\r\n10000,remove,a\r\n20000,remove,b",
         ",0,add,a,x\n,5000,add,b,y\n,10000,remove,a\n,20000,remove,b,z\n",
         "0,add,a\r5000,add,b\r10000,remove,a\r20000,remove,b\r",
         "Our PCs\n\ntime;event;node\n0;Join;a;\n5000,0; JOIN ;b;\n1e4;leave;\"a\";\n20000;leave;b;\n",

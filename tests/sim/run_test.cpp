@@ -100,7 +100,7 @@ TEST(Sim, RestartingPaysAWholeLoadForEachDeparture) {
                           .departures = {.powered_off = 0, .frozen = 0, .shut_down = 0}};
   const Outcome spread = restart_on_failure(scenario, Spread::every_pc);
   EXPECT_EQ(spread.loaded_at, 10s);
-  EXPECT_EQ(spread.latency(1), 20s);
+  EXPECT_THAT(spread.latency(1), testing::AllOf(testing::Gt(19s), testing::Le(20s)));
   EXPECT_NEAR(static_cast<double>(spread.bytes_from_origin), 40 * MiB, 1);
   EXPECT_EQ(restart_on_failure(scenario, Spread::fewest_pcs).latency(1), 0s);
 }
@@ -116,6 +116,19 @@ TEST(Sim, AViolationPrintsTheCommandThatReplaysIt) {
   const Finished again = test::run({"sh", "-c", first.err.substr(at + 8)});
   EXPECT_EQ(again.status, 1);
   EXPECT_THAT(again.err, HasSubstr(first.err.substr(0, at)));
+}
+
+TEST(Sim, AnOverloadedPoolAndFailedRoundsAreNotHidden) {
+  const Finished crowded =
+      sim_command({"run", "--peers", "1", "--shards", "1", "--drivers", "8", "--cpus", "1", "--speed-spread",
+                   "1", "--task-time", "1s", "--round-period", "2s", "--hours", "0.2"});
+  EXPECT_THAT(crowded.err, HasSubstr("cannot keep up"));
+  const Finished broken = sim_command(
+      {"run", "--peers", "4", "--shards", "8", "--broken-peer", "1s", "--typical-length", "1h", "--json"});
+  EXPECT_GT(number_in(broken.out, "rounds_failed"), 0);
+  EXPECT_EQ(number_in(broken.out, "rounds") + number_in(broken.out, "rounds_failed") +
+                number_in(broken.out, "rounds_skipped"),
+            60);
 }
 
 TEST(Sim, WrongInputExitsWithTwo) {
