@@ -106,10 +106,9 @@ TEST(Sim, RestartingPaysAWholeLoadForEachDeparture) {
 }
 
 TEST(Sim, AViolationPrintsTheCommandThatReplaysIt) {
-  // The room counts up, but the first two datasets may leave it where the third cannot use it: then a put
-  // never ends.
-  const Finished first = sim_command({"sweep", "--peers", "3", "--drivers", "3", "--shards", "1", "--memory",
-                                      "8 MiB", "--hours", "0.01", "--stop"});
+  // On these lines the manifest takes longer than three heartbeats to arrive, so the put never ends.
+  const Finished first = sim_command({"sweep", "--coordinator-bandwidth", "8kbit", "--peers", "2", "--shards",
+                                      "1000", "--shard-size", "1 KiB", "--hours", "0.01", "--seeds", "1"});
   ASSERT_EQ(first.status, 1) << first.out;
   const std::size_t at = first.err.find("replay: ");
   ASSERT_NE(at, std::string::npos) << first.err;
