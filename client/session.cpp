@@ -45,7 +45,14 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
   const Home home = Home::find(options.home);
   const std::filesystem::path key = role == As::admin ? home.admin_key() : home.user_key();
   const char* preset = std::getenv("WARMGRID_COORDINATOR");
-  const std::string remote = options.coordinator.empty() && preset != nullptr ? preset : options.coordinator;
+  std::string remote = options.coordinator.empty() && preset != nullptr ? preset : options.coordinator;
+  std::error_code unknown;
+  const bool is_invited = std::filesystem::exists(home.user_key(), unknown) &&
+                          !std::filesystem::exists(home.coordinator(), unknown);
+  if (is_invited && !std::filesystem::exists(key))
+    fail("only an admin may do that, and {} is missing", key.string());
+  const bool follows = is_invited && remote.empty();
+  if (follows) remote = load_credentials(key).stored.address();
   const bool is_local = remote.empty();
   if (is_local && !FolderLock::holder(home.coordinator())) {
     if (::access(home.coordinator().c_str(), X_OK) != 0 && errno == EACCES)
@@ -55,14 +62,21 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
   auto session = std::make_shared<Session>(load_credentials(key),
                                            is_local ? home.address_file().string() : remote, options);
   std::optional<Error> refusal;
+  std::optional<pb::Successor> successor;
   const bool answered = session->wait_until(now() + connect_patience, [&](Core& core) {
     refusal = core.refusal();
+    successor = core.successor();
     return core.is_connected() || refusal;
   });
+  if (successor) {
+    save_credentials(key, follow(session->credentials(), *successor));
+    if (!follows) fail("the coordinator has a new key, and listens on port {} now", successor->port());
+    return open(options, role);
+  }
   if (refusal) throw Error(*refusal);
   if (!answered) {
-    fail("the coordinator does not answer; {}",
-         is_local ? "see " + (home.coordinator() / "log").string() : "check its address");
+    fail("the coordinator does not answer; {}", is_local ? "see " + (home.coordinator() / "log").string()
+                                                         : "check that it runs at " + printable(remote));
   }
   return session;
 }

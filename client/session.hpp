@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "client/core/core.hpp"
-#include "client/home.hpp"
+#include "protocol/home.hpp"
 #include "protocol/link/control.hpp"
 #include "protocol/transfer/client.hpp"
 #include "warmgrid/options.hpp"

@@ -17,6 +17,8 @@ std::string_view tag_of(Purpose purpose) {
       return "warmgrid grant\n";
     case Purpose::welcome:
       return "warmgrid welcome\n";
+    case Purpose::revocations:
+      return "warmgrid revocations\n";
     case Purpose::frame:
       return "warmgrid frame\n";
   }

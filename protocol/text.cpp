@@ -114,8 +114,8 @@ std::uint64_t parse_size(std::string_view text) {
 }
 
 std::chrono::milliseconds parse_duration(std::string_view text) {
-  static constexpr std::array<Unit, 6> units{
-      {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}}};
+  static constexpr std::array<Unit, 7> units{
+      {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 36e5}, {"d", 864e5}}};
   constexpr std::chrono::milliseconds longest = std::chrono::years{10};
   const auto count = parse_quantity(text, units);
   if (!count || std::chrono::milliseconds(*count) > longest) {

@@ -49,12 +49,15 @@ void draw_secrets(pb::Credentials& file, const Entropy& entropy) {
 }
 
 pb::Credentials certify(const pb::Credentials& issuer, pb::Role role, const std::string& name,
-                        const Entropy& entropy) {
+                        const Entropy& entropy, const Terms& terms = {}) {
   pb::Credentials subject = issuer;
   draw_secrets(subject, entropy);
   pb::Certificate certificate;
   certificate.set_role(role);
   certificate.set_name(name);
+  certificate.set_expires(terms.expires);
+  certificate.set_uses(terms.uses);
+  certificate.set_serial(terms.serial);
   certificate.set_signing_key(Signer(required<Seed>(subject.signing_seed())).key().str());
   certificate.set_link_key(LinkKeyPair::from(required<LinkSecret>(subject.link_secret())).key.str());
   *subject.mutable_chain()->add_certificates() =
@@ -78,7 +81,11 @@ std::optional<Identity> verify_chain(const SigningKey& root, const pb::Chain& ch
     const auto link_key = LinkKey::from(certificate.link_key());
     if (!signing_key || !link_key || !may_certify(last.role, certificate.role())) return std::nullopt;
     if (!name_problem(certificate.name()).empty()) return std::nullopt;
-    last = {certificate.role(), certificate.name(), *signing_key, *link_key};
+    last = {certificate.role(),
+            certificate.name(),
+            *signing_key,
+            *link_key,
+            {certificate.expires(), certificate.uses(), certificate.serial()}};
   }
   return last;
 }
@@ -130,13 +137,50 @@ Founders found_grid(const Entropy& entropy) {
   return {Credentials(root), Credentials(admin), Credentials(coordinator)};
 }
 
-Credentials issue(const Credentials& issuer, pb::Role role, const std::string& name, const Entropy& entropy) {
+Credentials issue(const Credentials& issuer, pb::Role role, const std::string& name, const Entropy& entropy,
+                  const Terms& terms) {
   if (!may_certify(issuer.self.role, role)) {
     fail("a key with {} cannot certify {}", pb::Role_Name(issuer.self.role), pb::Role_Name(role));
   }
   if (const auto problem = name_problem(name); !problem.empty())
     fail_input("\"{}\": {}", printable(name), problem);
-  return Credentials(certify(issuer.stored, role, name, entropy));
+  return Credentials(certify(issuer.stored, role, name, entropy, terms));
+}
+
+Credentials follow(const Credentials& member, const pb::Successor& successor) {
+  const auto next = verify_chain(member.grid, successor.coordinator());
+  if (!next || next->role != pb::ROLE_COORDINATOR || next->terms.serial <= member.coordinator.terms.serial) {
+    fail("the coordinator names a successor that the grid's root has not certified as one");
+  }
+  pb::Credentials stored = member.stored;
+  *stored.mutable_coordinator() = successor.coordinator();
+  stored.set_address(stored.address().substr(0, stored.address().rfind(':') + 1) +
+                     std::to_string(successor.port()));
+  return Credentials(std::move(stored));
+}
+
+pb::Revocations sign_revocations(const Credentials& admin, const Revoked& revoked) {
+  pb::RevocationList list;
+  list.set_number(revoked.number);
+  for (const SigningKey& key : revoked.keys) list.add_signing_keys(key.str());
+  pb::Revocations revocations;
+  *revocations.mutable_list() = admin.signer.sign(admin.grid, Purpose::revocations, list.SerializeAsString());
+  *revocations.mutable_admin() = admin.stored.chain();
+  return revocations;
+}
+
+Revoked verify_revocations(const SigningKey& root, const pb::Revocations& revocations, Revoked known) {
+  const auto admin = verify_chain(root, revocations.admin());
+  pb::RevocationList list;
+  if (!admin || admin->role != pb::ROLE_ADMIN || known.keys.contains(admin->signing_key) ||
+      revocations.ByteSizeLong() > 4 * MiB ||
+      !is_signed_by(admin->signing_key, root, Purpose::revocations, revocations.list()) ||
+      !parse(list, revocations.list().payload())) {
+    fail("the list of revoked keys is not signed by an admin of this grid");
+  }
+  known.number = std::max(known.number, list.number());
+  for (const std::string& key : list.signing_keys()) known.keys.insert(required<SigningKey>(key));
+  return known;
 }
 
 pb::GrantProof sign_grant(const Credentials& user, const BlobRef& app, const std::string& dataset,

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 
@@ -13,13 +14,28 @@
 
 namespace warmgrid {
 
+// What a certificate says beyond who its subject is. 0 means none.
+struct Terms {
+  std::int64_t expires = 0;  // of an invitation, in Unix time
+  std::uint32_t uses = 0;    // of an invitation
+  std::uint32_t serial = 0;  // of the coordinator
+};
+
+inline pb::Role invitation_for(pb::Role role) {
+  return role == pb::ROLE_PEER ? pb::ROLE_PEER_INVITATION : pb::ROLE_USER_INVITATION;
+}
+
 // Whom a chain certifies.
 struct Identity {
   pb::Role role = pb::ROLE_NONE;
   std::string name;
   SigningKey signing_key;
   LinkKey link_key;
+  Terms terms;
 
+  [[nodiscard]] bool is_invitation() const {
+    return role == pb::ROLE_USER_INVITATION || role == pb::ROLE_PEER_INVITATION;
+  }
   [[nodiscard]] bool may_drive() const { return role == pb::ROLE_USER || role == pb::ROLE_ADMIN; }
 };
 
@@ -53,7 +69,19 @@ Founders found_grid(const Entropy& entropy = fill_random);
 
 // New keys, certified by `issuer`. Throws if the issuer's role may not certify `role`.
 Credentials issue(const Credentials& issuer, pb::Role role, const std::string& name,
-                  const Entropy& entropy = fill_random);
+                  const Entropy& entropy = fill_random, const Terms& terms = {});
+
+// The same member, knowing the coordinator's new key and port. Throws unless the root certified that key
+// after the one that the member knows.
+Credentials follow(const Credentials& member, const pb::Successor& successor);
+
+struct Revoked {
+  std::uint64_t number = 0;
+  std::set<SigningKey> keys;
+};
+pb::Revocations sign_revocations(const Credentials& admin, const Revoked& revoked);
+// Returns `known` with the list added. Throws unless an admin who is not in `known` signed it.
+Revoked verify_revocations(const SigningKey& root, const pb::Revocations& revocations, Revoked known);
 
 // A user's permission to run one app, with one piece of code, on one dataset.
 struct Grant {

@@ -5,8 +5,11 @@
 
 namespace warmgrid {
 
-Uplink::Uplink(const Credentials& credentials, const Seed& entropy)
-    : grid_(credentials.grid), coordinator_(credentials.coordinator.signing_key), entropy_{entropy.bytes} {}
+Uplink::Uplink(const Credentials& credentials, pb::Hello::Party party, const Seed& entropy)
+    : grid_(credentials.grid),
+      coordinator_(credentials.coordinator.signing_key),
+      party_(party),
+      entropy_{entropy.bytes} {}
 
 std::string Uplink::hello(const std::string& details, Time now) {
   entropy_ = hash_of(entropy_.view());
@@ -18,6 +21,7 @@ std::string Uplink::hello(const std::string& details, Time now) {
   hello.set_protocol(protocol_version);
   hello.set_nonce(nonce_);
   hello.set_details(details);
+  hello.set_party(party_);
   return hello.SerializeAsString();
 }
 

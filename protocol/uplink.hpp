@@ -16,7 +16,7 @@ inline constexpr std::chrono::seconds default_heartbeat{5};
 class Uplink {
  public:
   // `entropy` is secret and new for each run: nonces come from it.
-  Uplink(const Credentials& credentials, const Seed& entropy);
+  Uplink(const Credentials& credentials, pb::Hello::Party party, const Seed& entropy);
 
   // Starts a new connection, and returns its first message.
   std::string hello(const std::string& details, Time now);
@@ -42,6 +42,7 @@ class Uplink {
 
   SigningKey grid_;
   SigningKey coordinator_;
+  pb::Hello::Party party_;
   Hash entropy_;
   std::string nonce_;
   State state_ = State::down;

@@ -21,7 +21,7 @@ Error error_of(const pb::Reply::Failure& failure) {
 }  // namespace
 
 Core::Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now)
-    : uplink_(credentials, entropy),
+    : uplink_(credentials, pb::Hello::DRIVER, entropy),
       session_(
           SessionId::from(hash_of("session" + entropy.str()).view().substr(0, sizeof(SessionId))).value()),
       patience_(patience),
@@ -135,6 +135,7 @@ void Core::on_welcome(std::string_view bytes, Time now) {
     out_.actions.emplace_back(action::Redial{});
     return;
   }
+  if (welcome->has_successor()) successor_ = welcome->successor();
   if (!welcome->refusal().empty()) return on_refused(printable(welcome->refusal()));
   out_.actions.emplace_back(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
   last_notice_.clear();

@@ -77,6 +77,9 @@ class Core {
   // Set when no request can ever succeed.
   [[nodiscard]] const std::optional<Error>& refusal() const { return refusal_; }
 
+  // Set, with a refusal, when the coordinator's key has been replaced.
+  [[nodiscard]] const std::optional<pb::Successor>& successor() const { return successor_; }
+
   void on_connected(Time now);
   void on_received(std::string_view bytes, Time now);
   void on_lost(Time now);
@@ -131,6 +134,7 @@ class Core {
   bool given_up_ = false;
   std::string last_notice_;
   std::optional<Error> refusal_;
+  std::optional<pb::Successor> successor_;
 };
 
 }  // namespace warmgrid::client

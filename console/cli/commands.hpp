@@ -22,6 +22,21 @@ struct UpArguments {
 };
 int up(const UpArguments& arguments);
 int down();
+int init(const std::string& where);
+
+struct InviteArguments {
+  std::string role;
+  std::string label;
+  std::uint32_t uses = 1;
+  std::chrono::milliseconds expires = std::chrono::days{7};
+};
+int invite(const InviteArguments& arguments);
+int login(const std::string& invitation, std::string name);
+int list_keys(bool json);
+int revoke(const std::string& which);
+int rotate_admin();
+// Port 0 is the next one up.
+int rotate_coordinator(std::uint16_t port);
 
 struct PutArguments {
   std::string name;

@@ -1,9 +1,10 @@
-// `warmgrid up` and `warmgrid down`: a coordinator and peers on loopback, in the user's home folder.
+// Starting and stopping the coordinator and the peers that run from the user's home folder.
 #include <fcntl.h>
 #include <sys/file.h>
 
 #include "client/session.hpp"
 #include "console/cli/daemon.hpp"
+#include "console/cli/founding.hpp"
 #include "console/cli/installation.hpp"
 #include "console/cli/local_settings.hpp"
 #include "console/cli/terminal.hpp"
@@ -12,10 +13,18 @@ namespace warmgrid::cli {
 namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using client::Home;
 using client::Session;
 
 constexpr auto start_patience = 60s;
+
+constexpr std::uint16_t default_port = 7700;
+
+// Before keys are made that name the port for good.
+void check_free(int port) {
+  link::Loop loop;
+  const link::Listener trial(loop, LinkKeyPair::from(random_bytes<LinkSecret>()),
+                             {"*", static_cast<std::uint16_t>(port)}, link::control_bounds, {});
+}
 
 // Two commands on one home take turns.
 Fd lock_home(const Home& home) {
@@ -37,27 +46,11 @@ std::vector<Daemon> peers_beyond(const Home& home, std::uint32_t kept) {
   return peers;
 }
 
-// The coordinator's key is written last, so a founding that was cut short is simply done again.
-void found_if_new(const Home& home) {
-  const fs::path key = home.coordinator() / "coordinator.key";
-  if (fs::exists(key)) return;
-  if (fs::exists(home.coordinator() / "catalog.lmdb"))
-    fail("{} is missing; restore it, or remove {} to start anew", key.string(), home.grid.string());
-  make_private_folder(home.keys);
-  make_private_folder(home.coordinator());
-  const Founders founders = found_grid();
-  save_credentials(home.root_key(), founders.root);
-  save_credentials(home.admin_key(), founders.admin);
-  fs::remove(home.user_key());
-  save_credentials(key, founders.coordinator);
-}
-
 // Through an invitation key of its own, as any member of a grid is.
 void enrol(Session& admin, const fs::path& key, pb::Role role, const std::string& name) {
   if (!fs::exists(key)) {
-    const pb::Role invitation = role == pb::ROLE_PEER ? pb::ROLE_PEER_INVITATION : pb::ROLE_USER_INVITATION;
     make_private_folder(key.parent_path());
-    save_credentials(key, issue(issue(admin.credentials(), invitation, "local"), role, name));
+    save_credentials(key, issue(issue(admin.credentials(), invitation_for(role), "local"), role, name));
   }
   pb::Call call;
   *call.mutable_admit() = load_credentials(key).stored.chain();
@@ -186,7 +179,7 @@ int up(const UpArguments& arguments) {
   const fs::path settings_file = home.grid / "settings.json";
   const LocalSettings before = LocalSettings::load(settings_file);
   const LocalSettings settings = before.with(arguments);
-  found_if_new(home);
+  if (!is_founded(home)) found(home, std::nullopt);
 
   std::vector<Daemon> peers;
   for (std::uint32_t number = 1; number <= settings.peers; ++number)
@@ -208,7 +201,7 @@ int up(const UpArguments& arguments) {
   }
   const pb::Status status = wait_for_peers(*admin, peers);
   retire(*admin, peers_beyond(home, settings.peers));
-  wait_for_data(*admin, status);
+  if (!peers.empty()) wait_for_data(*admin, status);
 
   if (const auto bare = std::ranges::find_if(
           peers, [&](const Daemon& peer) { return !find_peer(status, peer)->facts().sandboxed(); });
@@ -216,8 +209,64 @@ int up(const UpArguments& arguments) {
     say(fmt::format("warning: bubblewrap does not work here, so workers run with no sandbox; {} says why",
                     (bare->folder() / "log").string()));
   }
-  say(fmt::format("The grid is up with {}. Its data and logs are in {}", count_of(peers.size(), "peer"),
-                  home.grid.string()));
+  say(fmt::format("The grid is up with {} on this PC. Its data and logs are in {}",
+                  count_of(peers.size(), "peer"), home.grid.string()));
+  return 0;
+}
+
+int init(const std::string& where) {
+  const bool bare_ipv6 = std::ranges::count(where, ':') > 1 && !where.starts_with('[');
+  const bool has_port = !bare_ipv6 && where.find(':') != std::string::npos && !where.ends_with(']');
+  const link::Address address = link::Address::parse(
+      has_port ? where : fmt::format("{}:{}", bare_ipv6 ? '[' + where + ']' : where, default_port));
+  if (address.port == 0 || address.port == 65535 || address.host == "*")
+    fail_input("give the name or address, and a port from 1 to 65534, at which other PCs reach this one");
+  const Home home = Home::find();
+  make_private_folder(home.grid);
+  {
+    const Fd lock = lock_home(home);
+    if (is_founded(home))
+      fail_input("{} has a grid already; set WARMGRID_HOME to another folder, or remove that one",
+                 home.grid.string());
+    check_free(address.port);
+    check_free(address.port + 1);
+    found(home, address);
+    LocalSettings{.peers = 0, .grace_ms = 300'000}.save(home.grid / "settings.json");
+  }
+  up({});
+  say(
+      fmt::format("Other PCs must reach {} on TCP ports {} and {}. `warmgrid invite peer` lets one in.\n"
+                  "{} is needed only to rotate keys: keep it off this PC.",
+                  address.host, address.port, address.port + 1, home.root_key().string()));
+  return 0;
+}
+
+int rotate_coordinator(std::uint16_t port) {
+  const Home home = Home::find();
+  if (!is_founded(home)) fail_input("run this on the coordinator's PC; {} has no grid", home.grid.string());
+  const pb::Credentials keys = load_credentials(home.coordinator() / "coordinator.key").stored;
+  if (keys.address().empty()) fail_input("a local grid's keys never leave this PC, and are not rotated");
+  load_credentials(home.root_key());
+  if (port == 0)
+    port = std::max<std::uint16_t>(link::Address::parse(keys.address()).port, keys.transfer_port()) + 1;
+  const auto has_port = [&](const pb::Credentials& file) {
+    return link::Address::parse(file.address()).port == port;
+  };
+  if (port == keys.transfer_port() || has_port(keys) || std::ranges::any_of(keys.retired(), has_port)) {
+    fail_input("port {} is the coordinator's already; the new key needs one of its own", port);
+  }
+  check_free(port);
+  link::Address address;
+  {
+    const Fd lock = lock_home(home);
+    stop_all({Daemon(home.coordinator())});
+    stop_all(peers_beyond(home, 0));
+    address = replace_coordinator_key(home, port);
+  }
+  up({});
+  say(fmt::format(
+      "The coordinator has a new key, at {}; open that port too. The old port now only tells members so.",
+      address.str()));
   return 0;
 }
 

@@ -23,7 +23,7 @@ LocalSettings LocalSettings::load(const std::filesystem::path& file) {
     if (json.at("format").get<int>() > settings_format)
       fail("{} is from a newer warmgrid; upgrade this one", file.string());
     const auto settings = json.get<LocalSettings>();
-    if (settings.peers < 1 || settings.peers > 256) fail("{} must have 1 to 256 peers", file.string());
+    if (settings.peers > 256) fail("{} may have at most 256 peers", file.string());
     return settings;
   } catch (const nlohmann::json::exception& error) {
     fail("cannot read {}: {}; remove it to go back to the defaults", file.string(), error.what());

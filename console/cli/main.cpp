@@ -14,6 +14,7 @@ class CommandLine {
         "WARMGRID_HOME names the folder with your keys and local grid (default: the XDG folders).\n"
         "Exit codes: 0 done, 1 failed, 2 wrong usage or input.");
     add_grid_commands();
+    add_key_commands();
     add_dataset_commands();
     add_exec();
     add_knn();
@@ -80,6 +81,55 @@ class CommandLine {
         .add_option("PEER", name_, "Its name in `warmgrid status`")
         ->required()
         ->type_name("");
+  }
+
+  void add_key_commands() {
+    add(program_, "init", "Found a grid that other PCs can join, and start its coordinator here",
+        [&] { return init(name_); })
+        .add_option("HOST[:PORT]", name_,
+                    "Where other PCs reach this one; the port, 7700 by default, and the next are used")
+        ->required()
+        ->type_name("");
+
+    CLI::App& offer =
+        add(program_, "invite", "Print an invitation for a PC or a user", [&] { return invite(invite_); });
+    offer.add_option("ROLE", invite_.role, "peer or user")
+        ->required()
+        ->check(CLI::IsMember({"peer", "user"}).description(""))
+        ->type_name("");
+    offer.add_option("--uses", invite_.uses, "How many it lets in (default: 1)")
+        ->transform(decimal(1, 50'000))
+        ->type_name("N");
+    add_duration_option(offer, "--expires", invite_.expires,
+                        "How long it lasts, such as 1h or 30d (default: 7d)");
+    offer.add_option("--label", invite_.label, "Its name in `warmgrid keys ls`")->type_name("NAME");
+
+    CLI::App& enter = add(program_, "login", "Become a user of the grid that invited you",
+                          [&] { return login(invitation_, name_); });
+    enter
+        .add_option("INVITATION", invitation_,
+                    "From `warmgrid invite user`; - reads it from stdin, out of other users' sight")
+        ->required()
+        ->type_name("");
+    enter.add_option("--name", name_, "What the grid calls you (default: your account's name)")
+        ->type_name("NAME");
+
+    CLI::App& keys = *program_.add_subcommand("keys", "List, revoke and rotate keys")->require_subcommand(1);
+    add(keys, "ls", "List the members and invitations", [&] {
+      return list_keys(json_);
+    }).add_flag("--json", json_, "Print JSON");
+    add(keys, "revoke", "Cut a member off, or end an invitation", [&] { return revoke(name_); })
+        .add_option("KEY", name_, "Its name or id in `warmgrid keys ls`")
+        ->required()
+        ->type_name("");
+    CLI::App& rotate =
+        *keys.add_subcommand("rotate", "Replace a key; this needs root.key")->require_subcommand(1);
+    add(rotate, "admin", "Replace your admin key, and revoke the old one", rotate_admin);
+    add(rotate, "coordinator", "Restart the coordinator with a new key, which members then follow",
+        [&] { return rotate_coordinator(port_); })
+        .add_option("--port", port_, "For the new key (default: the next one up)")
+        ->transform(decimal(1, 65535))
+        ->type_name("PORT");
   }
 
   void add_dataset_commands() {
@@ -163,6 +213,9 @@ class CommandLine {
   KnnArguments knn_;
   std::string name_;
   std::string output_;
+  InviteArguments invite_;
+  std::string invitation_;
+  std::uint16_t port_ = 0;
   bool json_ = false;
 };
 

@@ -1,8 +1,8 @@
 // `warmgrid status`, `ls` and `peer drain`.
-#include <nlohmann/json.hpp>
 
 #include "client/session.hpp"
 #include "console/cli/commands.hpp"
+#include "console/cli/json.hpp"
 #include "console/cli/terminal.hpp"
 #include "warmgrid/element.hpp"
 
@@ -10,16 +10,12 @@ namespace warmgrid::cli {
 namespace {
 
 using client::Session;
-using Json = nlohmann::ordered_json;
 
 pb::Status ask_status() {
   pb::Call call;
   call.set_status(true);
   return Session::open(connect_options())->call(std::move(call)).wait().status();
 }
-
-// ASCII only, so that no name or note can act on a terminal.
-void print_json(const Json& json) { print(json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n'); }
 
 std::string_view element_in(const pb::Layout& layout) {
   return element_name(static_cast<Element>(layout.element()));
@@ -114,7 +110,7 @@ int list(bool json) {
 int status(bool json) {
   const pb::Status status = ask_status();
   if (json) {
-    const auto pid = FolderLock::holder(client::Home::find().coordinator());
+    const auto pid = FolderLock::holder(Home::find().coordinator());
     print_json({{"coordinator",
                  {{"pid", pid ? Json(*pid) : Json()},
                   {"settling", status.settling()},

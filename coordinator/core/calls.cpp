@@ -121,7 +121,16 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
     }
     case pb::Call::kAdmit:
       need_admin(user);
-      return grid_.members.admit(call.admit(), answer_when_saved(caller, done()));
+      return grid_.members.roster().admit(call.admit(), answer_when_saved(caller, done()));
+    case pb::Call::kKeys: {
+      need_admin(user);
+      pb::Reply reply;
+      *reply.mutable_keys() = grid_.members.roster().describe();
+      return answer(caller, std::move(reply));
+    }
+    case pb::Call::kRevoke:
+      need_admin(user);
+      return grid_.members.roster().revoke(call.revoke(), answer_when_saved(caller, done()));
     case pb::Call::kDrain:
       need_admin(user);
       return drain(caller, call.drain());
@@ -349,7 +358,8 @@ bool Calls::expel(const Caller& caller, const std::string& name) {
   }
   if (peer->connected()) return false;
   grid_.placement.forget(peer->id);
-  grid_.members.expel(*peer, answer_when_saved(caller, done()));
+  grid_.members.expel(*peer);
+  grid_.members.roster().forget(peer->identity, answer_when_saved(caller, done()));
   return true;
 }
 

@@ -25,6 +25,7 @@ class Core::Impl {
   Output flush(Time now) {
     notice_stall(now);
     grid_.members.end_settling_if_due(now);
+    cut_off_revoked(now);
     if (now >= tick_at_) every_second(now);
     peers_.judge(now);
     grid_.datasets.flush(now, grid_.out);
@@ -48,6 +49,7 @@ class Core::Impl {
     std::string host;
     Time opened;
     std::variant<Greeting, PeerId, Session::Key> party;
+    bool enrolling = false;
   };
 
   // Being called later than we asked means that this process, or its machine, stood still.
@@ -96,11 +98,53 @@ class Core::Impl {
     grid_.out.add(action::Cut{id});
   }
 
+  void cut_off_revoked(Time now) {
+    const std::vector<Identity> revoked = grid_.members.roster().take_revoked();
+    if (revoked.empty()) return;
+    for (const Identity& who : revoked) {
+      grid_.out.log("the key of {} is revoked", who.name);
+      std::vector<ConnectionId> theirs;
+      for (const auto& [id, connection] : connections_) {
+        if (connection.key == who.link_key) theirs.push_back(id);
+      }
+      for (const ConnectionId id : theirs) cut(id, "its key is revoked", now);
+      if (who.role != pb::ROLE_PEER) continue;
+      Peer& peer = grid_.members.peer_with(who.link_key);
+      grid_.members.expel(peer);
+      grid_.placement.forget(peer.id);
+    }
+    for (const Peer& peer : grid_.members.peers()) peers_.tell_revocations(peer);
+  }
+
+  // The welcome waits for the catalog.
+  void enrol(ConnectionId id, const Identity& invitation, const pb::Chain& chain, pb::Welcome welcome) {
+    const auto answer = [this, id, welcome = std::move(welcome)](const std::string& refusal) {
+      pb::Welcome reply = welcome;
+      reply.set_refusal(refusal);
+      if (connections_.contains(id)) grid_.out.welcome(id, reply);
+    };
+    try {
+      grid_.members.roster().enrol(invitation, chain, answer);
+    } catch (const Error& error) {
+      answer(error.what());
+    }
+  }
+
   std::string refusal_for(const Identity& who, const pb::Hello& hello) {
     if (hello.protocol() != protocol_version) {
       return fmt::format(
           "the coordinator speaks protocol version {} and this program speaks {}; upgrade the older one",
           protocol_version, hello.protocol());
+    }
+    if (grid_.members.roster().is_revoked(who))
+      return who.is_invitation() ? "the invitation is revoked; ask an admin for a new one"
+                                 : "this key is revoked";
+    const auto allowed = who.is_invitation() ? pb::Hello::NEWCOMER
+                         : who.may_drive()   ? pb::Hello::DRIVER
+                                             : pb::Hello::PEER;
+    if (hello.party() != allowed) {
+      return hello.party() == pb::Hello::DRIVER ? "only a user's key may submit work, and this is not one"
+                                                : "this key's role does not allow that";
     }
     pb::DriverHello details;
     if (who.may_drive() && grid_.sessions.all().size() >= DriverDesk::most_sessions &&
@@ -116,7 +160,7 @@ class Core::Impl {
   // The role of the connection's key, and nothing that it sends, decides what it may do.
   bool greet(ConnectionId id, Connection& connection, std::string_view bytes, Time now) {
     pb::Hello hello;
-    const Identity* member = grid_.members.identify(connection.key);
+    const Identity* member = grid_.members.roster().identify(connection.key);
     if (member == nullptr || !parse(hello, bytes) || hello.nonce().size() != sizeof(Nonce)) return false;
     const Identity& who = *member;
     pb::Welcome welcome;
@@ -124,6 +168,11 @@ class Core::Impl {
     welcome.set_refusal(refusal_for(who, hello));
     welcome.set_transfer_port(grid_.settings.transfer_port);
     welcome.set_heartbeat_ms(static_cast<std::uint32_t>(grid_.settings.heartbeat / 1ms));
+    if (pb::Chain chain; who.is_invitation() && welcome.refusal().empty()) {
+      if (std::exchange(connection.enrolling, true) || !parse(chain, hello.details())) return false;
+      enrol(id, who, chain, std::move(welcome));
+      return true;
+    }
     grid_.out.welcome(id, welcome);
     if (!welcome.refusal().empty()) return true;
 
@@ -158,7 +207,8 @@ class Core::Impl {
   }
 
   void on(const event::Opened& opened, Time now) {
-    if (grid_.members.identify(opened.key) == nullptr) return grid_.out.add(action::Cut{opened.connection});
+    if (grid_.members.roster().identify(opened.key) == nullptr)
+      return grid_.out.add(action::Cut{opened.connection});
     connections_[opened.connection] = {opened.key, opened.host, now, Greeting{}};
     greeting_.insert(opened.connection);
   }
@@ -196,7 +246,10 @@ class Core::Impl {
   }
 
   void on(const event::BlobRemoved& removed, Time) { grid_.origin.on_removed(removed.blob); }
-  void on(const event::Traffic& traffic, Time) { grid_.traffic = traffic; }
+  void on(const event::Gauges& gauges, Time) {
+    grid_.traffic = gauges;
+    grid_.members.roster().unix_time = gauges.unix_time;
+  }
 
   Grid grid_;
   PeerDesk peers_{grid_};

@@ -44,7 +44,7 @@ struct Grid {
   Sessions sessions{out};
   Rounds rounds{
       {members, datasets, origin, replicas, serving, watchdog, blame, grants, dispatcher, sessions, out}};
-  event::Traffic traffic;
+  event::Gauges traffic;
 };
 
 }  // namespace warmgrid::coordinator

@@ -58,14 +58,21 @@ struct BlobDamaged {
 struct BlobRemoved {
   Hash blob;
 };
-// The transfer service's totals, for `status`.
-struct Traffic {
+// What the shell reads before each event: the transfer service's totals, and the wall clock.
+struct Gauges {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
+  std::int64_t unix_time = 0;
 };
 }  // namespace event
 using Event = std::variant<event::Opened, event::Received, event::Closed, event::Persisted, event::BlobStored,
-                           event::BlobDamaged, event::BlobRemoved, event::Traffic>;
+                           event::BlobDamaged, event::BlobRemoved, event::Gauges>;
+
+enum class Access {
+  none,
+  greeting,  // through the control handshake only
+  full,      // to the transfer service too
+};
 
 namespace action {
 struct Send {
@@ -84,10 +91,10 @@ struct Persist {
 struct RemoveBlob {
   Hash blob;
 };
-// Lets a key through the handshake of both listeners, or no longer.
+
 struct Admit {
   LinkKey key;
-  bool admitted = true;
+  Access access;
 };
 struct Log {
   std::string text;

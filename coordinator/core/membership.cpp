@@ -1,16 +1,10 @@
 #include "coordinator/core/membership.hpp"
 
-#include "protocol/errors.hpp"
-#include "protocol/messages.hpp"
-
 namespace warmgrid::coordinator {
 namespace {
 
-constexpr std::size_t most_members = 50'000;
 constexpr std::uint32_t most_cpus = 256;
 constexpr std::uint64_t most_budget = 1ULL << 44;
-
-std::string key_of(const Identity& identity) { return "member/" + identity.link_key.hex(); }
 
 }  // namespace
 
@@ -23,37 +17,24 @@ double Peer::weight() const {
 
 Membership::Membership(const Settings& settings, const Credentials& credentials, const Records& catalog,
                        Journal& journal, Outbox& out, Time now)
-    : settings_(settings), grid_(credentials.grid), journal_(journal), out_(out) {
-  if (const auto founder = verify_chain(grid_, credentials.stored.founder());
-      founder && founder->may_drive()) {
-    add(*founder, {}, now);
-  }
-  for_each_record(catalog, "member/", [&](const std::string& key, const std::string& value) {
-    pb::MemberRecord record;
-    const auto identity = parse(record, value) ? verify_chain(grid_, record.chain()) : std::nullopt;
-    if (!identity) fail("the catalog's member {} does not belong to this coordinator's grid", key);
-    add(*identity, record, now);
-  });
+    : settings_(settings),
+      out_(out),
+      started_(now),
+      roster_(
+          credentials, journal, out,
+          {.on_peer_added = [this](const Identity& who, const pb::MemberRecord& record) { add(who, record); },
+           .is_peer_name = [this](const std::string& name) { return peer_named(name) != nullptr; }}) {
+  roster_.load(catalog);
   begin_settling(now);
 }
 
-void Membership::add(const Identity& identity, const pb::MemberRecord& record, Time now) {
-  const auto [member, is_new] = members_.try_emplace(identity.link_key, Member{identity});
-  if (!is_new) return;
-  out_.add(action::Admit{identity.link_key});
-  if (identity.role != pb::ROLE_PEER) return;
-  member->second.peer = PeerId(peers_.size());
-  peers_.push_back({.id = member->second.peer,
+void Membership::add(const Identity& identity, const pb::MemberRecord& record) {
+  peers_.push_back({.id = ids_[identity.link_key] = PeerId(peers_.size()),
                     .identity = identity,
                     .record = record,
                     .presence = record.expected() ? Peer::Presence::away : Peer::Presence::absent,
-                    .since = now});
+                    .since = started_});
   if (record.expected()) ++unreported_;
-}
-
-const Identity* Membership::identify(const LinkKey& key) const {
-  const auto member = members_.find(key);
-  return member == members_.end() ? nullptr : &member->second.identity;
 }
 
 Peer* Membership::peer_named(std::string_view name) {
@@ -63,28 +44,8 @@ Peer* Membership::peer_named(std::string_view name) {
   return peer == peers_.end() ? nullptr : &*peer;
 }
 
-void Membership::admit(const pb::Chain& chain, Journal::Then then) {
-  const auto identity = verify_chain(grid_, chain);
-  if (!identity || (!identity->may_drive() && identity->role != pb::ROLE_PEER)) {
-    fail_input("that is not the certificate of a user or a peer of this grid");
-  }
-  if (members_.contains(identity->link_key)) return then("");
-  if (identity->role == pb::ROLE_PEER && peer_named(identity->name) != nullptr) {
-    fail_input("another peer is already named \"{}\"", identity->name);
-  }
-  if (members_.size() >= most_members)
-    fail("the grid already has {} members, which is the limit", most_members);
-  pb::MemberRecord record;
-  *record.mutable_chain() = chain;
-  journal_.write({{key_of(*identity), record.SerializeAsString()}},
-                 [this, identity, record, then = std::move(then)](const std::string& error) {
-                   if (error.empty()) add(*identity, record, {});
-                   then(error);
-                 });
-}
-
 void Membership::save(const Peer& peer, Journal::Then then) {
-  journal_.write({{key_of(peer.identity), peer.record.SerializeAsString()}}, std::move(then));
+  roster_.save(peer.identity, peer.record, std::move(then));
 }
 
 void Membership::on_joined(Peer& peer, ConnectionId connection, const std::string& host,
@@ -130,12 +91,9 @@ void Membership::write_off(Peer& peer) {
   save(peer);
 }
 
-void Membership::expel(Peer& peer, Journal::Then then) {
+void Membership::expel(Peer& peer) {
   if (peer.presence == Peer::Presence::away) write_off(peer);
   peer.presence = Peer::Presence::expelled;
-  members_.erase(peer.identity.link_key);
-  out_.add(action::Admit{peer.identity.link_key, false});
-  journal_.write({{key_of(peer.identity), std::nullopt}}, std::move(then));
 }
 
 void Membership::begin_settling(Time now) {

@@ -1,11 +1,10 @@
-// Who belongs to the grid, and which peers are here.
+// The grid's peers, and which of them are here.
 #pragma once
 
 #include <deque>
 #include <unordered_map>
 
-#include "coordinator/core/journal.hpp"
-#include "coordinator/core/records.pb.h"
+#include "coordinator/core/roster.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -62,16 +61,16 @@ class Membership {
   Membership(const Settings& settings, const Credentials& credentials, const Records& catalog,
              Journal& journal, Outbox& out, Time now);
 
-  // Null for a key that the grid does not know.
-  [[nodiscard]] const Identity* identify(const LinkKey& key) const;
-  // Throws if the chain certifies no new user, admin or peer of this grid.
-  void admit(const pb::Chain& chain, Journal::Then then);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+
+  Roster& roster() { return roster_; }
 
   Peer& operator[](PeerId id) { return peers_[raw(id)]; }
   const Peer& operator[](PeerId id) const { return peers_[raw(id)]; }
   std::deque<Peer>& peers() { return peers_; }
   [[nodiscard]] const std::deque<Peer>& peers() const { return peers_; }
-  Peer& peer_with(const LinkKey& key) { return (*this)[members_.at(key).peer]; }
+  Peer& peer_with(const LinkKey& key) { return (*this)[ids_.at(key)]; }
   Peer* peer_named(std::string_view name);
 
   pb::Frame& frame_to(PeerId id) {
@@ -83,8 +82,8 @@ class Membership {
                  Time now);
   void on_lost(Peer& peer, Time now);
   void write_off(Peer& peer);
-  // It is not connected.
-  void expel(Peer& peer, Journal::Then then);
+  // It is not connected, and is never to be waited for again.
+  void expel(Peer& peer);
   void save(const Peer& peer, Journal::Then then = {});
 
   // While settling, the coordinator's picture is incomplete: it moves nothing and fails nobody.
@@ -95,18 +94,13 @@ class Membership {
   [[nodiscard]] bool awaits_reports() const { return unreported_ > 0; }
 
  private:
-  struct Member {
-    Identity identity;
-    PeerId peer = no_peer;
-  };
-
-  void add(const Identity& identity, const pb::MemberRecord& record, Time now);
+  void add(const Identity& identity, const pb::MemberRecord& record);
 
   const Settings& settings_;
-  SigningKey grid_;
-  Journal& journal_;
   Outbox& out_;
-  std::unordered_map<LinkKey, Member> members_;
+  Time started_;
+  Roster roster_;
+  std::unordered_map<LinkKey, PeerId> ids_;
   std::deque<Peer> peers_;
   std::size_t unreported_ = 0;
   Time settling_since_;

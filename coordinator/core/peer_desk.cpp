@@ -16,9 +16,15 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
   grid_.placement.forget(peer.id);
   grid_.members.on_joined(peer, connection, host, hello.facts(), now);
   take_vitals(peer, hello.vitals(), now);
+  tell_revocations(peer);
   grid_.placement.adopt(peer, hello, within_grace, now);
   grid_.out.log("{} joined from {} with {}", peer.name(), host,
                 count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
+}
+
+void PeerDesk::tell_revocations(const Peer& peer) {
+  const pb::Revocations& list = grid_.members.roster().revocations();
+  if (peer.connected() && list.has_list()) *grid_.members.change_for(peer.id).mutable_revocations() = list;
 }
 
 void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {

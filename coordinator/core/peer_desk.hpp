@@ -20,6 +20,7 @@ class PeerDesk {
   // Acts on peers that have become suspect, sound again or benched.
   void judge(Time now);
   void dismiss_leavers();
+  void tell_revocations(const Peer& peer);
 
  private:
   void take_vitals(Peer& peer, const pb::Vitals& vitals, Time now);

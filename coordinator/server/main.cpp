@@ -6,7 +6,7 @@
 int main(int argc, char** argv) {
   using namespace warmgrid;
   coordinator::ServerOptions options;
-  std::string listen = "127.0.0.1:0";
+  std::string listen;
 
   CLI::App program{"Keeps a warmgrid's datasets, places their shards on peers and dispatches rounds.",
                    "warmgrid-coordinator"};
@@ -14,11 +14,12 @@ int main(int argc, char** argv) {
       .add_option("--dir", options.folder, "The folder that holds coordinator.key, the catalog and the data")
       ->required()
       ->type_name("DIR");
-  program.add_option("--listen", listen, "Where peers and drivers connect (default: loopback, a free port)")
+  program
+      .add_option("--listen", listen, "Where peers and drivers connect (default: as the grid was founded)")
       ->type_name("HOST:PORT");
   program
       .add_option("--transfer-port", options.transfer_port,
-                  "The port for shards and other bulk data (default: a free one)")
+                  "The port for shards and other bulk data (default: likewise)")
       ->type_name("PORT");
   add_duration_option(program, "--grace", options.settings.grace,
                       "How long to wait for a lost peer before rebuilding its replicas (default: 5m)");
@@ -29,7 +30,7 @@ int main(int argc, char** argv) {
   program.add_option("--log", options.log, "Log to this file, rotated, instead of stderr")->type_name("FILE");
 
   return run_program(program, argc, argv, [&] {
-    options.listen = link::Address::parse(listen);
+    if (!listen.empty()) options.listen = link::Address::parse(listen);
     const Duration heartbeat = options.settings.heartbeat;
     if (heartbeat < std::chrono::milliseconds(100) || heartbeat > std::chrono::hours(1))
       fail_input("--heartbeat is from 100ms to 1h");

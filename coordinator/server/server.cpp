@@ -3,10 +3,12 @@
 #include <malloc.h>
 
 #include <csignal>
+#include <deque>
 #include <shared_mutex>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "coordinator/core/core.hpp"
+#include "coordinator/server/signpost.hpp"
 #include "protocol/link/control.hpp"
 #include "protocol/link/lock_watch.hpp"
 #include "protocol/log.hpp"
@@ -21,21 +23,21 @@ namespace fs = std::filesystem;
 // The keys that may connect. The core's thread changes it, and the transfer service's reads it too.
 class KnownKeys {
  public:
-  void set(const LinkKey& key, bool known) {
+  void set(const LinkKey& key, Access access) {
     const std::scoped_lock lock(mutex_);
-    if (known)
-      keys_.insert(key);
-    else
+    if (access == Access::none)
       keys_.erase(key);
+    else
+      keys_[key] = access;
   }
-  bool has(const LinkKey& key) const {
+  bool has(const LinkKey& key, Access needed) const {
     const std::shared_lock lock(mutex_);
-    return keys_.contains(key);
+    return keys_.contains(key) && keys_.at(key) >= needed;
   }
 
  private:
   mutable std::shared_mutex mutex_;
-  std::unordered_set<LinkKey> keys_;
+  std::unordered_map<LinkKey, Access> keys_;
 };
 
 fs::path catalog_in(const fs::path& folder) {
@@ -45,18 +47,27 @@ fs::path catalog_in(const fs::path& folder) {
   return file;
 }
 
+// A grid that other PCs join listens everywhere, on the ports that it was founded with.
+ServerOptions with_defaults(ServerOptions options, const pb::Credentials& keys) {
+  if (!options.listen)
+    options.listen = keys.address().empty() ? link::Address{"127.0.0.1"}
+                                            : link::Address{"*", link::Address::parse(keys.address()).port};
+  if (options.transfer_port == 0) options.transfer_port = static_cast<std::uint16_t>(keys.transfer_port());
+  return options;
+}
+
 class Server {
  public:
   explicit Server(const ServerOptions& options)
-      : options_(options),
-        credentials_(load_credentials(options.folder / "coordinator.key")),
+      : credentials_(load_credentials(options.folder / "coordinator.key")),
+        options_(with_defaults(options, credentials_.stored)),
         lock_(options.folder),
         catalog_(catalog_in(options.folder)),
         logging_(options.log),
         keeper_(options.folder / "blobs", storage::BlobKeeper::Use::origin,
                 [this](const storage::BlobEvent& news) { on_blob(news); }),
-        blobs_(keeper_, credentials_.link, {options.listen.host, options.transfer_port},
-               {.admits = [this](const LinkKey& key) { return known_.has(key); },
+        blobs_(keeper_, credentials_.link, {options_.listen->host, options_.transfer_port},
+               {.admits = [this](const LinkKey& key) { return known_.has(key, Access::full); },
                 .may_read = [](const LinkKey&, const Hash&) { return true; },
                 .takes_uploads = true}),
         core_(settings(), credentials_, {catalog_.read(), keeper_.found(), random_bytes<Nonce>()},
@@ -81,7 +92,7 @@ class Server {
     listener_.emplace(
         loop_, credentials_.link, address, link::control_bounds,
         link::Listener::Handlers{
-            .admits = [this](const LinkKey& key) { return known_.has(key); },
+            .admits = [this](const LinkKey& key) { return known_.has(key, Access::greeting); },
             .on_opened = [this](ConnectionId id, const LinkKey& key,
                                 const std::string& host) { handle(event::Opened{id, key, host}); },
             .on_message = [this](ConnectionId id,
@@ -91,7 +102,7 @@ class Server {
 
   void listen() {
     const fs::path file = options_.folder / "address";
-    link::Address address = options_.listen;
+    link::Address address = *options_.listen;
     std::string published;
     try {
       published = read_file(file, KiB);
@@ -101,13 +112,24 @@ class Server {
     }
     if (!listener_) bind(address);
     address.port = listener_->port();
+    const link::Address from_here{address.host == "*" ? "127.0.0.1" : address.host, address.port};
     // Left alone when it is right, so that a coordinator can start on a full disk.
-    if (published != address.str() + '\n') replace_file(file, address.str() + '\n');
+    if (published != from_here.str() + '\n') replace_file(file, from_here.str() + '\n');
+    pb::Successor successor;
+    *successor.mutable_coordinator() = credentials_.stored.chain();
+    for (const pb::Credentials& retired : credentials_.stored.retired()) {
+      successor.set_port(link::Address::parse(credentials_.stored.address()).port);
+      signposts_.emplace_back(
+          Credentials(retired), link::Address{address.host, link::Address::parse(retired.address()).port},
+          successor, [this](const LinkKey& key) { return known_.has(key, Access::greeting); });
+    }
     log_line(fmt::format("listening on {}, and for transfers on port {}", address.str(), blobs_.port()));
   }
 
   void handle(const Event& event) {
-    core_.handle(event, std::chrono::steady_clock::now());
+    const Time now = std::chrono::steady_clock::now();
+    core_.handle(event::Gauges{blobs_.bytes_sent(), blobs_.bytes_received(), std::time(nullptr)}, now);
+    core_.handle(event, now);
     pump_.request();
   }
   // From any thread.
@@ -124,7 +146,6 @@ class Server {
   }
 
   Time flush(Time now) {
-    core_.handle(event::Traffic{blobs_.bytes_sent(), blobs_.bytes_received()}, now);
     Output output = core_.flush(now);
     for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
     return output.wake_at;
@@ -133,7 +154,7 @@ class Server {
   void act(action::Send& send) { listener_->send(send.connection, *send.bytes); }
   void act(action::Cut& cut) { listener_->cut(cut.connection); }
   void act(action::RemoveBlob& remove) { keeper_.remove(remove.blob); }
-  void act(action::Admit& admit) { known_.set(admit.key, admit.admitted); }
+  void act(action::Admit& admit) { known_.set(admit.key, admit.access); }
   static void act(action::Log& log) { log_line(log.text); }
 
   void act(action::Persist& persist) {
@@ -147,8 +168,8 @@ class Server {
     });
   }
 
-  ServerOptions options_;
   Credentials credentials_;
+  ServerOptions options_;
   FolderLock lock_;
   storage::Catalog catalog_;  // before anything that starts a thread
   LogScope logging_;
@@ -161,6 +182,7 @@ class Server {
   Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
   std::optional<link::Listener> listener_;
+  std::deque<Signpost> signposts_;
 };
 
 }  // namespace

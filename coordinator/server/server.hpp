@@ -12,7 +12,7 @@ namespace warmgrid::coordinator {
 struct ServerOptions {
   // Holds coordinator.key, the catalog and the blobs. While the server listens, "address" in it says where.
   std::filesystem::path folder;
-  link::Address listen;  // with port 0: the port of the last run if it is free, or else any
+  std::optional<link::Address> listen;  // with port 0: the port of the last run if it is free, or else any
   std::uint16_t transfer_port = 0;
   Settings settings;
   std::string log;

@@ -77,9 +77,12 @@ class Agent {
     pump_.request();
   }
 
-  void run() {
+  // Returns whether to start again.
+  bool run() {
     loop_.run();
+    if (successor_) save_credentials(options_.folder / "peer.key", follow(credentials_, *successor_));
     if (!exit_error_.empty()) fail("the coordinator refused this peer: {}", exit_error_);
+    return successor_.has_value();
   }
 
  private:
@@ -147,6 +150,7 @@ class Agent {
 
   void act(action::Exit& exit) {
     exit_error_ = exit.error;
+    successor_ = exit.successor;
     loop_.stop();
   }
 
@@ -277,7 +281,8 @@ class Agent {
   bool sandboxed_;
   link::Loop loop_;
   link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
-  link::Locator locator_{options_.coordinator, credentials_.coordinator.link_key};
+  link::Locator locator_{options_.coordinator.empty() ? credentials_.stored.address() : options_.coordinator,
+                         credentials_.coordinator.link_key};
   Permits permits_;
   storage::BlobKeeper keeper_;
   Workshop workshop_;
@@ -296,6 +301,7 @@ class Agent {
   std::map<WorkerId, Channel> channels_;
   bool held_ = false;
   std::string exit_error_;
+  std::optional<pb::Successor> successor_;
 };
 
 }  // namespace
@@ -303,7 +309,7 @@ class Agent {
 void run_agent(const AgentOptions& options) {
   keep_heap_small();
   link::raise_descriptor_limit();
-  Agent(options).run();
+  while (Agent(options).run()) log_line("the coordinator has a new key; starting again");
   log_line("left the grid");
 }
 

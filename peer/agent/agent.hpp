@@ -11,7 +11,7 @@ namespace warmgrid::peer {
 
 struct AgentOptions {
   std::filesystem::path folder;  // holds peer.key, and everything that the peer stores
-  std::string coordinator;       // "host:port", or the path of a file that holds that
+  std::string coordinator;       // "host:port", or the path of a file that holds that; empty: as in peer.key
   std::optional<link::Address> listen;
   std::uint32_t cpus = 0;  // 0, here and in the budgets: chosen from what the PC has
   std::uint64_t memory = 0;

@@ -25,7 +25,7 @@ class Core::Impl {
  public:
   Impl(const Credentials& credentials, const Startup& startup)
       : facts_(startup.facts),
-        uplink_(credentials, startup.entropy),
+        uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
         cache_(startup, reports_, out_),
         crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_.cpus()}) {}
@@ -89,6 +89,7 @@ class Core::Impl {
     const auto welcome = uplink_.read_welcome(bytes, now);
     if (!welcome)
       return hang_up("refused a welcome that the coordinator did not sign for this connection", now);
+    if (welcome->has_successor()) return out_.add(action::Exit{.successor = welcome->successor()});
     if (!welcome->refusal().empty()) return out_.add(action::Exit{printable(welcome->refusal())});
     gate_.on_welcome(*welcome);
     slice_.unconfirm();
@@ -157,6 +158,8 @@ class Core::Impl {
         if (const auto blob = Hash::from(change.restore()); blob && cache_.has(*blob))
           out_.add(action::Restore{*blob});
         return;
+      case pb::Change::kRevocations:
+        return crew_.on_revocations(change.revocations(), now);
       case pb::Change::kDismiss:
         if (leave_by_ != never) leave_by_ = now;
         return;

@@ -39,6 +39,19 @@ void Crew::close_grant(GrantId id, Time now) {
   permission.mapped().post->used = now;
 }
 
+void Crew::on_revocations(const pb::Revocations& revocations, Time now) {
+  try {
+    revoked_ = verify_revocations(grid_, revocations, revoked_);
+  } catch (const Error& error) {
+    return the_.out.add(action::Log{error.what()});
+  }
+  for (auto& [key, post] : posts_) {
+    if (!revoked_.keys.contains(std::get<SigningKey>(key))) continue;
+    post.worker.cancel_all(now);
+    post.worker.stop();
+  }
+}
+
 void Crew::on_connection_lost(Time now) {
   while (!permissions_.empty()) close_grant(permissions_.begin()->first, now);
   for (auto& [key, post] : posts_) post.worker.cancel_all(now);
@@ -69,6 +82,7 @@ void Crew::run(const pb::Run& run, Time now) {
   if (permission == permissions_.end()) return forbid("no user has granted it");
   const auto& [grant, post, problem] = permission->second;
   if (!grant) return forbid(problem);
+  if (revoked_.keys.contains(grant->user.signing_key)) return forbid("its user's key is revoked");
   if (version == nullptr) return decline("it does not hold the shard");
   if (version->dataset != grant->dataset) return forbid("its grant is for another dataset");
   if (run.state_version() != 0) return forbid("this peer runs stateless tasks only");
@@ -179,8 +193,9 @@ void Crew::publish_workers() {
   the_.reports.hurry();
 }
 
-void Crew::staff(Post& post) {
+void Crew::staff(const SigningKey& user, Post& post) {
   Worker& worker = post.worker;
+  if (revoked_.keys.contains(user)) post.wanted_warm = false;
   const bool needed = worker.open_tasks() > 0;
   if (worker.process() != nullptr) post.wanted_warm = false;
   if (worker.process() != nullptr ||
@@ -205,7 +220,7 @@ void Crew::flush(Time now) {
   if (update(held_, the_.reports.is_congested())) the_.out.add(action::HoldWorkers{held_});
   // Those with tasks get the free places first.
   for (auto& [key, post] : posts_) {
-    if (post.worker.open_tasks() > 0) staff(post);
+    if (post.worker.open_tasks() > 0) staff(std::get<SigningKey>(key), post);
   }
   for (auto entry = posts_.begin(); entry != posts_.end();) {
     Post& post = entry->second;
@@ -219,7 +234,7 @@ void Crew::flush(Time now) {
         (!the_.slice.has_shards_of(post.worker.dataset()) || the_.out.is_due(post.used + idle_period, now))) {
       post.worker.stop();
     }
-    staff(post);
+    staff(std::get<SigningKey>(entry->first), post);
     post.worker.flush(held_, now);
     ++entry;
   }

@@ -12,6 +12,7 @@ class Crew {
 
   void open_grant(const pb::Change::OpenGrant& open, Time now);
   void close_grant(GrantId id, Time now);
+  void on_revocations(const pb::Revocations& revocations, Time now);
   void run(const pb::Run& run, Time now);
   void cancel(const pb::Cancel& cancel, Time now);
   void probe(GrantId id, Time now);
@@ -50,10 +51,11 @@ class Crew {
   void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
               const std::string& why);
   bool is_prepared(const Hash& blob);
-  void staff(Post& post);
+  void staff(const SigningKey& user, Post& post);
   void publish_workers();
 
   SigningKey grid_;
+  Revoked revoked_;
   Worker::Surroundings the_;
   std::map<Key, Post> posts_;
   std::map<GrantId, Permission> permissions_;

@@ -111,7 +111,8 @@ struct Welcomed {
   std::uint16_t transfer_port;
 };
 struct Exit {
-  std::string error;  // empty after leaving as asked
+  std::string error;                       // empty after leaving as asked
+  std::optional<pb::Successor> successor;  // start again, with the coordinator's new key
 };
 struct Log {
   std::string text;

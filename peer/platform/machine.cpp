@@ -26,13 +26,17 @@ std::uint64_t free_disk(const std::filesystem::path& folder) {
   return std::filesystem::space(folder).available;
 }
 
+std::string host_name() {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
 std::string machine_identity() {
   // PCs installed from one disk image can share a machine id, so the host name counts too.
   std::string identity;
   std::ifstream("/etc/machine-id") >> identity;
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return identity + ' ' + host.data();
+  return identity + ' ' + host_name();
 }
 
 void keep_heap_small() {

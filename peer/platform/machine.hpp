@@ -11,6 +11,7 @@ namespace warmgrid::peer {
 std::uint32_t usable_cpus();
 std::uint64_t physical_memory();
 std::uint64_t free_disk(const std::filesystem::path& folder);
+std::string host_name();
 // The same for every process on this PC. It is not for showing to others as it is.
 std::string machine_identity();
 // Makes the allocator return large blocks to the system when they are freed.

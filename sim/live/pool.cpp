@@ -42,9 +42,9 @@ fs::path any_shard(const cli::Daemon& peer, std::uint64_t choice) {
 }  // namespace
 
 LivePool::LivePool(const Scenario& scenario)
-    : scenario_(scenario), folder_(make_folder()), coordinator_(client::Home::find(folder_).coordinator()) {
+    : scenario_(scenario), folder_(make_folder()), coordinator_(Home::find(folder_).coordinator()) {
   try {
-    const client::Home home = client::Home::find(folder_);
+    const Home home = Home::find(folder_);
     const Founders founders = found_grid();
     make_private_folder(home.keys);
     make_private_folder(home.coordinator());

@@ -139,7 +139,7 @@ Time CoordinatorHost::flush() {
       },
       [&](action::RemoveBlob& removal) { disk.queue(0, [this, blob = removal.blob] { remove(blob); }); },
       [&](action::Admit& admit) {
-        if (admit.admitted)
+        if (admit.access != Access::none)
           admitted_.insert(admit.key);
         else
           admitted_.erase(admit.key);

@@ -26,6 +26,7 @@ class Impostor : public sim::Member {
     hello.set_protocol(protocol_);
     hello.set_nonce(Nonce{}.str());
     hello.set_details(details_);
+    hello.set_party(credentials().self.may_drive() ? pb::Hello::DRIVER : pb::Hello::PEER);
     send(hello.SerializeAsString());
   }
   void on_message(std::string_view bytes) override { last_heard = bytes; }

@@ -3,6 +3,7 @@
 
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
+#include "tests/grid/host.hpp"
 #include "tests/grid/workload.hpp"
 
 namespace warmgrid::test {
@@ -23,34 +24,6 @@ TEST(Network, PeersLoadFromEachOther) {
   EXPECT_GE(status.total(&Peer::bytes_fetched), 3 * 64 * MiB);
   EXPECT_LE(status.bytes_sent, 64 * MiB * 13 / 10);
 }
-
-// A network namespace, which lives as long as a process that sleeps in it.
-class Host {
- public:
-  Host() : sleeper_({"unshare", "--user", "--map-root-user", "--net", "sleep", "600"}) {}
-  explicit Host(const Host* hub) : sleeper_(hub->inside({"unshare", "--net", "sleep", "600"})) {}
-
-  [[nodiscard]] pid_t pid() const { return sleeper_.pid(); }
-  [[nodiscard]] bool came_up() const {
-    const auto sleeps = [&] { return run({"cat", fmt::format("/proc/{}/comm", pid())}).out == "sleep\n"; };
-    return eventually([&] { return sleeper_.has_ended() || sleeps(); }) && sleeps();
-  }
-  [[nodiscard]] Words inside(Words command) const {
-    command.insert(command.begin(), {"nsenter", "--target", std::to_string(pid()), "--user", "--net",
-                                     "--preserve-credentials"});
-    return command;
-  }
-  [[nodiscard]] Finished shell(const std::string& script) const {
-    return run(inside({"sh", "-ec", "PATH=$PATH:/usr/sbin; " + script}));
-  }
-  void must(const std::string& script) const {
-    if (const Finished result = shell(script); result.status != 0)
-      fail("`{}` failed: {}", script, result.err);
-  }
-
- private:
-  Process sleeper_;
-};
 
 // The coordinator and the command run on a hub. Three peers each have a host, whose firewall lets nothing in.
 class Firewalled : public testing::Test {

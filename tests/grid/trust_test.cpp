@@ -224,6 +224,17 @@ TEST_F(PeerTrust, AnAppThatNoUserSignedIsRefused) {
   expect_not_run(sign_grant(user_, app_, "another dataset", code), "its grant is for another dataset");
 }
 
+TEST_F(PeerTrust, ARevokedUsersGrantIsRefusedIfAnAdminRevokedIt) {
+  const Revoked revoked{1, {user_.self.signing_key}};
+  pb::Frame forged;
+  *forged.add_changes()->mutable_revocations() = sign_revocations(founders_.coordinator, revoked);
+  EXPECT_EQ(outcome_of(task(1, forged)).shards_size(), 1);
+  pb::Frame honest;
+  *honest.add_changes()->mutable_revocations() = sign_revocations(founders_.admin, revoked);
+  rogue_.send(rogue_.seal(honest));
+  expect_not_run(grant("echo", "granted"), "its user's key is revoked");
+}
+
 TEST_F(PeerTrust, ACommandThatTheCoordinatorAlteredIsRefused) {
   pb::GrantProof altered = grant("echo", "granted");
   altered.set_code(exec::pack_command({"echo", "altered"}));

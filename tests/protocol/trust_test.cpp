@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 
 #include "protocol/bundle.hpp"
+#include "protocol/invitation.hpp"
 #include "protocol/uplink.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -56,7 +57,7 @@ TEST_F(Trust, KeyFilesArePrivateAndVersioned) {
 }
 
 TEST_F(Trust, AWelcomeCountsOnlyForTheHelloThatItAnswers) {
-  Uplink uplink(user_, random_bytes<Seed>());
+  Uplink uplink(user_, pb::Hello::DRIVER, random_bytes<Seed>());
   pb::Hello hello;
   ASSERT_TRUE(parse(hello, uplink.hello("", {})));
   pb::Welcome welcome;
@@ -68,6 +69,33 @@ TEST_F(Trust, AWelcomeCountsOnlyForTheHelloThatItAnswers) {
   EXPECT_TRUE(uplink.read_welcome(signed_by(founders_.coordinator), {}));
   uplink.hello("", {});
   EXPECT_FALSE(uplink.read_welcome(signed_by(founders_.coordinator), {}));
+}
+
+TEST_F(Trust, AnInvitationSurvivesMailButNoAlteration) {
+  const Credentials invitation =
+      issue(founders_.admin, pb::ROLE_PEER_INVITATION, "lab", fill_random, {.expires = 99, .uses = 3});
+  const std::string text = invitation_text(invitation);
+  EXPECT_EQ(
+      read_invitation("> \"" + text.substr(0, 70) + "\r\n> " + text.substr(70) + "\".\n").self.terms.uses, 3);
+  for (std::size_t size = 0; size < text.size(); size += 7)
+    EXPECT_THROW(read_invitation(text.substr(0, size)), Error);
+  EXPECT_THAT([&] { read_invitation(invitation_text(user_)); }, FailsWith("not an invitation"));
+}
+
+TEST_F(Trust, OnlyALaterKeyFromTheRootSucceedsTheCoordinator) {
+  const auto successor_of = [](const Credentials& keys) {
+    pb::Successor successor;
+    *successor.mutable_coordinator() = keys.stored.chain();
+    return successor;
+  };
+  const Credentials next =
+      issue(founders_.root, pb::ROLE_COORDINATOR, "coordinator", fill_random, {.serial = 1});
+  const Credentials moved = follow(user_, successor_of(next));
+  EXPECT_EQ(moved.coordinator.link_key, next.link.key);
+  const Credentials foreign =
+      issue(found_grid().root, pb::ROLE_COORDINATOR, "coordinator", fill_random, {.serial = 2});
+  for (const Credentials& wrong : {founders_.coordinator, founders_.admin, foreign})
+    EXPECT_THROW(follow(moved, successor_of(wrong)), Error);
 }
 
 TEST(Bundle, CannotWriteOutsideItsFolder) {

@@ -112,7 +112,7 @@ TEST(Sim, AViolationPrintsTheCommandThatReplaysIt) {
   ASSERT_EQ(first.status, 1) << first.out;
   const std::size_t at = first.err.find("replay: ");
   ASSERT_NE(at, std::string::npos) << first.err;
-  const Finished again = test::run({"sh", "-c", first.err.substr(at + 8)});
+  const Finished again = test::run({"sh", "-c", first.err.substr(at + 8, first.err.find('\n', at) - at - 8)});
   EXPECT_EQ(again.status, 1);
   EXPECT_THAT(again.err, HasSubstr(first.err.substr(0, at)));
 }

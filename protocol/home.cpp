@@ -1,10 +1,10 @@
-#include "client/home.hpp"
+#include "protocol/home.hpp"
 
 #include <cstdlib>
 
 #include "protocol/errors.hpp"
 
-namespace warmgrid::client {
+namespace warmgrid {
 namespace {
 namespace fs = std::filesystem;
 
@@ -29,4 +29,4 @@ Home Home::find(const fs::path& folder) {
           xdg_folder("XDG_DATA_HOME", ".local/share") / "grid"};
 }
 
-}  // namespace warmgrid::client
+}  // namespace warmgrid

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-namespace warmgrid::client {
+namespace warmgrid {
 
 struct Home {
   // `folder`, or else $WARMGRID_HOME, or else the XDG folders.
@@ -15,8 +15,11 @@ struct Home {
   [[nodiscard]] std::filesystem::path coordinator() const { return grid / "coordinator"; }
   [[nodiscard]] std::filesystem::path address_file() const { return coordinator() / "address"; }
 
+  // The folder of the peer that `warmgrid-peer join` makes.
+  [[nodiscard]] std::filesystem::path joined_peer() const { return grid.parent_path() / "peer"; }
+
   std::filesystem::path keys;
   std::filesystem::path grid;
 };
 
-}  // namespace warmgrid::client
+}  // namespace warmgrid

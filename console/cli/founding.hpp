@@ -1,0 +1,18 @@
+// Making and replacing the keys of a grid whose coordinator runs from this home.
+#pragma once
+
+#include <optional>
+
+#include "protocol/home.hpp"
+#include "protocol/link/address.hpp"
+
+namespace warmgrid::cli {
+
+[[nodiscard]] bool is_founded(const Home& home);
+// With no address, the grid is local.
+void found(const Home& home, const std::optional<link::Address>& address);
+
+// Rewrites every key file of the home, whose processes are stopped. Returns the coordinator's new address.
+link::Address replace_coordinator_key(const Home& home, std::uint16_t port);
+
+}  // namespace warmgrid::cli

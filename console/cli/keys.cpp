@@ -1,0 +1,161 @@
+// `warmgrid invite`, `login` and `keys`.
+#include <fmt/chrono.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include "client/session.hpp"
+#include "console/cli/commands.hpp"
+#include "console/cli/json.hpp"
+#include "console/cli/terminal.hpp"
+#include "protocol/invitation.hpp"
+#include "protocol/link/enrolment.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+using client::Session;
+using Key = pb::Reply::Keys::Key;
+
+constexpr std::size_t id_digits = 12;
+
+std::shared_ptr<Session> open_as_admin() { return Session::open(connect_options(), Session::As::admin); }
+
+pb::Reply::Keys ask_keys(Session& admin) {
+  pb::Call call;
+  call.set_keys(true);
+  pb::Reply::Keys keys = admin.call(std::move(call)).wait().keys();
+  std::sort(keys.mutable_keys()->pointer_begin(), keys.mutable_keys()->pointer_end(),
+            [](const Key* a, const Key* b) {
+              return std::tuple(a->role(), a->name(), a->signing_key()) <
+                     std::tuple(b->role(), b->name(), b->signing_key());
+            });
+  return keys;
+}
+
+std::string id_of(const Key& key) { return to_hex(key.signing_key()).substr(0, id_digits); }
+
+// "ROLE_PEER_INVITATION" gives "peer-invitation".
+std::string role_of(const Key& key) {
+  std::string role = pb::Role_IsValid(key.role()) ? pb::Role_Name(key.role()).substr(5) : "unknown";
+  for (char& c : role) c = c == '_' ? '-' : static_cast<char>(std::tolower(c));
+  return role;
+}
+
+std::string date_of(std::int64_t unix_time) {
+  return fmt::format("{:%Y-%m-%d %H:%M:%S} UTC", fmt::gmtime(static_cast<std::time_t>(unix_time)));
+}
+
+std::string terms_of(const Key& key) {
+  if (key.expires() == 0) return {};
+  return fmt::format("used {} of {}, until {}", key.uses(), key.most_uses(), date_of(key.expires()));
+}
+
+void revoke_key(Session& admin, const pb::Reply::Keys& keys, const SigningKey& key) {
+  Revoked list = keys.revocations().has_list()
+                     ? verify_revocations(admin.credentials().grid, keys.revocations(), {})
+                     : Revoked{};
+  ++list.number;
+  list.keys.insert(key);
+  pb::Call call;
+  *call.mutable_revoke() = sign_revocations(admin.credentials(), list);
+  admin.call(std::move(call)).wait();
+}
+
+}  // namespace
+
+int invite(const InviteArguments& arguments) {
+  if (arguments.expires < std::chrono::seconds(1)) fail_input("--expires is at least 1s");
+  const auto admin = open_as_admin();
+  if (admin->credentials().stored.address().empty()) {
+    fail_input(
+        "this grid is local, and other PCs cannot reach it; make one that they can with `warmgrid init "
+        "HOST`, in a new WARMGRID_HOME");
+  }
+  const bool for_peer = arguments.role == "peer";
+  const std::int64_t expires =
+      std::chrono::system_clock::to_time_t(std::chrono::system_clock::now() + arguments.expires);
+  const Credentials invitation =
+      issue(admin->credentials(), invitation_for(for_peer ? pb::ROLE_PEER : pb::ROLE_USER),
+            arguments.label.empty() ? arguments.role + "s" : arguments.label, fill_random,
+            {expires, arguments.uses});
+  pb::Call call;
+  *call.mutable_admit() = invitation.stored.chain();
+  admin->call(std::move(call)).wait();
+  print(invitation_text(invitation) + '\n');
+  say(fmt::format("This secret lets in {} until {}. Give it to `{}`.",
+                  count_of(arguments.uses, for_peer ? "PC" : "user"), date_of(expires),
+                  for_peer ? "warmgrid-peer join" : "warmgrid login"));
+  return 0;
+}
+
+int login(const std::string& invitation, std::string name) {
+  const Home home = Home::find();
+  if (std::filesystem::exists(home.user_key())) {
+    fail_input("you have a key already, in {}; remove it, or set WARMGRID_HOME to another folder",
+               home.user_key().string());
+  }
+  if (const passwd* account = ::getpwuid(::getuid()); name.empty())
+    name = account != nullptr ? account->pw_name : "user";
+  const Credentials user = link::enrol(invitation, pb::ROLE_USER, name, home.user_key());
+  say(fmt::format("You are {} on the grid at {}. Try `warmgrid status`.", name, user.stored.address()));
+  return 0;
+}
+
+int list_keys(bool json) {
+  const pb::Reply::Keys keys = ask_keys(*open_as_admin());
+  Json list = Json::array();
+  std::vector<std::vector<std::string>> rows{{"ID", "ROLE", "NAME", "STATE", ""}};
+  for (const Key& key : keys.keys()) {
+    rows.push_back({id_of(key), role_of(key), key.name(), key.state(), terms_of(key)});
+    list.push_back(
+        {{"id", id_of(key)}, {"role", role_of(key)}, {"name", key.name()}, {"state", key.state()}});
+    if (key.expires() != 0)
+      list.back().update({{"expires", key.expires()}, {"uses", key.uses()}, {"most_uses", key.most_uses()}});
+  }
+  if (json)
+    print_json(list);
+  else
+    print(format_table(rows));
+  return 0;
+}
+
+int revoke(const std::string& which) {
+  const auto admin = open_as_admin();
+  const pb::Reply::Keys keys = ask_keys(*admin);
+  std::vector<const Key*> named;
+  for (const Key& key : keys.keys()) {
+    if (key.state() != "revoked" && (id_of(key) == which || key.name() == which)) named.push_back(&key);
+  }
+  if (named.empty())
+    fail_input("no key in force has the name or id \"{}\"; `warmgrid keys ls` lists them", printable(which));
+  if (named.size() > 1)
+    fail_input("{} are named \"{}\"; give an id from `warmgrid keys ls`", count_of(named.size(), "key"),
+               printable(which));
+  const SigningKey key = SigningKey::from(named[0]->signing_key()).value();
+  if (key == admin->credentials().self.signing_key)
+    fail_input("that is your own admin key; `warmgrid keys rotate admin` replaces it");
+  revoke_key(*admin, keys, key);
+  say(fmt::format("Revoked the {} {} ({}).", role_of(*named[0]), named[0]->name(), id_of(*named[0])));
+  return 0;
+}
+
+// The new key is enrolled and saved before the old one is revoked, so a failure halfway locks nobody out.
+int rotate_admin() {
+  const Home home = Home::find();
+  const auto before = open_as_admin();
+  pb::Credentials root = load_credentials(home.root_key()).stored;
+  *root.mutable_coordinator() = before->credentials().stored.coordinator();
+  root.set_address(before->credentials().stored.address());
+  const Credentials next = issue(Credentials(root), pb::ROLE_ADMIN, before->credentials().self.name);
+  pb::Call call;
+  *call.mutable_admit() = next.stored.chain();
+  before->call(std::move(call)).wait();
+  save_credentials(home.admin_key(), next);
+  const auto admin = open_as_admin();
+  revoke_key(*admin, ask_keys(*admin), before->credentials().self.signing_key);
+  say("The admin has a new key, and the old one is revoked. Check `warmgrid keys ls` for keys that you do "
+      "not know.");
+  return 0;
+}
+
+}  // namespace warmgrid::cli

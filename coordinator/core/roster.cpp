@@ -1,0 +1,172 @@
+#include "coordinator/core/roster.hpp"
+
+#include "protocol/errors.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+constexpr std::size_t most_members = 50'000;
+
+std::string member_key(const Identity& identity) { return "member/" + identity.link_key.hex(); }
+
+}  // namespace
+
+void Roster::load(const Records& catalog) {
+  if (catalog.contains("revocations")) {
+    if (!parse(revocations_, catalog.at("revocations")))
+      fail("the catalog's list of revoked keys is malformed");
+    revoked_ = verify_revocations(credentials_.grid, revocations_, {});
+    promised_number_ = revoked_.number;
+  }
+  if (const auto founder = verify_chain(credentials_.grid, credentials_.stored.founder());
+      founder && founder->may_drive())
+    add(*founder, {});
+  for_each_record(catalog, "member/", [&](const std::string& key, const std::string& value) {
+    pb::MemberRecord record;
+    const auto identity =
+        parse(record, value) ? verify_chain(credentials_.grid, record.chain()) : std::nullopt;
+    if (!identity) fail("the catalog's member {} does not belong to this coordinator's grid", key);
+    add(*identity, record);
+  });
+}
+
+// An invitation or a revoked key gets through the handshake, so that it can be told why it gets no further.
+void Roster::tell_shell(const Identity& who) {
+  out_.add(
+      action::Admit{who.link_key, who.is_invitation() || is_revoked(who) ? Access::greeting : Access::full});
+}
+
+void Roster::add(const Identity& identity, const pb::MemberRecord& record) {
+  if (!entries_
+           .try_emplace(identity.link_key,
+                        Entry{identity, identity.is_invitation() ? record : pb::MemberRecord{}})
+           .second)
+    return;
+  tell_shell(identity);
+  if (identity.role == pb::ROLE_PEER && !is_revoked(identity)) observer_.on_peer_added(identity, record);
+}
+
+const Identity* Roster::identify(const LinkKey& key) const {
+  const auto entry = entries_.find(key);
+  return entry == entries_.end() ? nullptr : &entry->second.identity;
+}
+
+void Roster::insert(const Identity& identity, const pb::Chain& chain, RecordChanges changes,
+                    Journal::Then then) {
+  const auto has_its_name = [&](const auto& other) {
+    return other.first != identity.link_key && other.second.role == pb::ROLE_PEER &&
+           other.second.name == identity.name;
+  };
+  if (identity.role == pb::ROLE_PEER &&
+      (observer_.is_peer_name(identity.name) || std::ranges::any_of(arriving_, has_its_name))) {
+    fail_input("another peer is already named \"{}\"; choose a name with --name, or have the other revoked",
+               identity.name);
+  }
+  if (entries_.size() + arriving_.size() >= most_members)
+    fail("the grid already has {} keys, which is the limit", most_members);
+  if (chain.ByteSizeLong() > 4096) fail_input("the certificate is too long");
+  pb::MemberRecord record;
+  *record.mutable_chain() = chain;
+  changes[member_key(identity)] = record.SerializeAsString();
+  arriving_[identity.link_key] = identity;
+  journal_.write(std::move(changes),
+                 [this, identity, record, then = std::move(then)](const std::string& error) {
+                   arriving_.erase(identity.link_key);
+                   if (error.empty()) add(identity, record);
+                   then(error);
+                 });
+}
+
+void Roster::admit(const pb::Chain& chain, Journal::Then then) {
+  const auto identity = verify_chain(credentials_.grid, chain);
+  if (!identity || identity->role == pb::ROLE_NONE || identity->role == pb::ROLE_COORDINATOR) {
+    fail_input("that is not the certificate of a member or an invitation of this grid");
+  }
+  if (entries_.contains(identity->link_key)) return then("");
+  insert(*identity, chain, {}, std::move(then));
+}
+
+std::string_view Roster::state_of(const Entry& entry) const {
+  const Identity& who = entry.identity;
+  if (is_revoked(who)) return "revoked";
+  if (who.terms.uses != 0 && entry.record.uses() >= who.terms.uses) return "spent";
+  return who.terms.expires != 0 && unix_time >= who.terms.expires ? "expired" : "valid";
+}
+
+void Roster::enrol(const Identity& invitation, const pb::Chain& chain, Journal::Then then) {
+  Entry& entry = entries_.at(invitation.link_key);
+  const auto identity = verify_chain(credentials_.grid, chain);
+  if (!identity || chain.certificates_size() != 3 ||
+      chain.certificates(1).payload() != entry.record.chain().certificates(1).payload()) {
+    fail("the new key is not certified by this invitation");
+  }
+  if (const Identity* known = identify(identity->link_key)) {
+    if (known->signing_key != identity->signing_key) fail("the new key is another member's");
+    return then("");
+  }
+  if (arriving_.contains(identity->link_key)) return insert(*identity, chain, {}, std::move(then));
+  if (const std::string_view state = state_of(entry); state != "valid")
+    fail("the invitation is {}; ask an admin for a new one", state);
+
+  pb::MemberRecord used = entry.record;
+  used.set_uses(used.uses() + 1);
+  insert(*identity, chain, {{member_key(invitation), used.SerializeAsString()}},
+         [&entry, then = std::move(then)](const std::string& error) {
+           if (!error.empty()) entry.record.set_uses(entry.record.uses() - 1);
+           then(error);
+         });
+  // Counted at once, so that two who present it together cannot both have its last use.
+  entry.record = std::move(used);
+}
+
+void Roster::revoke(const pb::Revocations& list, Journal::Then then) {
+  if (list.list().payload() == revocations_.list().payload()) return then("");
+  Revoked next = verify_revocations(credentials_.grid, list, revoked_);
+  if (next.number != revoked_.number + 1 || next.number <= promised_number_)
+    fail("another admin has just revoked a key; try again");
+  promised_number_ = next.number;
+  journal_.write({{"revocations", list.SerializeAsString()}},
+                 [this, list, next = std::move(next), then = std::move(then)](const std::string& error) {
+                   if (error.empty()) {
+                     const Revoked before = std::exchange(revoked_, next);
+                     revocations_ = list;
+                     for (const auto& [key, entry] : entries_) {
+                       if (!is_revoked(entry.identity) || before.keys.contains(entry.identity.signing_key))
+                         continue;
+                       tell_shell(entry.identity);
+                       newly_revoked_.push_back(entry.identity);
+                     }
+                   }
+                   promised_number_ = revoked_.number;
+                   then(error);
+                 });
+}
+
+void Roster::forget(const Identity& peer, Journal::Then then) {
+  entries_.erase(peer.link_key);
+  out_.add(action::Admit{peer.link_key, Access::none});
+  journal_.write({{member_key(peer), std::nullopt}}, std::move(then));
+}
+
+void Roster::save(const Identity& who, const pb::MemberRecord& record, Journal::Then then) {
+  journal_.write({{member_key(who), record.SerializeAsString()}}, std::move(then));
+}
+
+pb::Reply::Keys Roster::describe() const {
+  pb::Reply::Keys keys;
+  *keys.mutable_revocations() = revocations_;
+  for (const auto& [link_key, entry] : entries_) {
+    pb::Reply::Keys::Key& key = *keys.add_keys();
+    key.set_signing_key(entry.identity.signing_key.str());
+    key.set_role(entry.identity.role);
+    key.set_name(entry.identity.name);
+    key.set_state(std::string(state_of(entry)));
+    key.set_expires(entry.identity.terms.expires);
+    key.set_uses(entry.record.uses());
+    key.set_most_uses(entry.identity.terms.uses);
+  }
+  return keys;
+}
+
+}  // namespace warmgrid::coordinator

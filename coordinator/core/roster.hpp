@@ -1,0 +1,64 @@
+// The keys that the grid knows: its members and invitations, and which of them are revoked.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "coordinator/core/journal.hpp"
+#include "coordinator/core/records.pb.h"
+
+namespace warmgrid::coordinator {
+
+class Roster {
+ public:
+  struct Observer {
+    std::function<void(const Identity&, const pb::MemberRecord&)> on_peer_added;
+    std::function<bool(const std::string& name)> is_peer_name;
+  };
+
+  Roster(const Credentials& credentials, Journal& journal, Outbox& out, Observer observer)
+      : credentials_(credentials), journal_(journal), out_(out), observer_(std::move(observer)) {}
+  void load(const Records& catalog);
+
+  // Null for a key that the grid does not know.
+  [[nodiscard]] const Identity* identify(const LinkKey& key) const;
+  [[nodiscard]] bool is_revoked(const Identity& who) const { return revoked_.keys.contains(who.signing_key); }
+  [[nodiscard]] const pb::Revocations& revocations() const { return revocations_; }
+  [[nodiscard]] pb::Reply::Keys describe() const;
+
+  // Each throws its refusal, or calls `then` when the change is durable.
+  void admit(const pb::Chain& chain, Journal::Then then);
+  void enrol(const Identity& invitation, const pb::Chain& chain, Journal::Then then);
+  void revoke(const pb::Revocations& list, Journal::Then then);
+  void forget(const Identity& peer, Journal::Then then);
+  void save(const Identity& who, const pb::MemberRecord& record, Journal::Then then);
+
+  // Those revoked since the last call.
+  std::vector<Identity> take_revoked() { return std::exchange(newly_revoked_, {}); }
+
+  std::int64_t unix_time = 0;  // for invitations, which alone expire
+
+ private:
+  struct Entry {
+    Identity identity;
+    pb::MemberRecord record;  // of an invitation, kept up to date
+  };
+
+  void add(const Identity& identity, const pb::MemberRecord& record);
+  void insert(const Identity& identity, const pb::Chain& chain, RecordChanges changes, Journal::Then then);
+  [[nodiscard]] std::string_view state_of(const Entry& entry) const;
+  void tell_shell(const Identity& who);
+
+  Credentials credentials_;
+  Journal& journal_;
+  Outbox& out_;
+  Observer observer_;
+  std::unordered_map<LinkKey, Entry> entries_;
+  std::map<LinkKey, Identity> arriving_;  // being written
+  pb::Revocations revocations_;
+  Revoked revoked_;
+  std::uint64_t promised_number_ = 0;
+  std::vector<Identity> newly_revoked_;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,53 @@
+#include "protocol/invitation.hpp"
+
+#include <sodium.h>
+
+#include "protocol/errors.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid {
+namespace {
+
+constexpr std::string_view invitation_prefix = "warmgrid1_";
+constexpr int base64_variant = sodium_base64_VARIANT_URLSAFE_NO_PADDING;
+constexpr std::size_t checksum_bytes = 4;
+constexpr std::size_t longest_invitation = 16'384;
+
+std::string checksum_of(std::string_view bytes) { return hash_of(bytes).str().substr(0, checksum_bytes); }
+
+}  // namespace
+
+std::string invitation_text(const Credentials& invitation) {
+  std::string bytes = invitation.stored.SerializeAsString();
+  bytes += checksum_of(bytes);
+  std::string text(sodium_base64_ENCODED_LEN(bytes.size(), base64_variant), '\0');
+  sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                    bytes.size(), base64_variant);
+  text.pop_back();
+  return std::string(invitation_prefix) + text;
+}
+
+Credentials read_invitation(std::string_view text) {
+  const std::size_t start = text.find(invitation_prefix);
+  if (start == std::string_view::npos || text.size() > longest_invitation) {
+    fail_input(
+        "that is not an invitation; one starts with \"{}\", and an admin makes it with `warmgrid invite`",
+        invitation_prefix);
+  }
+  const std::string encoded(text.substr(start + invitation_prefix.size()));
+  std::string bytes(encoded.size(), '\0');
+  std::size_t size = 0;
+  const bool decoded =
+      sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), encoded.data(),
+                        encoded.size(), " \t\r\n>\"'`.", &size, nullptr, base64_variant) == 0;
+  pb::Credentials stored;
+  const std::string_view body = std::string_view(bytes).substr(0, size - std::min(size, checksum_bytes));
+  if (!decoded || bytes.substr(body.size(), checksum_bytes) != checksum_of(body) || !parse(stored, body)) {
+    fail_input("the invitation is cut short or altered; copy the whole of it again");
+  }
+  Credentials invitation(std::move(stored));
+  if (!invitation.self.is_invitation()) fail_input("that is a member's key, and not an invitation");
+  return invitation;
+}
+
+}  // namespace warmgrid

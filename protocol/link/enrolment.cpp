@@ -1,0 +1,70 @@
+#include "protocol/link/enrolment.hpp"
+
+#include "protocol/invitation.hpp"
+#include "protocol/link/control.hpp"
+#include "protocol/uplink.hpp"
+
+namespace warmgrid::link {
+namespace {
+
+constexpr std::chrono::seconds enrolment_patience{15};
+
+// Asking again after a broken connection is safe: a key that is enrolled already is welcomed.
+pb::Welcome present(const Credentials& invitation, const pb::Chain& newcomer) {
+  Loop loop;
+  Uplink uplink(invitation, pb::Hello::NEWCOMER, random_bytes<Seed>());
+  Locator locator(invitation.stored.address(), invitation.coordinator.link_key);
+  std::optional<pb::Welcome> welcome;
+  Timer deadline(loop, [&] { loop.stop(); });
+  deadline.set(std::chrono::steady_clock::now() + enrolment_patience);
+  std::optional<Dialer> dialer;
+  dialer.emplace(
+      loop, invitation.link, control_bounds,
+      Dialer::Handlers{.locate = [&] { return locator.locate(); },
+                       .on_opened = [&] { dialer->send(uplink.hello(newcomer.SerializeAsString(), {})); },
+                       .on_message =
+                           [&](std::string_view bytes) {
+                             welcome = uplink.read_welcome(bytes, {});
+                             if (welcome) loop.stop();
+                           },
+                       .on_lost =
+                           [&](Dialer::Loss loss) {
+                             if (loss != Dialer::Loss::refused) return;
+                             welcome.emplace().set_refusal(
+                                 "it does not know this invitation; ask an admin for a new one");
+                             loop.stop();
+                           }});
+  loop.run();
+  if (!welcome)
+    fail("no coordinator of this grid answers at {}; check that it runs, and that no firewall is in the way",
+         printable(invitation.stored.address()));
+  return *welcome;
+}
+
+}  // namespace
+
+Credentials enrol(const std::string& text, pb::Role role, const std::string& name,
+                  const std::filesystem::path& key_file) {
+  Credentials invitation = read_invitation(text == "-" ? read_file("/dev/stdin", 64 * KiB) : text);
+  if (invitation.self.role != invitation_for(role)) {
+    fail_input("this invitation is for {}", role == pb::ROLE_PEER ? "a user; give it to `warmgrid login`"
+                                                                  : "a PC; give it to `warmgrid-peer join`");
+  }
+  // Before the invitation is spent, in case the key could not be kept.
+  make_private_folder(key_file.parent_path());
+  replace_file(key_file.string() + ".new", "");
+  std::filesystem::remove(key_file.string() + ".new");
+
+  Credentials member = issue(invitation, role, name);
+  pb::Welcome welcome = present(invitation, member.stored.chain());
+  while (welcome.has_successor()) {
+    invitation = follow(invitation, welcome.successor());
+    member = follow(member, welcome.successor());
+    welcome = present(invitation, member.stored.chain());
+  }
+  if (!welcome.refusal().empty()) fail("the coordinator refused: {}", printable(welcome.refusal()));
+  save_credentials(key_file, member);
+  return member;
+}
+
+}  // namespace warmgrid::link
