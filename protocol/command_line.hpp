@@ -56,7 +56,9 @@ inline int run_program(CLI::App& program, int argc, char** argv, const std::func
     for (; !chosen->get_subcommands().empty(); command += " " + chosen->get_name())
       chosen = chosen->get_subcommands()[0];
     // An unknown word explains more than the absence of what it displaced.
-    const std::vector<std::string> unknown = chosen->remaining();
+    std::vector<std::string> unknown = chosen->remaining();
+    // It could be an invitation, which is a secret.
+    if (!unknown.empty() && unknown[0].size() > 200) unknown[0].replace(20, std::string::npos, "...");
     std::cerr << "error: "
               << printable(unknown.empty() ? error.what() : "\"" + unknown[0] + "\" is not understood here")
               << "; see `" << command << " --help`\n";

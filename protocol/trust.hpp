@@ -19,7 +19,11 @@ struct Terms {
   std::int64_t expires = 0;  // of an invitation, in Unix time
   std::uint32_t uses = 0;    // of an invitation
   std::uint32_t serial = 0;  // of the coordinator
+
+  bool operator==(const Terms&) const = default;
 };
+
+inline constexpr std::size_t short_id_bytes = 6;
 
 inline pb::Role invitation_for(pb::Role role) {
   return role == pb::ROLE_PEER ? pb::ROLE_PEER_INVITATION : pb::ROLE_USER_INVITATION;
@@ -33,6 +37,8 @@ struct Identity {
   LinkKey link_key;
   Terms terms;
 
+  bool operator==(const Identity&) const = default;
+  [[nodiscard]] std::string_view short_id() const { return signing_key.view().substr(0, short_id_bytes); }
   [[nodiscard]] bool is_invitation() const {
     return role == pb::ROLE_USER_INVITATION || role == pb::ROLE_PEER_INVITATION;
   }

@@ -2,7 +2,6 @@
 
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
-#include "protocol/trust.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -40,10 +39,18 @@ void found(const Home& home, const std::optional<link::Address>& address) {
   save_credentials(coordinator_key(home), founders.coordinator);
 }
 
+Credentials load_root(const Home& home, const SigningKey& grid) {
+  if (!fs::exists(home.root_key()))
+    fail_input("a rotation needs the grid's root key; put it back as {}", home.root_key().string());
+  Credentials root = load_credentials(home.root_key());
+  if (root.signer.key() != grid) fail_input("{} is not the root key of this grid", home.root_key().string());
+  return root;
+}
+
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port) {
   pb::Credentials old = load_credentials(coordinator_key(home)).stored;
   const Credentials old_keys(old);
-  const Credentials issued = issue(load_credentials(home.root_key()), pb::ROLE_COORDINATOR, "coordinator",
+  const Credentials issued = issue(load_root(home, old_keys.grid), pb::ROLE_COORDINATOR, "coordinator",
                                    fill_random, {.serial = old_keys.self.terms.serial + 1});
   pb::Successor successor;
   *successor.mutable_coordinator() = issued.stored.chain();

@@ -5,12 +5,16 @@
 
 #include "protocol/home.hpp"
 #include "protocol/link/address.hpp"
+#include "protocol/trust.hpp"
 
 namespace warmgrid::cli {
 
 [[nodiscard]] bool is_founded(const Home& home);
 // With no address, the grid is local.
 void found(const Home& home, const std::optional<link::Address>& address);
+
+// Throws if root.key is away, or is not that of `grid`.
+Credentials load_root(const Home& home, const SigningKey& grid);
 
 // Rewrites every key file of the home, whose processes are stopped. Returns the coordinator's new address.
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port);

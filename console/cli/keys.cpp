@@ -5,6 +5,7 @@
 
 #include "client/session.hpp"
 #include "console/cli/commands.hpp"
+#include "console/cli/founding.hpp"
 #include "console/cli/json.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/invitation.hpp"
@@ -15,8 +16,6 @@ namespace {
 
 using client::Session;
 using Key = pb::Reply::Keys::Key;
-
-constexpr std::size_t id_digits = 12;
 
 std::shared_ptr<Session> open_as_admin() { return Session::open(connect_options(), Session::As::admin); }
 
@@ -32,7 +31,7 @@ pb::Reply::Keys ask_keys(Session& admin) {
   return keys;
 }
 
-std::string id_of(const Key& key) { return to_hex(key.signing_key()).substr(0, id_digits); }
+std::string id_of(const Key& key) { return to_hex(key.signing_key().substr(0, short_id_bytes)); }
 
 // "ROLE_PEER_INVITATION" gives "peer-invitation".
 std::string role_of(const Key& key) {
@@ -123,8 +122,9 @@ int revoke(const std::string& which) {
   const auto admin = open_as_admin();
   const pb::Reply::Keys keys = ask_keys(*admin);
   std::vector<const Key*> named;
+  const bool by_id = std::ranges::count(keys.keys(), which, id_of) > 0;
   for (const Key& key : keys.keys()) {
-    if (key.state() != "revoked" && (id_of(key) == which || key.name() == which)) named.push_back(&key);
+    if (key.state() != "revoked" && (by_id ? id_of(key) : key.name()) == which) named.push_back(&key);
   }
   if (named.empty())
     fail_input("no key in force has the name or id \"{}\"; `warmgrid keys ls` lists them", printable(which));
@@ -143,7 +143,7 @@ int revoke(const std::string& which) {
 int rotate_admin() {
   const Home home = Home::find();
   const auto before = open_as_admin();
-  pb::Credentials root = load_credentials(home.root_key()).stored;
+  pb::Credentials root = load_root(home, before->credentials().grid).stored;
   *root.mutable_coordinator() = before->credentials().stored.coordinator();
   root.set_address(before->credentials().stored.address());
   const Credentials next = issue(Credentials(root), pb::ROLE_ADMIN, before->credentials().self.name);
@@ -153,7 +153,7 @@ int rotate_admin() {
   save_credentials(home.admin_key(), next);
   const auto admin = open_as_admin();
   revoke_key(*admin, ask_keys(*admin), before->credentials().self.signing_key);
-  say("The admin has a new key, and the old one is revoked. Check `warmgrid keys ls` for keys that you do "
+  say("The admin has a new key, and the old one is revoked. Its invitations stay good: check `warmgrid keys ls` for keys that you do "
       "not know.");
   return 0;
 }

@@ -132,6 +132,23 @@ void retire(Session& admin, const std::vector<Daemon>& surplus) {
   }
 }
 
+// The home's own user and peers are then enrolled afresh.
+void discard_revoked_keys(Session& admin, const Home& home, const std::vector<Daemon>& peers) {
+  pb::Call call;
+  call.set_keys(true);
+  const pb::Revocations list = admin.call(std::move(call)).wait().keys().revocations();
+  if (!list.has_list()) return;
+  const Revoked revoked = verify_revocations(admin.credentials().grid, list, {});
+  const auto discard = [&](const fs::path& key) {
+    return fs::exists(key) && revoked.keys.contains(load_credentials(key).self.signing_key) &&
+           fs::remove(key);
+  };
+  discard(home.user_key());
+  for (const Daemon& peer : peers) {
+    if (discard(peer.folder() / "peer.key")) stop_all({peer});
+  }
+}
+
 // A peer whose folder was wiped has lost its key, and joins as a new member under its old name.
 void start_peer(Session& admin, const Home& home, const LocalSettings& settings, Daemon& peer) {
   if (!fs::exists(peer.folder() / "peer.key")) expel(admin, peer);
@@ -179,6 +196,10 @@ int up(const UpArguments& arguments) {
   const fs::path settings_file = home.grid / "settings.json";
   const LocalSettings before = LocalSettings::load(settings_file);
   const LocalSettings settings = before.with(arguments);
+  if (settings.peers == 0 &&
+      (!is_founded(home) || load_credentials(home.admin_key()).stored.address().empty())) {
+    fail_input("a local grid needs --peers of at least 1");
+  }
   if (!is_founded(home)) found(home, std::nullopt);
 
   std::vector<Daemon> peers;
@@ -195,6 +216,7 @@ int up(const UpArguments& arguments) {
   if (settings != before || !fs::exists(settings_file)) settings.save(settings_file);
 
   const std::shared_ptr<Session> admin = start_coordinator(home, settings);
+  discard_revoked_keys(*admin, home, peers);
   enrol(*admin, home.user_key(), pb::ROLE_USER, "user");
   for (Daemon& peer : peers) {
     if (!peer.pid()) start_peer(*admin, home, settings, peer);
@@ -226,8 +248,8 @@ int init(const std::string& where) {
   {
     const Fd lock = lock_home(home);
     if (is_founded(home))
-      fail_input("{} has a grid already; set WARMGRID_HOME to another folder, or remove that one",
-                 home.grid.string());
+      fail_input("{} has a grid already; set WARMGRID_HOME to another folder, or remove that one and {}",
+                 home.grid.string(), home.keys.string());
     check_free(address.port);
     check_free(address.port + 1);
     found(home, address);
@@ -244,9 +266,10 @@ int init(const std::string& where) {
 int rotate_coordinator(std::uint16_t port) {
   const Home home = Home::find();
   if (!is_founded(home)) fail_input("run this on the coordinator's PC; {} has no grid", home.grid.string());
-  const pb::Credentials keys = load_credentials(home.coordinator() / "coordinator.key").stored;
+  const Credentials coordinator = load_credentials(home.coordinator() / "coordinator.key");
+  const pb::Credentials& keys = coordinator.stored;
   if (keys.address().empty()) fail_input("a local grid's keys never leave this PC, and are not rotated");
-  load_credentials(home.root_key());
+  load_root(home, coordinator.grid);
   if (port == 0)
     port = std::max<std::uint16_t>(link::Address::parse(keys.address()).port, keys.transfer_port()) + 1;
   const auto has_port = [&](const pb::Credentials& file) {
@@ -263,11 +286,10 @@ int rotate_coordinator(std::uint16_t port) {
     stop_all(peers_beyond(home, 0));
     address = replace_coordinator_key(home, port);
   }
-  up({});
   say(fmt::format(
       "The coordinator has a new key, at {}; open that port too. The old port now only tells members so.",
       address.str()));
-  return 0;
+  return up({});
 }
 
 int down() {

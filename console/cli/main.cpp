@@ -51,8 +51,8 @@ class CommandLine {
     CLI::App& start = add(program_, "up", "Start a local grid in the background, or restart what has died",
                           [&] { return up(up_); });
     start.footer("Options are remembered. Peers and the coordinator are restarted if their options change.");
-    start.add_option("--peers", up_.peers, "How many peers (default: 2)")
-        ->transform(decimal(1, 256))
+    start.add_option("--peers", up_.peers, "How many peers on this PC (default: 2; after init, 0)")
+        ->transform(decimal(0, 256))
         ->type_name("N");
     start.add_option("--cpus", up_.cpus, "Threads for each peer (default: the cores, shared out)")
         ->transform(decimal(1, 256))

@@ -1,5 +1,7 @@
 #include "coordinator/core/roster.hpp"
 
+#include <ranges>
+
 #include "protocol/errors.hpp"
 #include "protocol/messages.hpp"
 
@@ -101,10 +103,19 @@ void Roster::enrol(const Identity& invitation, const pb::Chain& chain, Journal::
       chain.certificates(1).payload() != entry.record.chain().certificates(1).payload()) {
     fail("the new key is not certified by this invitation");
   }
-  if (const Identity* known = identify(identity->link_key)) {
-    if (known->signing_key != identity->signing_key) fail("the new key is another member's");
-    return then("");
+  if (identity->terms != Terms{}) fail("a member's certificate cannot have terms");
+  // The newcomer wrote its own certificate, and could have put anyone's keys in it. Keys are listed and
+  // revoked by their first bytes, so those must differ too.
+  const auto clashes = [&](const Identity& other) {
+    return other != *identity &&
+           (other.link_key == identity->link_key || other.short_id() == identity->short_id());
+  };
+  if (std::ranges::any_of(entries_, clashes,
+                          [](const auto& known) -> const Identity& { return known.second.identity; }) ||
+      std::ranges::any_of(arriving_ | std::views::values, clashes) || is_revoked(*identity)) {
+    fail("the new key is another member's");
   }
+  if (entries_.contains(identity->link_key)) return then("");
   if (arriving_.contains(identity->link_key)) return insert(*identity, chain, {}, std::move(then));
   if (const std::string_view state = state_of(entry); state != "valid")
     fail("the invitation is {}; ask an admin for a new one", state);

@@ -119,9 +119,13 @@ class Server {
     *successor.mutable_coordinator() = credentials_.stored.chain();
     for (const pb::Credentials& retired : credentials_.stored.retired()) {
       successor.set_port(link::Address::parse(credentials_.stored.address()).port);
-      signposts_.emplace_back(
-          Credentials(retired), link::Address{address.host, link::Address::parse(retired.address()).port},
-          successor, [this](const LinkKey& key) { return known_.has(key, Access::greeting); });
+      try {
+        signposts_.emplace_back(
+            Credentials(retired), link::Address{address.host, link::Address::parse(retired.address()).port},
+            successor, [this](const LinkKey& key) { return known_.has(key, Access::greeting); });
+      } catch (const Error& error) {
+        log_line(fmt::format("warning: members who know only a retired key cannot follow: {}", error.what()));
+      }
     }
     log_line(fmt::format("listening on {}, and for transfers on port {}", address.str(), blobs_.port()));
   }

@@ -61,8 +61,9 @@ int main(int argc, char** argv) {
     const std::filesystem::path key = options.folder / "peer.key";
     if (join.parsed()) {
       if (std::filesystem::exists(key))
-        fail_input("this PC has joined a grid already; to join another, remove {} or give --dir",
-                   options.folder.string());
+        fail_input(
+            "this PC has joined a grid already; to join again, remove {}, or give --dir for another grid",
+            key.string());
       const Credentials joined = link::enrol(invitation, pb::ROLE_PEER, name, key);
       std::cerr << printable(fmt::format("{} has joined the grid at {}. `warmgrid-peer run` puts it to work.",
                                          name, joined.stored.address()))

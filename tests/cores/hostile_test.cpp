@@ -26,7 +26,9 @@ class Impostor : public sim::Member {
     hello.set_protocol(protocol_);
     hello.set_nonce(Nonce{}.str());
     hello.set_details(details_);
-    hello.set_party(credentials().self.may_drive() ? pb::Hello::DRIVER : pb::Hello::PEER);
+    hello.set_party(credentials().self.is_invitation() ? pb::Hello::NEWCOMER
+                    : credentials().self.may_drive()   ? pb::Hello::DRIVER
+                                                       : pb::Hello::PEER);
     send(hello.SerializeAsString());
   }
   void on_message(std::string_view bytes) override { last_heard = bytes; }
@@ -149,6 +151,37 @@ TEST_F(Cores, AnotherProtocolVersionGetsASignedRefusal) {
                            Purpose::welcome, envelope));
   EXPECT_THAT(welcome.refusal(), testing::HasSubstr("upgrade the older one"));
   EXPECT_EQ(state_of(0), "gone");
+}
+
+TEST_F(Cores, ANewcomerCannotClaimAnothersKeysOrTerms) {
+  const Credentials invitation = issue(admin.credentials(), pb::ROLE_USER_INVITATION, "open");
+  pb::Call admit;
+  *admit.mutable_admit() = invitation.stored.chain();
+  ask(admit);
+  std::deque<Impostor> newcomers;
+  const auto refusal_of = [&](const std::function<void(pb::Certificate&)>& alter) {
+    pb::Chain chain = issue(invitation, pb::ROLE_USER, "new").stored.chain();
+    pb::Certificate certificate;
+    EXPECT_TRUE(parse(certificate, chain.certificates(2).payload()));
+    alter(certificate);
+    *chain.mutable_certificates(2) =
+        invitation.signer.sign(invitation.grid, Purpose::certificate, certificate.SerializeAsString());
+    const Impostor& newcomer = newcomers.emplace_back(network, invitation, chain.SerializeAsString());
+    run_for(1s);
+    pb::Signed envelope;
+    pb::Welcome welcome;
+    EXPECT_TRUE(parse(envelope, newcomer.last_heard) && parse(welcome, envelope.payload()) &&
+                !welcome.nonce().empty());
+    return welcome.refusal();
+  };
+  const Identity& victim = driver_.credentials().self;
+  EXPECT_EQ(refusal_of([](pb::Certificate&) {}), "");
+  EXPECT_EQ(refusal_of([&](pb::Certificate& own) { own.set_signing_key(victim.signing_key.str()); }),
+            "the new key is another member's");
+  EXPECT_EQ(refusal_of([&](pb::Certificate& own) { own.set_link_key(victim.link_key.str()); }),
+            "the new key is another member's");
+  EXPECT_EQ(refusal_of([](pb::Certificate& own) { own.set_expires(1); }),
+            "a member's certificate cannot have terms");
 }
 
 TEST(Answers, ComeOutOnceEachAndInOrderHoweverTheyArrive) {

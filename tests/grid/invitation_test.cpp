@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "protocol/limits.hpp"
+#include "protocol/trust.hpp"
 #include "tests/grid/host.hpp"
 #include "tests/support/local_grid.hpp"
 
@@ -160,6 +161,18 @@ TEST_P(InvitedByName, RevokedMembersAreCutOffAndRolesHold) {
   EXPECT_THAT(running->wait().err, HasSubstr("this key is revoked"));
   EXPECT_TRUE(eventually(
       [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"workers\": []")); }));
+}
+
+TEST_P(InvitedByName, SlipsOfTheAdminLockNobodyOut) {
+  ASSERT_EQ(admin({"up", "--peers", "1"}).status, 0);
+  for (const char* own : {"peer-1", "user"}) ASSERT_EQ(admin({"keys", "revoke", own}).status, 0);
+  ASSERT_EQ(admin({"up"}).status, 0);
+  save_credentials(grid_.home() / "keys/root.key", found_grid().root);
+  EXPECT_THAT(admin({"keys", "rotate", "coordinator"}).err, HasSubstr("is not the root key of this grid"));
+  EXPECT_TRUE(status_shows("peer-1 +ready"));
+  EXPECT_EQ(admin({"up", "--peers", "0"}).status, 0);
+  const std::string secret = invite({"user"});
+  EXPECT_THAT(as("una", {"login", secret, secret}).err, Not(HasSubstr(secret.substr(0, 40))));
 }
 
 TEST_P(InvitedByName, MembersFollowRotationsAlsoFromOffline) {
