@@ -153,7 +153,8 @@ int rotate_admin() {
   save_credentials(home.admin_key(), next);
   const auto admin = open_as_admin();
   revoke_key(*admin, ask_keys(*admin), before->credentials().self.signing_key);
-  say("The admin has a new key, and the old one is revoked. Its invitations stay good: check `warmgrid keys ls` for keys that you do "
+  say("The admin has a new key, and the old one is revoked. Its invitations stay good: check `warmgrid keys "
+      "ls` for keys that you do "
       "not know.");
   return 0;
 }
