@@ -26,7 +26,7 @@ void Origin::on_stored(const BlobRef& blob, Time now) {
   entry.size = blob.size;
   entry.present = true;
   missing_.erase(blob.hash);
-  if (entry.holds == 0) keep(blob.hash, entry, now + claim_period);
+  if (entry.holds == 0) keep(blob.hash, entry, abandoned_.erase(blob.hash) > 0 ? now : now + claim_period);
 }
 
 void Origin::on_damaged(const Hash& hash) {
@@ -54,17 +54,20 @@ bool Origin::has(const BlobRef& blob) const {
 void Origin::hold(const Hash& hash) {
   Entry& entry = blobs_[hash];
   if (entry.holds++ > 0) return;
+  abandoned_.erase(hash);
   unheld_.erase({std::exchange(entry.keep_until, {}), hash});
   if (!entry.present) missing_.insert(hash);
 }
 
 void Origin::release(const Hash& hash, Time keep_until) {
   Entry& entry = blobs_.at(hash);
-  if (--entry.holds == 0) missing_.erase(hash);
+  if (--entry.holds == 0 && missing_.erase(hash) > 0 && keep_until == Time{}) abandoned_.insert(hash);
   keep(hash, entry, keep_until);
 }
 
 void Origin::flush(Time now) {
+  if (now >= forget_abandoned_at_) abandoned_.clear();
+  forget_abandoned_at_ = abandoned_.empty() ? never : std::min(forget_abandoned_at_, now + claim_period);
   while (!unheld_.empty() && unheld_.begin()->first <= now) {
     const Hash hash = unheld_.extract(unheld_.begin()).value().second;
     Entry& entry = blobs_.at(hash);

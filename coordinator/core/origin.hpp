@@ -45,6 +45,9 @@ class Origin {
   std::unordered_map<Hash, Entry> blobs_;
   std::set<std::pair<Time, Hash>> unheld_;  // exactly the entries with no hold that are not being removed
   std::set<Hash> missing_;
+  // Released before they arrived, as by a failed put. An upload that was under way may still land.
+  std::set<Hash> abandoned_;
+  Time forget_abandoned_at_ = never;
 };
 
 }  // namespace warmgrid::coordinator

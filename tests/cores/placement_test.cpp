@@ -163,6 +163,20 @@ TEST_F(Cores, WhatAKilledPutSentIsKeptForAnHour) {
   EXPECT_EQ(coordinator.blob_count(), 0);
 }
 
+TEST_F(Cores, AnUploadThatLandsAfterItsPutFailedIsRemovedAtOnce) {
+  const BlobRef shard = make_shards(1, MiB)[0];
+  pb::Call pin;
+  shard.write_to(*pin.mutable_pin());
+  ask(pin);
+  run_for(1s);
+  bool stored = false;
+  coordinator.receive(std::make_shared<const Blob>(Blob{shard}),
+                      [&](const std::string& error) { stored = error.empty(); });
+  run_for(1s);
+  EXPECT_TRUE(stored);
+  EXPECT_EQ(coordinator.blob_count(), 0);
+}
+
 // What `put` accepts, placement can place.
 TEST(Placement, EveryAcceptedDatasetGetsAllItsReplicas) {
   struct Trial : Cores {
