@@ -29,6 +29,21 @@ void add_to_bundle(pb::Bundle& bundle, const fs::path& path) {
     fail_input("an app's files may total {}", format_size(limits::blob_bytes));
 }
 
+pb::Check check_for(const Operation& op, double share) {
+  if (!op.comparison) {
+    fail_input(
+        "\"{}\" cannot be checked until the driver says how results compare; use op.exact() or op.close<T>()",
+        op.name);
+  }
+  pb::Check check;
+  check.set_share(share);
+  check.set_seed(random_bytes<Nonce>().prefix());
+  check.set_numbers(static_cast<pb::Element>(op.comparison->numbers));
+  check.set_relative(op.comparison->relative);
+  check.set_absolute(op.comparison->absolute);
+  return check;
+}
+
 }  // namespace
 
 void print_notice(const std::string& text) { std::cerr << "warmgrid: " + text + '\n'; }
@@ -155,6 +170,7 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
   submit.set_grant(raw(grant->number()));
   submit.set_version(version());
   submit.set_operation(op.name);
+  if (options.check != 0) *submit.mutable_check() = check_for(op, options.check);
   std::optional<Ticket> stored;
   if (parameters.size() <= limits::inline_bytes) {
     submit.mutable_parameters()->set_data(std::move(parameters));

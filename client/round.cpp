@@ -107,6 +107,13 @@ void Round::cancel() {
   });
 }
 
+std::vector<std::string> Round::liars() const {
+  return impl_->ticket.session().with_core([&](Core& core) {
+    const std::set<std::string>& liars = core.answers_of(impl_->ticket.number()).liars;
+    return std::vector(liars.begin(), liars.end());
+  });
+}
+
 std::size_t Round::tasks() const { return impl_->tasks; }
 
 std::size_t Round::answered() const {

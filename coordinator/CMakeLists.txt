@@ -1,6 +1,6 @@
 add_library(warmgrid_coordinator_core STATIC
   core/blame.cpp core/calls.cpp core/core.cpp core/datasets.cpp core/dispatcher.cpp core/driver_desk.cpp
-  core/membership.cpp core/origin.cpp core/outbox.cpp core/peer_desk.cpp core/placement.cpp core/rebalance.cpp
+  core/jury.cpp core/membership.cpp core/origin.cpp core/outbox.cpp core/peer_desk.cpp core/placement.cpp core/rebalance.cpp
   core/replicas.cpp core/roster.cpp core/rounds.cpp core/serving.cpp core/sessions.cpp core/slices.cpp core/status.cpp
   core/watchdog.cpp)
 warmgrid_add_messages(warmgrid_coordinator_core core/records.proto)

@@ -5,6 +5,9 @@
 
 namespace warmgrid {
 
+// The folder that an XDG variable names, or else `fallback` in $HOME.
+std::filesystem::path xdg_folder(const char* variable, const char* fallback);
+
 struct Home {
   // `folder`, or else $WARMGRID_HOME, or else the XDG folders.
   static Home find(const std::filesystem::path& folder = {});

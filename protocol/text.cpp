@@ -124,6 +124,26 @@ std::chrono::milliseconds parse_duration(std::string_view text) {
   return std::chrono::milliseconds(*count);
 }
 
+double parse_share(std::string_view text) {
+  double number = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const std::string_view unit = text.substr(end - text.data());
+  const bool percent = unit == "%" || unit == " %";
+  const double share = percent ? number / 100 : number;
+  if (error != std::errc{} || (!percent && !unit.empty()) || !(share >= 0 && share <= 1)) {
+    fail_input("\"{}\" is not a share; write from 0% to 100%", printable(text));
+  }
+  return share;
+}
+
+std::string format_duration(std::chrono::duration<double> time) {
+  const double seconds = time.count();
+  if (seconds < 120) return fmt::format("{:.0f} s", seconds);
+  if (seconds < 7200) return fmt::format("{:.0f} min", seconds / 60);
+  return seconds < 172'800 ? fmt::format("{:.1f} h", seconds / 3600)
+                           : fmt::format("{:.1f} days", seconds / 86'400);
+}
+
 std::string count_of(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -25,6 +25,12 @@ std::uint64_t parse_size(std::string_view text);
 // Reads "250ms", "10s", "5m", "1.5h". A bare number is seconds.
 std::chrono::milliseconds parse_duration(std::string_view text);
 
+// Reads "25%" or "0.25", from nothing to the whole.
+double parse_share(std::string_view text);
+
+// "45 s", "12 min", "3.5 h", "2.0 days".
+std::string format_duration(std::chrono::duration<double> time);
+
 // "1 shard", "3 shards".
 std::string count_of(std::uint64_t count, std::string_view noun);
 

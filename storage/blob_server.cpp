@@ -191,6 +191,7 @@ struct BlobServer::Impl {
     const auto send = [this, call, start = offset % limits::chunk_bytes, length](const Bytes& chunk) {
       if (!chunk) return answer(call, Reply::MISSING);
       if (connections.contains(call.connection)) bytes_sent += length;
+      if (policy.throttle != nullptr) policy.throttle->pay(length);
       answer(call, Reply::OK, std::string_view(*chunk).substr(start, length));
     };
     keeper.read_chunk(call.blob, offset / limits::chunk_bytes, job<Bytes>(call.key, send));

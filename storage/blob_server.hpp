@@ -7,6 +7,7 @@
 #include "protocol/keys.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/link/address.hpp"
+#include "protocol/transfer/throttle.hpp"
 #include "storage/blob_keeper.hpp"
 
 namespace warmgrid::storage {
@@ -20,7 +21,8 @@ class BlobServer {
     std::function<bool(const LinkKey&)> admits;
     std::function<bool(const LinkKey&, const Hash&)> may_read;
     bool takes_uploads = false;
-    std::uint64_t upload_bytes = 1 * GiB;  // of memory for unfinished uploads; one key gets a quarter
+    std::uint64_t upload_bytes = 1 * GiB;    // of memory for unfinished uploads; one key gets a quarter
+    transfer::Throttle* throttle = nullptr;  // for what it sends
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.

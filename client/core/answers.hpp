@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -60,6 +61,7 @@ class Answers {
   }
 
   std::optional<Error> error;  // ends the whole round
+  std::set<std::string> liars;
 
  private:
   [[nodiscard]] ShardIndex shard_at(std::size_t position) const {

@@ -192,6 +192,12 @@ void Core::notice(const std::string& text) {
 void Core::on_reply(pb::Reply& reply) {
   const RequestNumber number{reply.number()};
   if (reply.has_waiting()) return notice(printable(reply.waiting()));
+  if (reply.has_liar()) {
+    if (rounds_.contains(number)) answers_of(number).liars.insert(reply.liar().peer());
+    return notice(
+        fmt::format("{} gave a wrong result for shard {}, and is quarantined; distrust its unchecked results",
+                    printable(reply.liar().peer()), reply.liar().shard()));
+  }
   if (reply.has_failure() && rounds_.contains(number)) return stop_round(number, error_of(reply.failure()));
   const auto found = calls_.find(number);
   if (found == calls_.end()) return;

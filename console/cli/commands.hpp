@@ -50,11 +50,13 @@ int remove(const std::string& name);
 int list(bool json);
 int status(bool json);
 int drain(const std::string& peer, bool undo);
+int pardon(const std::string& peer);
 
 struct ExecArguments {
   std::string name;
   std::string reduce = "concat";
   bool strict = false;
+  double check = 0;
   std::optional<std::chrono::milliseconds> timeout;
   std::vector<std::string> command;
 };
@@ -67,6 +69,7 @@ struct KnnArguments {
   std::uint32_t k = 10;
   std::uint32_t batch = 256;
   bool distances = false;
+  double check = 0;
 };
 int knn(const KnnArguments& arguments);
 

@@ -36,8 +36,9 @@ int exec(const ExecArguments& arguments) {
   }
   const Grid grid = connect(connect_options());
   const Dataset data = grid.dataset(arguments.name);
-  const Operation op = grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command));
-  Round round = data.start(op, {}, {.deadline = arguments.timeout});
+  const Operation op =
+      grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command)).exact();
+  Round round = data.start(op, {}, {.deadline = arguments.timeout, .check = arguments.check});
 
   // The output comes from other people's PCs, so on a terminal it must stay text.
   const bool to_terminal = ::isatty(STDOUT_FILENO) != 0;

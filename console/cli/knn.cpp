@@ -71,7 +71,7 @@ int knn(const KnnArguments& arguments) {
   const std::size_t batch = std::max<std::size_t>(
       1, std::min({std::size_t{arguments.batch}, knn::max_neighbours / k,
                    most_request_bytes / sizeof(float) / width, most_round_neighbours / k / data.shards()}));
-  const Operation op = grid.deploy(built_in_app("knn")).op(std::string(knn::operation));
+  const Operation op = grid.deploy(built_in_app("knn")).op(std::string(knn::operation)).exact();
   const auto merge = [k](knn::Answer total, const knn::Answer& next) {
     return knn::merge(std::move(total), next, k);
   };
@@ -84,7 +84,8 @@ int knn(const KnnArguments& arguments) {
       const std::vector<float> values = reader.next(is_one_query ? width : batch);
       more = !values.empty();
       if (more)
-        rounds.emplace_back(data.reduce_async<knn::Answer>(op, request_for(values, data, k), merge),
+        rounds.emplace_back(data.reduce_async<knn::Answer>(op, request_for(values, data, k), merge,
+                                                           {.check = arguments.check}),
                             values.size() / width);
       continue;
     }

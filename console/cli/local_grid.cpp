@@ -156,7 +156,7 @@ void start_peer(Session& admin, const Home& home, const LocalSettings& settings,
   std::vector<std::string> command = settings.peer_flags();
   // The local grid runs only its owner's code, so it may do without a sandbox.
   command.insert(command.begin(), {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(),
-                                   "--listen", "127.0.0.1:0", "--allow-unsandboxed"});
+                                   "--listen", "127.0.0.1:0", "--allow-unsandboxed", "--dedicated"});
   peer.start(std::move(command));
 }
 

@@ -47,6 +47,18 @@ class CommandLine {
     command.add_option("NAME", name, "The dataset")->required()->type_name("");
   }
 
+  static void add_check(CLI::App& command, double& share) {
+    const auto read = [&share](const std::string& text) { share = text == "all" ? 1 : parse_share(text); };
+    command
+        .add_option_function<std::string>(
+            "--check", read, "Repeat this share of the tasks on another peer: all, or such as 10%")
+        ->type_name("SHARE");
+  }
+
+  static void add_peer_name(CLI::App& command, std::string& name) {
+    command.add_option("PEER", name, "Its name in `warmgrid status`")->required()->type_name("");
+  }
+
   void add_grid_commands() {
     CLI::App& start = add(program_, "up", "Start a local grid in the background, or restart what has died",
                           [&] { return up(up_); });
@@ -72,15 +84,14 @@ class CommandLine {
 
     CLI::App& peer =
         *program_.add_subcommand("peer", "Take a peer out of work, or put it back")->require_subcommand(1);
-    add(peer, "drain", "Move a peer's shards to other peers, and give it no more",
-        [&] { return drain(name_, false); })
-        .add_option("PEER", name_, "Its name in `warmgrid status`")
-        ->required()
-        ->type_name("");
-    add(peer, "undrain", "Let a drained peer take shards again", [&] { return drain(name_, true); })
-        .add_option("PEER", name_, "Its name in `warmgrid status`")
-        ->required()
-        ->type_name("");
+    add_peer_name(add(peer, "drain", "Move a peer's shards to other peers, and give it no more",
+                      [&] { return drain(name_, false); }),
+                  name_);
+    add_peer_name(
+        add(peer, "undrain", "Let a drained peer take shards again", [&] { return drain(name_, true); }),
+        name_);
+    add_peer_name(add(peer, "pardon", "Let a quarantined peer work again", [&] { return pardon(name_); }),
+                  name_);
   }
 
   void add_key_commands() {
@@ -175,6 +186,7 @@ class CommandLine {
                     "concat: the outputs in order (default); sum: add up their numbers")
         ->check(CLI::IsMember({"concat", "sum"}).description(""))
         ->type_name("HOW");
+    add_check(command, exec_.check);
     command.add_flag("--strict", exec_.strict, "Let exit status 1 fail the run too");
     add_duration_option(command, "--timeout", exec_.timeout, "Give up after this long, such as 30s");
     command.add_option("COMMAND", "After --: the program and its arguments")
@@ -201,6 +213,7 @@ class CommandLine {
     command.add_option("--batch", knn_.batch, "Queries in a round (default: 256)")
         ->transform(decimal(1, 65536))
         ->type_name("N");
+    add_check(command, knn_.check);
     command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
   }
 

@@ -137,6 +137,14 @@ int status(bool json) {
   return 0;
 }
 
+int pardon(const std::string& peer) {
+  pb::Call call;
+  call.set_pardon(peer);
+  Session::open(connect_options(), Session::As::admin)->call(std::move(call)).wait();
+  say(peer + " is out of quarantine.");
+  return 0;
+}
+
 int drain(const std::string& peer, bool undo) {
   pb::Call call;
   call.mutable_drain()->set_peer(peer);

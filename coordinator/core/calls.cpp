@@ -134,6 +134,9 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
     case pb::Call::kDrain:
       need_admin(user);
       return drain(caller, call.drain());
+    case pb::Call::kPardon:
+      need_admin(user);
+      return pardon(caller, peer_named(call.pardon()));
     case pb::Call::kExpel:
       need_admin(user);
       return keep_trying(caller, [this, caller, name = call.expel()] { return expel(caller, name); });
@@ -330,10 +333,22 @@ void Calls::remove(const Caller& caller, const Identity& user, const pb::Call& c
   grid_.datasets.remove(call.remove(), answer_when_saved(caller, done()));
 }
 
+Peer& Calls::peer_named(const std::string& name) {
+  Peer* peer = grid_.members.peer_named(name);
+  if (peer == nullptr) fail_input("there is no peer \"{}\"; `warmgrid status` lists them", printable(name));
+  return *peer;
+}
+
+void Calls::pardon(const Caller& caller, Peer& peer) {
+  peer.record.set_quarantined(false);
+  peer.note.clear();
+  grid_.placement.on_peer_changed(peer.id);
+  grid_.placement.offer_share(peer.id, now_);
+  grid_.members.save(peer, answer_when_saved(caller, done()));
+}
+
 void Calls::drain(const Caller& caller, const pb::Call::Drain& drain) {
-  Peer* peer = grid_.members.peer_named(drain.peer());
-  if (peer == nullptr)
-    fail_input("there is no peer \"{}\"; `warmgrid status` lists them", printable(drain.peer()));
+  Peer* peer = &peer_named(drain.peer());
   peer->record.set_draining(!drain.undo());
   grid_.placement.on_peer_changed(peer->id);
   if (drain.undo()) {
@@ -357,9 +372,7 @@ bool Calls::expel(const Caller& caller, const std::string& name) {
     return true;
   }
   if (peer->connected()) return false;
-  grid_.placement.forget(peer->id);
-  grid_.members.expel(*peer);
-  grid_.members.roster().forget(peer->identity, answer_when_saved(caller, done()));
+  grid_.expel(*peer, answer_when_saved(caller, done()));
   return true;
 }
 

@@ -50,6 +50,8 @@ class Calls {
   bool commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit);
   bool await_resident(const Caller& caller, VersionId id);
   void remove(const Caller& caller, const Identity& user, const pb::Call& call);
+  Peer& peer_named(const std::string& name);
+  void pardon(const Caller& caller, Peer& peer);
   void drain(const Caller& caller, const pb::Call::Drain& drain);
   bool expel(const Caller& caller, const std::string& name);
   bool await_drained(const Caller& caller, PeerId peer, std::size_t held);

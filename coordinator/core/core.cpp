@@ -79,7 +79,7 @@ class Core::Impl {
       if (now >= connections_.at(id).opened + grid_.settings.heartbeat * missed_heartbeats) cut(id, "", now);
     }
     if (!grid_.members.settling()) grid_.placement.every_second(now);
-    grid_.rounds.every_second();
+    grid_.rounds.every_second(now);
   }
 
   void forget(ConnectionId id, std::string_view cause, Time now) {

@@ -56,7 +56,7 @@ PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task
     const auto rank = serving_.rank(holder);
     if (!rank || task.runs_on(holder.peer) || (task.is_running() && members_[holder.peer].suspect)) continue;
     const bool tried = trouble != nullptr && trouble->tried(holder.peer);
-    if (tried && !may_repeat) continue;
+    if ((tried && !may_repeat) || round.has_voted(shard, holder.peer)) continue;
     if (trouble != nullptr && std::ranges::count(trouble->refusers, holder.peer) > 0) continue;
     const std::tuple order{tried, *rank, holder.peer != server};
     if (best == no_peer || order < best_order) {
@@ -108,6 +108,8 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
     Trouble* trouble = round.trouble(shard);
     if (trouble != nullptr && is_doomed(round, *trouble, now))
       outcome.failed.push_back(shard);
+    else if (round.ballots.contains(shard))
+      outcome.unwitnessed.push_back(shard);
     else if (!outcome.waiting && (trouble == nullptr || trouble->tries.empty()))
       outcome.waiting = shard;
   }

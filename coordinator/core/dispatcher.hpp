@@ -20,9 +20,10 @@ class Dispatcher {
         out_(out) {}
 
   struct Outcome {
-    std::vector<ShardIndex> failed;     // out of tries
-    std::optional<ShardIndex> waiting;  // one that no peer runs, and none can
-    bool stuck = false;                 // it must be looked at again when something changes
+    std::vector<ShardIndex> failed;       // out of tries
+    std::vector<ShardIndex> unwitnessed;  // to be checked, but held by no other peer that can work
+    std::optional<ShardIndex> waiting;    // one that no peer runs, and none can
+    bool stuck = false;                   // it must be looked at again when something changes
   };
   Outcome start(Round& round, Time now);
   // Finds a peer for each unfinished task that has none, or only suspects.

@@ -26,6 +26,13 @@ struct Grid {
   Grid(const Grid&) = delete;
   Grid& operator=(const Grid&) = delete;
 
+  // Forgets a peer that is not connected, and frees its name.
+  void expel(Peer& peer, Journal::Then then) {
+    placement.forget(peer.id);
+    members.expel(peer);
+    members.roster().forget(peer.identity, std::move(then));
+  }
+
   Settings settings;
   SigningKey id;
   Outbox out;
@@ -39,11 +46,12 @@ struct Grid {
   Serving serving{members, replicas};
   Watchdog watchdog{members, out};
   Blame blame{members, out};
+  Jury jury{members, replicas, out};
   Grants grants{slices};
   Dispatcher dispatcher{members, replicas, serving, watchdog, blame, grants, out};
   Sessions sessions{out};
-  Rounds rounds{
-      {members, datasets, origin, replicas, serving, watchdog, blame, grants, dispatcher, sessions, out}};
+  Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, blame, jury, grants, dispatcher,
+                 sessions, out}};
   event::Gauges traffic;
 };
 

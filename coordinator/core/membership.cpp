@@ -57,7 +57,7 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.connection = connection;
   peer.host = host;
   peer.unacknowledged_bytes = 0;
-  peer.note.clear();
+  if (!peer.record.quarantined()) peer.note.clear();
 
   // Copied field by field, so that nothing unbounded that a peer says is kept.
   peer.facts.set_cpus(std::clamp(facts.cpus(), 1U, most_cpus));
@@ -82,6 +82,8 @@ void Membership::on_lost(Peer& peer, Time now) {
   peer.since = now;
   peer.suspect = peer.silent = peer.leaving = peer.benched = peer.full = false;
   peer.vitals.clear_workers();
+  peer.vitals.clear_paused();
+  peer.long_paused = peer.for_good = false;
 }
 
 void Membership::write_off(Peer& peer) {

@@ -33,9 +33,12 @@ struct Peer {
   pb::Vitals vitals;
   std::uint64_t unacknowledged_bytes = 0;
 
-  bool suspect = false;  // late with a task or a probe
-  bool silent = false;   // late with a probe: it may be frozen, and not merely slow
-  bool leaving = false;  // shutting down
+  bool suspect = false;      // late with a task or a probe
+  bool silent = false;       // late with a probe: it may be frozen, and not merely slow
+  bool leaving = false;      // shutting down
+  bool for_good = false;     // and not coming back
+  bool long_paused = false;  // for more than the grace period, so its replicas are not waited for
+  Time paused_since;
   bool benched = false;  // it fails tasks that others can run
   bool full = false;     // it could not store a shard lately
   Time benched_until;
@@ -48,7 +51,12 @@ struct Peer {
 
   [[nodiscard]] const std::string& name() const { return identity.name; }
   [[nodiscard]] bool connected() const { return presence == Presence::connected; }
-  [[nodiscard]] bool can_work() const { return connected() && !benched; }
+  [[nodiscard]] bool paused() const { return !vitals.paused().empty(); }
+  // It may be asked to move or to warm shards.
+  [[nodiscard]] bool active() const { return connected() && !paused(); }
+  // Its copies go as soon as others have replaced them.
+  [[nodiscard]] bool sheds() const { return record.draining() || record.quarantined(); }
+  [[nodiscard]] bool can_work() const { return active() && !benched && !record.quarantined(); }
   [[nodiscard]] bool stays() const { return can_work() && !leaving && !record.draining(); }
   [[nodiscard]] bool takes_shards() const { return stays() && !full; }
   [[nodiscard]] std::uint64_t capacity() const { return std::min(facts.memory(), facts.disk()); }

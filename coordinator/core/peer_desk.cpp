@@ -7,6 +7,7 @@ namespace warmgrid::coordinator {
 namespace {
 
 constexpr std::size_t most_vitals_bytes = 16 * KiB;
+constexpr std::size_t most_reason_bytes = 512;
 
 }  // namespace
 
@@ -18,6 +19,7 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
   take_vitals(peer, hello.vitals(), now);
   tell_revocations(peer);
   grid_.placement.adopt(peer, hello, within_grace, now);
+  take_pause(peer, hello.vitals().paused(), now);
   grid_.out.log("{} joined from {} with {}", peer.name(), host,
                 count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
 }
@@ -25,6 +27,21 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
 void PeerDesk::tell_revocations(const Peer& peer) {
   const pb::Revocations& list = grid_.members.roster().revocations();
   if (peer.connected() && list.has_list()) *grid_.members.change_for(peer.id).mutable_revocations() = list;
+}
+
+void PeerDesk::take_pause(Peer& peer, const std::string& reason, Time now) {
+  const bool was_paused = peer.paused();
+  peer.vitals.set_paused(reason.substr(0, most_reason_bytes));
+  if (peer.paused() == was_paused) return;
+  peer.paused_since = now;
+  peer.long_paused = false;
+  grid_.placement.on_peer_changed(peer.id);
+  if (was_paused) {
+    grid_.out.log("{} is back at work", peer.name());
+    return grid_.placement.offer_share(peer.id, now);
+  }
+  grid_.out.log("{} is paused: {}", peer.name(), printable(peer.vitals.paused()));
+  grid_.rounds.on_peer_lost(peer.id);
 }
 
 void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {
@@ -50,6 +67,8 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
   for (const pb::Results& results : message.results()) grid_.rounds.on_results(peer, results, now);
   for (const std::uint64_t grant : message.probe_answers())
     grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
+  if (message.has_vitals()) take_pause(peer, message.vitals().paused(), now);
+  peer.for_good |= message.for_good();
   if (message.leaving() && !std::exchange(peer.leaving, true)) {
     grid_.out.log("{} is leaving", peer.name());
     grid_.placement.on_peer_changed(peer.id);
@@ -59,7 +78,9 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
 }
 
 void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
+  const bool for_good = peer.for_good;
   peer.note = peer.leaving ? "it was shut down" : cause;
+  if (peer.paused() && !peer.leaving) peer.note += " while paused: " + printable(peer.vitals.paused());
   grid_.out.log("{} is gone: {}", peer.name(), peer.note);
   grid_.members.on_lost(peer, now);
   grid_.slices.on_lost(peer.id);
@@ -67,6 +88,10 @@ void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
   grid_.rounds.on_peer_lost(peer.id);
   grid_.placement.on_peer_changed(peer.id);
   leavers_.erase(peer.id);
+  // A quarantine is the admin's to end, so its record stays.
+  if (!for_good || peer.record.quarantined()) return;
+  grid_.out.log("{} has left for good", peer.name());
+  grid_.expel(peer, {});
 }
 
 std::vector<ConnectionId> PeerDesk::every_second(Time now) {
@@ -83,6 +108,10 @@ std::vector<ConnectionId> PeerDesk::every_second(Time now) {
     }
     if (!peer.connected()) continue;
     if (now >= peer.last_heard + patience) silent.push_back(peer.connection);
+    if (peer.paused() && now >= peer.paused_since + grid_.settings.grace &&
+        !std::exchange(peer.long_paused, true)) {
+      grid_.placement.on_peer_changed(peer.id);
+    }
     const bool unbenched = peer.benched && now >= peer.benched_until;
     const bool has_room = peer.full && now >= peer.full_until;
     if (!unbenched && !has_room) continue;
@@ -105,6 +134,10 @@ void PeerDesk::judge(Time now) {
     if (peer.suspect) grid_.rounds.on_peer_suspect(id);
   }
   for (const PeerId id : grid_.blame.take_benched()) grid_.placement.on_peer_changed(id);
+  for (const PeerId id : grid_.jury.take_quarantined()) {
+    grid_.rounds.on_peer_lost(id);
+    grid_.placement.on_peer_changed(id);
+  }
 }
 
 // A peer that is shutting down stays until it owes nothing and no shard is waiting for its copy.

@@ -23,6 +23,7 @@ class PeerDesk {
   void tell_revocations(const Peer& peer);
 
  private:
+  void take_pause(Peer& peer, const std::string& reason, Time now);
   void take_vitals(Peer& peer, const pb::Vitals& vitals, Time now);
 
   Grid& grid_;

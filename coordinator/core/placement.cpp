@@ -93,7 +93,7 @@ void Placement::give_up_fetches(Peer& peer, const std::string& cause, Time now) 
 
 void Placement::on_peer_changed(PeerId id) {
   const Peer& peer = members_[id];
-  if (!peer.connected() || peer.full || peer.leaving || peer.record.draining()) {
+  if (!peer.active() || peer.full || peer.leaving || peer.sheds()) {
     for (const Hash& hash : std::set(replicas_.load(id).shards)) {
       Shard& shard = *replicas_.find(hash);
       if (shard.holder(id)->copy < Copy::stored) replicas_.remove_holder(shard, id);
@@ -182,14 +182,14 @@ void Placement::add_missing(Shard& shard) {
   for (const Holder& holder : shard.holders) {
     if (counts(holder))
       ++here;
-    else if (!holder.moving_out && !members_[holder.peer].record.draining())
+    else if (!holder.moving_out && !members_[holder.peer].sheds() && !members_[holder.peer].long_paused)
       ++awaited;
   }
   std::size_t wanted = shard.replicas;
   if (members_.awaits_reports() && !shard.fresh)
     wanted = std::min(wanted, std::max(here + awaited, shard.holders.size()));
 
-  for (; here == 0 || here + awaited < wanted; ++here) {
+  for (; here < std::max(1U, shard.witnesses) || here + awaited < wanted; ++here) {
     // A move whose target has vanished is called off.
     const auto mover = std::ranges::find_if(shard.holders, [&](const Holder& holder) {
       return holder.moving_out && members_[holder.peer].stays();
@@ -210,13 +210,14 @@ void Placement::remove_surplus(Shard& shard) {
     return counts(holder) && holder.copy == Copy::warm && !members_[holder.peer].silent;
   };
   auto solid = static_cast<std::size_t>(std::ranges::count_if(shard.holders, is_solid));
-  if (shard.holders.size() <= shard.replicas || solid < shard.replicas) return;
+  const std::uint32_t needed = std::max(shard.replicas, shard.witnesses);
+  if (shard.holders.size() <= needed || solid < needed) return;
 
   bool warming = false;
   for (const Holder& holder : std::vector(shard.holders)) {
     const Peer& peer = members_[holder.peer];
-    if (!peer.connected()) continue;
-    if (holder.moving_out || peer.record.draining() || holder.copy < Copy::stored) {
+    if (!peer.active()) continue;
+    if (holder.moving_out || peer.sheds() || holder.copy < Copy::stored) {
       replicas_.remove_holder(shard, holder.peer);
     } else if (holder.copy < Copy::warm) {
       warming = true;
@@ -225,7 +226,7 @@ void Placement::remove_surplus(Shard& shard) {
   // A peer that is back with its old copies is verifying them. Wait, so that it can keep its share.
   if (warming) return;
   const auto& spread = replicas_.spread(shard.group);
-  for (; solid > shard.replicas; --solid) {
+  for (; solid > needed; --solid) {
     const auto crowding = [&](const Holder& holder) {
       const Peer& peer = members_[holder.peer];
       return std::tuple{is_solid(holder), shares_machine(members_, shard, peer, peer.id),
@@ -241,7 +242,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   bool on_its_way = false;
   for (const Holder& holder : shard.holders) {
     const Peer& peer = members_[holder.peer];
-    if (!peer.connected() || peer.silent || peer.facts.transfer_port() == 0) continue;
+    if (!peer.active() || peer.silent || peer.facts.transfer_port() == 0) continue;
     if (holder.copy >= Copy::stored && sources.size() < most_sources) sources.push_back(&peer);
     on_its_way |= holder.copy == Copy::fetching;
   }
@@ -330,7 +331,7 @@ void Placement::flush(Time now) {
 bool Placement::is_moving(const Shard& shard, Copy goal) {
   return replicas_.unplaced().contains(shard.blob.hash) ||
          std::ranges::any_of(shard.holders, [&](const Holder& holder) {
-           return holder.copy < goal && members_[holder.peer].connected();
+           return holder.copy < goal && members_[holder.peer].active();
          });
 }
 
@@ -346,7 +347,8 @@ Placement::Room Placement::room_for(const std::string& name, std::uint32_t repli
   const bool replaces = std::ranges::binary_search(groups, name);
   std::vector<std::uint64_t> free;
   for (const Peer& peer : members_.peers()) {
-    if (!peer.stays() || peer.full) continue;
+    // A paused peer counts, so that data can be put by day for PCs that work by night.
+    if (!peer.connected() || peer.benched || peer.leaving || peer.sheds() || peer.full) continue;
     const std::uint64_t used =
         replicas_.load(peer.id).bytes - (replaces ? replicas_.spread(name)[raw(peer.id)] : 0);
     const std::uint64_t bytes = peer.capacity() - std::min(used, peer.capacity());

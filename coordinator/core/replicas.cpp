@@ -129,7 +129,8 @@ void Replicas::touch_all_on(PeerId peer) {
 
 std::uint32_t Replicas::live_copies(const Shard& shard) const {
   return static_cast<std::uint32_t>(std::ranges::count_if(shard.holders, [&](const Holder& holder) {
-    return holder.copy >= Copy::resident && members_[holder.peer].connected();
+    return holder.copy >= Copy::resident && members_[holder.peer].active() &&
+           !members_[holder.peer].record.quarantined();
   }));
 }
 

@@ -37,8 +37,9 @@ struct Shard {
   std::vector<Use> uses;
   std::vector<Holder> holders;
   std::uint32_t replicas = 0;
-  bool placed = false;  // it has had all its replicas
-  bool fresh = false;   // put since the coordinator started, so no peer that has yet to report can hold it
+  std::uint32_t witnesses = 0;  // copies on working peers that checking its results calls for
+  bool placed = false;          // it has had all its replicas
+  bool fresh = false;  // put since the coordinator started, so no peer that has yet to report can hold it
 
   Holder* holder(PeerId peer);
 };

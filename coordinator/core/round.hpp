@@ -4,6 +4,7 @@
 #include <array>
 
 #include "coordinator/core/blame.hpp"
+#include "coordinator/core/jury.hpp"
 #include "coordinator/core/serving.hpp"
 #include "coordinator/core/sessions.hpp"
 
@@ -35,7 +36,9 @@ struct Round {
   std::size_t unfinished = 0;
   bool started = false;
   std::map<ShardIndex, Trouble> troubles;
-  std::string waiting;  // what the driver was last told
+  std::optional<pb::Check> check;
+  std::map<ShardIndex, Ballot> ballots;  // of checked tasks that have a result, but not two that agree
+  std::string waiting;                   // what the driver was last told
 
   bool explained = false;  // nothing has changed since
 
@@ -52,6 +55,10 @@ struct Round {
     if (shards.empty()) return shard < tasks.size() ? &tasks[shard] : nullptr;
     const auto found = std::ranges::lower_bound(shards, shard);
     return found != shards.end() && *found == shard ? &tasks[found - shards.begin()] : nullptr;
+  }
+  [[nodiscard]] bool has_voted(ShardIndex shard, PeerId peer) const {
+    const auto ballot = ballots.find(shard);
+    return ballot != ballots.end() && std::ranges::count(ballot->second, peer, &Vote::peer) > 0;
   }
   Trouble* trouble(ShardIndex shard) {
     const auto found = troubles.find(shard);

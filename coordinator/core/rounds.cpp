@@ -53,6 +53,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
     fail_input("the round's parameters are malformed");
   }
   check_shards(submit, *version);
+  if (submit.has_check()) Jury::check_terms(submit.check());
   // Twice the driver's own window, since it may count a round as over a moment before we do.
   if (session.rounds >= 2 * limits::rounds_in_flight || session.tasks >= 2 * limits::tasks_in_flight ||
       session.parameter_bytes >= 2 * limits::parameter_bytes_in_flight) {
@@ -72,6 +73,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
   round.shards.assign(submit.shards().begin(), submit.shards().end());
   round.unfinished = round.shards.empty() ? version->blobs.size() : round.shards.size();
   round.tasks.resize(round.unfinished);
+  if (submit.has_check()) round.check = submit.check();
   return round;
 }
 
@@ -129,6 +131,7 @@ void Rounds::erase(Round& round) {
   request->second.round.reset();
   if (request->second.empty()) session.requests.erase(request);
 
+  for (auto& [shard, ballot] : round.ballots) the_.jury.discard(ballot);
   the_.datasets.release(round.version->id);
   the_.grants.release(round.grant);
   const RoundId id = round.id;
@@ -161,6 +164,38 @@ bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
   return true;
 }
 
+// Whether the result may count: it is not to be checked, or another peer has given the same.
+bool Rounds::is_confirmed(Round& round, ShardIndex shard, const Jury::Result& result, Time now) {
+  if (!round.check || !Jury::picks(*round.check, shard)) return true;
+  const Jury::Verdict verdict = the_.jury.hear(*round.check, round.ballots[shard], result);
+  for (const PeerId liar : verdict.liars) {
+    the_.jury.quarantine(liar, round.version->dataset(), shard);
+    pb::Reply reply;
+    reply.set_number(raw(round.number));
+    reply.mutable_liar()->set_peer(the_.members[liar].name());
+    reply.mutable_liar()->set_shard(shard);
+    the_.sessions.send(*round.session, std::move(reply));
+  }
+  if (verdict.deadlock)
+    fail_task(round, the_.jury.failure(round.ballots[shard], shard, *verdict.deadlock), now);
+  if (round.ballots[shard].empty()) round.ballots.erase(shard);
+  if (!verdict.confirmed) due_.insert(round.id);
+  return verdict.confirmed;
+}
+
+void Rounds::fail_task(Round& round, pb::TaskFailure failure, Time now) {
+  const ShardIndex shard = failure.shard();
+  Task& task = *round.task(shard);
+  while (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
+  task.finished = true;
+  --round.unfinished;
+  round.troubles.erase(shard);
+  if (auto ballot = round.ballots.extract(shard)) the_.jury.discard(ballot.mapped());
+  const std::size_t bytes = failure.ByteSizeLong();
+  *round.gathered.add_failures() = std::move(failure);
+  gather(round, bytes);
+}
+
 void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now) {
   Trouble& trouble = round.troubles[failure.shard()];
   if (failure.kind() == pb::TaskFailure::REFUSED) {
@@ -174,7 +209,7 @@ void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& fail
 
 void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   Round* round = find(RoundId{results.round()});
-  if (round == nullptr) return;
+  if (round == nullptr || peer.record.quarantined()) return;
   std::uint32_t answered = 0;
   std::uint64_t bytes = 0;
   const auto was_asked = [&](ShardIndex shard) {
@@ -187,7 +222,8 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   };
 
   for_each_result(results, [&](ShardIndex shard, std::string_view data) {
-    if (was_asked(shard) && accept(*round, peer, shard, now))
+    if (was_asked(shard) && is_confirmed(*round, shard, {peer.id, data}, now) &&
+        accept(*round, peer, shard, now))
       gather(*round, add_result(round->gathered, shard, data));
   });
   for (const pb::Results::Large& large : results.large()) {
@@ -195,7 +231,8 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
     if (!was_asked(large.shard())) continue;
     if (!blob || !the_.origin.has(*blob)) {
       round->troubles[large.shard()].refusers.push_back(peer.id);
-    } else if (accept(*round, peer, large.shard(), now)) {
+    } else if (is_confirmed(*round, large.shard(), {peer.id, {}, blob}, now) &&
+               accept(*round, peer, large.shard(), now)) {
       the_.origin.hold(blob->hash);
       round->session->requests.at(round->number).blobs.push_back(blob->hash);
       pb::Results::Large& kept = *round->gathered.add_large();
@@ -256,8 +293,9 @@ void Rounds::on_peer_lost(PeerId peer) {
   the_.watchdog.on_lost(peer);
 }
 
-void Rounds::explain(Round& round, std::optional<ShardIndex> waiting) {
-  std::string reason;
+void Rounds::explain(Round& round, const Dispatcher::Outcome& outcome) {
+  const std::optional<ShardIndex>& waiting = outcome.waiting;
+  std::string reason = outcome.unwitnessed.empty() ? "" : "waiting for another peer to check a result";
   if (waiting) {
     const Trouble* trouble = round.trouble(*waiting);
     const Shard& shard = the_.replicas.at(round.version->blobs[*waiting].hash);
@@ -279,16 +317,18 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
   else
     stuck_.erase(round.id);
   round.explained = explain_;
-  if (explain_ || (!outcome.waiting && !round.waiting.empty())) explain(round, outcome.waiting);
-  if (outcome.failed.empty()) return;
-  for (const ShardIndex shard : outcome.failed) {
-    const pb::TaskFailure& failure = *round.gathered.add_failures() =
-        the_.blame.verdict(round.troubles.at(shard));
-    round.troubles.erase(shard);
-    round.task(shard)->finished = true;
-    --round.unfinished;
-    gather(round, failure.ByteSizeLong());
+  if (explain_ || (!outcome.waiting && outcome.unwitnessed.empty() && !round.waiting.empty()))
+    explain(round, outcome);
+  const std::size_t unfinished = round.unfinished;
+  for (const ShardIndex shard : outcome.failed)
+    fail_task(round, the_.blame.verdict(round.troubles.at(shard)), now);
+  for (const ShardIndex shard : outcome.unwitnessed) {
+    const Ballot& ballot = round.ballots.at(shard);
+    if (const auto why = the_.jury.call_witness(ballot, round.version->blobs[shard].hash, now)) {
+      fail_task(round, the_.jury.failure(ballot, shard, *why), now);
+    }
   }
+  if (round.unfinished == unfinished) return;
   deliver(round);
   finish_if_done(round, now);
 }
@@ -313,13 +353,14 @@ void Rounds::start_queued(Time now) {
   the_.dispatcher.flush();
 }
 
-void Rounds::every_second() {
+void Rounds::every_second(Time now) {
+  the_.jury.dismiss_witnesses(now);
   explain_ = true;
   for (const RoundId id : stuck_) {
     Round& round = rounds_.at(id);
     for (auto& [shard, trouble] : round.troubles) trouble.refusers.clear();
     // A round that waits only for a change of plan can wait all night at no cost.
-    if (!round.explained || !round.troubles.empty()) due_.insert(id);
+    if (!round.explained || !round.troubles.empty() || !round.ballots.empty()) due_.insert(id);
   }
 }
 

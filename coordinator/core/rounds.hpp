@@ -17,6 +17,7 @@ class Rounds {
     Serving& serving;
     Watchdog& watchdog;
     Blame& blame;
+    Jury& jury;
     Grants& grants;
     Dispatcher& dispatcher;
     Sessions& sessions;
@@ -35,7 +36,7 @@ class Rounds {
   void on_peer_suspect(PeerId peer);
   void on_peer_lost(PeerId peer);
 
-  void every_second();
+  void every_second(Time now);
   void flush(Time now);
 
   [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
@@ -45,6 +46,8 @@ class Rounds {
   Round make_round(Session& session, const pb::Submit& submit);
   bool reopen(Round& round, const pb::Submit& submit);
   bool accept(Round& round, Peer& peer, ShardIndex shard, Time now);
+  bool is_confirmed(Round& round, ShardIndex shard, const Jury::Result& result, Time now);
+  void fail_task(Round& round, pb::TaskFailure failure, Time now);
   void take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now);
   void gather(Round& round, std::size_t bytes);
   void deliver(Round& round);
@@ -52,7 +55,7 @@ class Rounds {
   void finish_if_done(Round& round, Time now);
   void erase(Round& round);
   void start_queued(Time now);
-  void explain(Round& round, std::optional<ShardIndex> waiting);
+  void explain(Round& round, const Dispatcher::Outcome& outcome);
 
   Parts the_;
   RoundId last_id_{};

@@ -26,6 +26,8 @@ std::string why_unserved(const Membership& members, const Origin& origin, const 
   }
   if (std::ranges::none_of(members.peers(), &Peer::connected))
     return "no peer is connected; start or add one";
+  if (std::ranges::none_of(members.peers(), &Peer::active))
+    return "every peer is paused; `warmgrid status` says why";
   return "no peer can take them; see `warmgrid status`, and add a peer or remove a dataset";
 }
 

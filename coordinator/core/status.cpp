@@ -7,6 +7,8 @@ namespace {
 
 const char* state_of(const Peer& peer, const Replicas::Load& load) {
   if (!peer.connected()) return "gone";
+  if (peer.record.quarantined()) return "quarantined";
+  if (peer.paused()) return "paused";
   if (peer.suspect) return "suspect";
   if (peer.leaving) return "leaving";
   if (peer.record.draining()) return load.shards.empty() ? "drained" : "draining";
@@ -17,7 +19,7 @@ void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   const Replicas::Load& load = grid.replicas.load(peer.id);
   status.set_name(peer.name());
   status.set_state(state_of(peer, load));
-  status.set_note(peer.note);
+  status.set_note(peer.paused() ? peer.vitals.paused() : peer.note);
   status.set_host(peer.host);
   *status.mutable_facts() = peer.facts;
   *status.mutable_vitals() = peer.vitals;
@@ -79,6 +81,7 @@ pb::Status status_of(Grid& grid) {
     for (pb::PeerStatus& peer : *status.mutable_peers()) {
       peer.clear_note();
       peer.mutable_vitals()->clear_workers();
+      peer.mutable_vitals()->clear_paused();
       peer.mutable_facts()->clear_machine();
     }
   }

@@ -65,7 +65,10 @@ void Watchdog::on_probe_answered(PeerId peer, GrantId grant, Time now) {
   check_at_ = std::min(check_at_, watch->late ? now : now + first_probe);
 }
 
-void Watchdog::on_lost(PeerId peer) { peers_.erase(peer); }
+void Watchdog::on_lost(PeerId peer) {
+  peers_.erase(peer);
+  members_[peer].suspect = members_[peer].silent = false;
+}
 
 void Watchdog::excuse(Duration stall) {
   for (auto& [peer, watches] : peers_) {

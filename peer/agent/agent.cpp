@@ -6,10 +6,12 @@
 #include <set>
 
 #include "peer/agent/channel.hpp"
+#include "peer/agent/owner_desk.hpp"
 #include "peer/agent/permits.hpp"
 #include "peer/agent/workshop.hpp"
 #include "peer/core/core.hpp"
 #include "peer/platform/machine.hpp"
+#include "peer/sandbox/cgroup.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/link/control.hpp"
 #include "protocol/link/lock_watch.hpp"
@@ -21,6 +23,7 @@ namespace warmgrid::peer {
 namespace {
 
 constexpr Duration transfer_patience = 1min;
+constexpr Duration farewell_patience = 3s;
 
 Event event_of(const storage::BlobEvent& news) {
   using Kind = storage::BlobEvent::Kind;
@@ -39,20 +42,6 @@ Event event_of(const storage::BlobEvent& news) {
   return event::BlobRemoved{news.blob.hash};
 }
 
-bool has_sandbox(const AgentOptions& options) {
-  make_private_folder(options.folder / "run");
-  const std::string problem = sandbox_problem(std::filesystem::absolute(options.folder / "run"));
-  if (problem.empty()) return true;
-  if (!options.allow_unsandboxed) {
-    fail(
-        "grid code cannot be sandboxed here ({}); mend that, or pass --allow-unsandboxed if you trust every "
-        "user",
-        problem);
-  }
-  log_line("warning: workers run with no sandbox: " + problem);
-  return false;
-}
-
 // The core's thread never touches the disk: the keeper, the workshop and the transfer client have their own,
 // and hand their results to the loop.
 class Agent {
@@ -61,11 +50,10 @@ class Agent {
       : options_(options),
         credentials_(load_credentials(options.folder / "peer.key")),
         lock_(options.folder),
-        sandboxed_(has_sandbox(options)),
         keeper_(
             options.folder / "shards", storage::BlobKeeper::Use::cache,
             [this](const storage::BlobEvent& news) { post(event_of(news)); }, options.scrub),
-        workshop_(options.folder / "run", sandboxed_),
+        workshop_(options.folder / "run"),
         server_(listen()),
         core_(credentials_, startup()),
         dialer_(loop_, credentials_.link, link::control_bounds,
@@ -74,8 +62,13 @@ class Agent {
                  .on_message = [this](std::string_view bytes) { handle(event::Received{bytes}); },
                  .on_lost = [this](link::Dialer::Loss loss) { on_lost(loss); }}) {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
+    if (options.farewell) give_up_.set(Time::clock::now() + farewell_patience);
+    throttle_.set_rate(allowed_.bandwidth);
     pump_.request();
   }
+  ~Agent() { throttle_.set_rate(0); }
+
+  [[nodiscard]] bool has_said_farewell() const { return said_farewell_; }
 
   // Returns whether to start again.
   bool run() {
@@ -92,25 +85,33 @@ class Agent {
         keeper_, credentials_.link, *options_.listen,
         storage::BlobServer::Policy{
             .admits = [this](const LinkKey& key) { return permits_.knows(key); },
-            .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); }});
+            .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); },
+            .throttle = &throttle_});
   }
 
   Startup startup() {
-    Startup startup{.blobs = keeper_.found(), .entropy = random_bytes<Seed>()};
-    std::uint64_t held = 0;
-    for (const BlobRef& blob : startup.blobs) held += blob.size;
+    Startup startup{.blobs = keeper_.found(), .entropy = random_bytes<Seed>(), .paused = allowed_.pause};
     pb::PeerFacts& facts = startup.facts;
-    facts.set_cpus(options_.cpus != 0 ? options_.cpus : std::clamp(usable_cpus() / options_.share, 1U, 256U));
-    facts.set_memory(options_.memory != 0 ? options_.memory : physical_memory() / 2 / options_.share);
-    // What it already holds always fits, so a disk that others have filled costs no shard.
-    facts.set_disk(options_.disk != 0 ? options_.disk : held + free_disk(options_.folder) / 2);
+    facts.set_cpus(allowed_.cpus);
+    facts.set_memory(allowed_.shard_memory);
+    facts.set_disk(allowed_.disk);
     facts.set_machine(
         hash_of(credentials_.grid.str() + (options_.machine.empty() ? machine_identity() : options_.machine))
             .str());
     facts.set_transfer_port(server_ ? server_->port() : 0);
     facts.set_pid(::getpid());
-    facts.set_sandboxed(sandboxed_);
+    facts.set_sandboxed(allowed_.confinement.sandboxed);
     return startup;
+  }
+
+  void allow(const Allowance& next) {
+    const Allowance before = std::exchange(allowed_, next);
+    throttle_.set_rate(next.bandwidth);
+    if (next.pause != before.pause) handle(event::Paused{next.pause});
+    if (std::tie(next.cpus, next.shard_memory, next.disk, next.confinement) !=
+        std::tie(before.cpus, before.shard_memory, before.disk, before.confinement)) {
+      handle(event::Budgeted{next.cpus, next.shard_memory, next.disk});
+    }
   }
 
   void handle(const Event& event) {
@@ -125,6 +126,7 @@ class Agent {
   Time flush(Time now) {
     Output output = core_.flush(now);
     for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
+    warden_.set_memory(allowed_.memory_for_workers(core_.shard_bytes()));
     return output.wake_at;
   }
 
@@ -134,6 +136,12 @@ class Agent {
     log_line(loss == link::Dialer::Loss::refused
                  ? "the coordinator does not know this peer's key; still trying"
                  : "cannot reach the coordinator; still trying");
+  }
+
+  void leave_for_good() {
+    said_farewell_ = core_.activity().connected;
+    give_up_.set(never);
+    handle(event::AskedToLeave{.for_good = true});
   }
 
   void act(action::Send& send) { dialer_.send(send.bytes); }
@@ -146,6 +154,7 @@ class Agent {
   void act(action::Welcomed& welcomed) {
     last_loss_.reset();
     transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
+    if (options_.farewell) leave_for_good();
   }
 
   void act(action::Exit& exit) {
@@ -212,14 +221,18 @@ class Agent {
 
   void launch(WorkerId worker, const BlobRef& app, SharedBlob bundle) {
     if (!starting_.contains(worker)) return;
-    workshop_.launch(worker, app.hash, std::move(bundle),
+    workshop_.launch(worker, app.hash, std::move(bundle), allowed_.confinement,
                      [this, worker, app](const Workshop::Launch& launch) {
                        loop_.post([this, worker, app, launch] { on_launched(worker, app, launch); });
                      });
   }
 
   void on_launched(WorkerId worker, const BlobRef& app, const Workshop::Launch& launched) {
-    if (!starting_.contains(worker)) return;
+    if (!starting_.contains(worker)) {
+      // Stopped while it was being launched. Its end is waited for off this thread.
+      if (launched.child) launched.child->kill();
+      return workshop_.discard(launched.child);
+    }
     if (!launched.error.empty()) return abandon(worker, "could not be started: " + launched.error);
     if (!launched.child) {
       transfers_.download(app, {}, [this, worker, app](const transfer::Outcome& outcome) {
@@ -233,12 +246,14 @@ class Agent {
       return;
     }
     starting_.erase(worker);
+    warden_.watch(worker, launched.child);
     channels_
         .try_emplace(worker, loop_, worker, launched.child,
                      [this, worker](const Event& event) {
                        handle(event);
                        if (!std::holds_alternative<event::WorkerExited>(event)) return;
                        workshop_.clear(worker);
+                       warden_.forget(worker);
                        loop_.post([this, worker] { channels_.erase(worker); });
                      })
         .first->second.hold(held_);
@@ -259,6 +274,7 @@ class Agent {
   }
 
   void act(action::WriteWorker& write) {
+    warden_.expect_work();
     if (channels_.contains(write.worker)) channels_.at(write.worker).write(std::move(write.bytes));
   }
 
@@ -278,17 +294,26 @@ class Agent {
   AgentOptions options_;
   Credentials credentials_;
   FolderLock lock_;
-  bool sandboxed_;
+
   link::Loop loop_;
   link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
   link::Locator locator_{options_.coordinator.empty() ? credentials_.stored.address() : options_.coordinator,
                          credentials_.coordinator.link_key};
   Permits permits_;
+  transfer::Throttle throttle_;
   storage::BlobKeeper keeper_;
   Workshop workshop_;
+  Warden warden_;
+  Diary diary_{options_.folder};
+  Steward steward_{
+      loop_, options_, {workshop_, warden_, diary_, keeper_.found()}, [this](const Allowance& next) {
+        allow(next);
+      }};
+  Allowance allowed_ = steward_.allowance();
   // Giving up frees the workers that wait for their results to leave, and the core asks for shards again.
   transfer::Client transfers_{
-      credentials_.link, [](Duration outage, const link::Address&) { return outage < transfer_patience; }};
+      credentials_.link, [](Duration outage, const link::Address&) { return outage < transfer_patience; },
+      &throttle_};
   TaskThread hasher_;
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;
@@ -302,15 +327,28 @@ class Agent {
   bool held_ = false;
   std::string exit_error_;
   std::optional<pb::Successor> successor_;
+  bool said_farewell_ = false;
+  link::Timer give_up_{loop_, [this] { loop_.stop(); }};
+  OwnerDesk desk_{loop_, options_.folder, {steward_, warden_, diary_, core_, server_.get(), [this] {
+                                             leave_for_good();
+                                           }}};
 };
 
 }  // namespace
 
-void run_agent(const AgentOptions& options) {
+bool run_agent(const AgentOptions& options) {
   keep_heap_small();
   link::raise_descriptor_limit();
-  while (Agent(options).run()) log_line("the coordinator has a new key; starting again");
-  log_line("left the grid");
+  // While this is still the only process in its control group.
+  if (Cgroups::of_this_process()) log_line("the kernel limits workers through a control group");
+  while (true) {
+    Agent agent(options);
+    if (!agent.run()) {
+      log_line("left the grid");
+      return agent.has_said_farewell();
+    }
+    log_line("the coordinator has a new key; starting again");
+  }
 }
 
 }  // namespace warmgrid::peer

@@ -13,16 +13,20 @@ struct AgentOptions {
   std::filesystem::path folder;  // holds peer.key, and everything that the peer stores
   std::string coordinator;       // "host:port", or the path of a file that holds that; empty: as in peer.key
   std::optional<link::Address> listen;
-  std::uint32_t cpus = 0;  // 0, here and in the budgets: chosen from what the PC has
+  std::uint32_t cpus = 0;  // 0, here and in the budgets: as the owner prefers
   std::uint64_t memory = 0;
   std::uint64_t disk = 0;
   std::uint32_t share = 1;  // how many peers divide the PC's cores and memory
   Duration scrub = storage::default_scrub_period;
   std::string machine;
   bool allow_unsandboxed = false;
+  bool dedicated = false;  // the PC has no owner to give way to
+  std::filesystem::path sysfs = "/sys";
+  bool farewell = false;  // only tell the coordinator that this peer leaves for good
 };
 
 // Returns when the peer has left, after SIGTERM or SIGINT.
-void run_agent(const AgentOptions& options);
+// With `farewell`, returns whether the coordinator was told.
+bool run_agent(const AgentOptions& options);
 
 }  // namespace warmgrid::peer

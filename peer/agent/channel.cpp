@@ -1,6 +1,5 @@
 #include "peer/agent/channel.hpp"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -40,21 +39,9 @@ Channel::Read Channel::read_stderr() {
 Channel::Read Channel::read_channel() {
   // First, so that a task's error comes with what the task printed.
   read_stderr();
-  iovec data{buffer.data(), buffer.size()};
-  // With room for credentials alone, the kernel discards any descriptors that a worker sends.
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
-  msghdr message{
-      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  const ssize_t size = ::recvmsg(child_->channel_fd(), &message, MSG_CMSG_CLOEXEC);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return Read::drained;
-  if (size <= 0) return Read::closed;
-  ucred sender{};
-  if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
-      header != nullptr && header->cmsg_type == SCM_CREDENTIALS) {
-    std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
-  }
-  emit_(event::WorkerOutput{
-      worker_, {buffer.data(), static_cast<std::size_t>(size)}, static_cast<std::uint32_t>(sender.pid)});
+  const Child::Received got = child_->receive(buffer);
+  if (got.size == 0) return got.closed ? Read::closed : Read::drained;
+  emit_(event::WorkerOutput{worker_, {buffer.data(), got.size}, got.sender});
   return Read::more;
 }
 
@@ -86,11 +73,9 @@ void Channel::write(std::string bytes) {
 void Channel::write_queued() {
   while (!outgoing_.empty()) {
     const std::string_view rest = std::string_view(outgoing_.front()).substr(written_);
-    const ssize_t size = ::send(child_->channel_fd(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (size < 0 && (errno == EAGAIN || errno == EINTR))
-      return channel_.when_writable([this] { write_queued(); });
-    // Any other error means that the worker is ending, which its exit will tell.
-    written_ += size < 0 ? rest.size() : size;
+    const std::size_t taken = child_->send(rest);
+    if (taken == 0 && !rest.empty()) return channel_.when_writable([this] { write_queued(); });
+    written_ += taken;
     if (written_ < outgoing_.front().size()) continue;
     outgoing_.pop_front();
     written_ = 0;

@@ -19,10 +19,13 @@ void remove_quietly(const fs::path& path) {
 
 }  // namespace
 
-Workshop::Workshop(const fs::path& folder, bool sandboxed)
-    : folder_(fs::absolute(folder)), sandboxed_(sandboxed) {
+Workshop::Workshop(const fs::path& folder) : folder_(fs::absolute(folder)) {
   remove_quietly(folder_);
   make_private_folder(folder_);
+}
+
+void Workshop::try_sandbox(std::function<void(std::string)> done) {
+  thread_.post([this, done = std::move(done)] { done(sandbox_problem(folder_)); });
 }
 
 fs::path Workshop::place_of(WorkerId worker) const { return folder_ / fmt::format("worker-{}", raw(worker)); }
@@ -55,8 +58,9 @@ void Workshop::unpack(const Blob& blob) {
   apps_[blob.ref.hash].entry = bundle.entry();
 }
 
-void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, std::function<void(Launch)> done) {
-  thread_.post([this, worker, app, bundle = std::move(bundle), done = std::move(done)] {
+void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, Confinement terms,
+                      std::function<void(Launch)> done) {
+  thread_.post([this, worker, app, terms, bundle = std::move(bundle), done = std::move(done)] {
     Launch launch;
     try {
       if (!apps_.contains(app) && bundle) unpack(*bundle);
@@ -65,8 +69,8 @@ void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, std::
         apps_[app].last_launch = raw(worker);
         forget_old_apps();
         make_private_folder(place_of(worker) / shard_folder);
-        launch.child = std::make_shared<Child>(
-            Child::Spec{folder_of(app), apps_[app].entry, place_of(worker), sandboxed_});
+        launch.child =
+            std::make_shared<Child>(Child::Spec{folder_of(app), apps_[app].entry, place_of(worker), terms});
       }
     } catch (const Error& error) {
       launch.error = error.what();

@@ -20,14 +20,21 @@ class Workshop {
   };
 
   // Clears away what an earlier run left in `folder`.
-  Workshop(const std::filesystem::path& folder, bool sandboxed);
+  explicit Workshop(const std::filesystem::path& folder);
 
-  void launch(WorkerId worker, const Hash& app, SharedBlob bundle, std::function<void(Launch)> done);
+  // Tells why no sandbox can be had, or nothing.
+  void try_sandbox(std::function<void(std::string)> done);
+
+  void launch(WorkerId worker, const Hash& app, SharedBlob bundle, Confinement terms,
+              std::function<void(Launch)> done);
   // Each file is (where it is, the blob that it holds).
   void show(WorkerId worker, std::vector<std::pair<std::filesystem::path, Hash>> files,
             std::function<void()> done);
   void hide(WorkerId worker, const Hash& blob);
   void clear(WorkerId worker);
+  void discard(std::shared_ptr<Child> child) {
+    thread_.post([child = std::move(child)] {});
+  }
 
  private:
   struct App {
@@ -41,7 +48,7 @@ class Workshop {
   void forget_old_apps();
 
   std::filesystem::path folder_;
-  bool sandboxed_;
+
   std::map<Hash, App> apps_;
   std::map<WorkerId, Hash> running_;
   TaskThread thread_;

@@ -75,6 +75,19 @@ void Cache::drop(const Hash& blob) {
   out_.add(action::Drop{blob});
 }
 
+std::vector<Hash> Cache::set_budget(std::uint64_t bytes) {
+  budget_ = bytes;
+  std::vector<Hash> surplus;
+  std::uint64_t kept = 0;
+  for (const auto& [blob, entry] : entries_) {
+    if (kept + entry.size > budget_)
+      surplus.push_back(blob);
+    else
+      kept += entry.size;
+  }
+  return surplus;
+}
+
 void Cache::on_removed(const Hash& blob) {
   const auto count = removing_.find(blob);
   if (count == removing_.end() || --count->second > 0) return;

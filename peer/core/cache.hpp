@@ -16,6 +16,8 @@ class Cache {
   // From the plan.
   void fetch(const BlobRef& blob, std::vector<link::Endpoint> holders);
   void drop(const Hash& blob);
+  // Returns the blobs that no longer fit, for the caller to drop.
+  [[nodiscard]] std::vector<Hash> set_budget(std::uint64_t bytes);
 
   // Each returns whether the news counts: it does not if the blob has been dropped since.
   bool on_ready(const event::BlobReady& ready, Time now);
@@ -28,6 +30,8 @@ class Cache {
   // Something went wrong with it: no new task gets it until it has been checked.
   void doubt(const Hash& blob, Time now);
 
+  [[nodiscard]] std::size_t count() const { return entries_.size(); }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] bool has(const Hash& blob) const;
   // Where the blob starts in its file. Empty until workers may read it.
   [[nodiscard]] std::optional<std::uint64_t> offset_of(const BlobRef& blob) const;

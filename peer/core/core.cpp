@@ -28,7 +28,15 @@ class Core::Impl {
         uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
         cache_(startup, reports_, out_),
-        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_.cpus()}) {}
+        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_}) {
+    on(event::Paused{startup.paused}, {});
+  }
+
+  [[nodiscard]] std::uint64_t shard_bytes() const { return cache_.bytes(); }
+  [[nodiscard]] Activity activity() const {
+    return {uplink_.is_up(), crew_.running(),       cache_.count(),
+            cache_.bytes(),  reports_.tasks_done(), reports_.bytes_fetched()};
+  }
 
   void handle(const Event& event, Time now) {
     std::visit(
@@ -47,7 +55,7 @@ class Core::Impl {
     if (due == Uplink::Due::heartbeat) reports_.heartbeat();
     if (out_.is_due(leave_by_, now)) out_.add(action::Exit{});
     crew_.flush(now);
-    cache_.flush(now);
+    if (!crew_.is_paused()) cache_.flush(now);
     reports_.flush(now);
     out_.wake_at = std::min(out_.wake_at, uplink_.wake_at());
     return std::exchange(out_, {});
@@ -79,10 +87,26 @@ class Core::Impl {
     if (leave_by_ != never) leave_by_ = now;
   }
 
-  void on(const event::AskedToLeave&, Time now) {
+  void on(const event::Paused& paused, Time) {
+    crew_.set_paused(paused.reason);
+    reports_.vitals().set_paused(paused.reason);
+    reports_.hurry();
+  }
+
+  // The coordinator learns the new figures from the next hello.
+  void on(const event::Budgeted& budget, Time now) {
+    facts_.set_cpus(budget.cpus);
+    facts_.set_memory(budget.memory);
+    facts_.set_disk(budget.disk);
+    crew_.restart_workers();
+    for (const Hash& blob : cache_.set_budget(std::min(budget.memory, budget.disk))) drop(blob);
+    hang_up("joining again, with new limits", now);
+  }
+
+  void on(const event::AskedToLeave& asked, Time now) {
     // Asked twice, it goes at once.
     leave_by_ = uplink_.is_up() && leave_by_ == never ? now + leaving_patience : now;
-    reports_.leaving();
+    reports_.leaving(asked.for_good);
   }
 
   void on_welcome(std::string_view bytes, Time now) {
@@ -243,6 +267,8 @@ Core::Core(const Credentials& credentials, const Startup& startup)
     : impl_(std::make_unique<Impl>(credentials, startup)) {}
 Core::~Core() = default;
 void Core::handle(const Event& event, Time now) { impl_->handle(event, now); }
+std::uint64_t Core::shard_bytes() const { return impl_->shard_bytes(); }
+Activity Core::activity() const { return impl_->activity(); }
 Output Core::flush(Time now) { return impl_->flush(now); }
 
 }  // namespace warmgrid::peer

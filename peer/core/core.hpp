@@ -16,6 +16,8 @@ class Core {
   void handle(const Event& event, Time now);
   // Call it after each batch of events.
   Output flush(Time now);
+  [[nodiscard]] Activity activity() const;
+  [[nodiscard]] std::uint64_t shard_bytes() const;
 
  private:
   class Impl;

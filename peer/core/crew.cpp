@@ -21,7 +21,7 @@ void Crew::open_grant(const pb::Change::OpenGrant& open, Time now) {
   try {
     const auto grant = std::make_shared<const Grant>(verify_grant(grid_, open.proof()));
     const Key key{grant->user.signing_key, grant->app.hash, grant->dataset};
-    Post& post = posts_.try_emplace(key, Post{Worker(*grant, the_)}).first->second;
+    Post& post = posts_.try_emplace(key, Post{Worker(*grant, the_), grant->user.name}).first->second;
     ++post.grants;
     post.used = now;
     post.wanted_warm = true;
@@ -57,6 +57,27 @@ void Crew::on_connection_lost(Time now) {
   for (auto& [key, post] : posts_) post.worker.cancel_all(now);
 }
 
+void Crew::set_paused(const std::string& reason) {
+  paused_ = reason;
+  recheck_all_ = true;
+  if (!is_paused()) return;
+  for (auto& [key, post] : posts_) post.worker.hand_back("it is paused: " + reason);
+}
+
+void Crew::restart_workers() {
+  for (auto& [key, post] : posts_) post.worker.stop();
+}
+
+std::vector<Activity::Running> Crew::running() const {
+  std::vector<Activity::Running> all;
+  all.reserve(running_.size());
+  for (const auto& [id, post] : running_) {
+    all.push_back(
+        {id, post->user, post->worker.dataset(), post->worker.app().hash, post->worker.open_tasks()});
+  }
+  return all;
+}
+
 std::size_t Crew::open_tasks() const {
   std::size_t tasks = 0;
   for (const auto& [key, post] : posts_) tasks += post.worker.open_tasks();
@@ -78,6 +99,7 @@ void Crew::run(const pb::Run& run, Time now) {
   };
   const auto decline = [&](const std::string& why) { refuse(run, shards, pb::TaskFailure::REFUSED, why); };
 
+  if (is_paused()) return decline("it is paused: " + paused_);
   const auto permission = permissions_.find(GrantId{run.grant()});
   if (permission == permissions_.end()) return forbid("no user has granted it");
   const auto& [grant, post, problem] = permission->second;
@@ -195,6 +217,7 @@ void Crew::publish_workers() {
 
 void Crew::staff(const SigningKey& user, Post& post) {
   Worker& worker = post.worker;
+  if (is_paused()) return;
   if (revoked_.keys.contains(user)) post.wanted_warm = false;
   const bool needed = worker.open_tasks() > 0;
   if (worker.process() != nullptr) post.wanted_warm = false;

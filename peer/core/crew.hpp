@@ -17,6 +17,11 @@ class Crew {
   void cancel(const pb::Cancel& cancel, Time now);
   void probe(GrantId id, Time now);
   void on_connection_lost(Time now);
+  // While there is a reason, no worker runs and every task is refused.
+  void set_paused(const std::string& reason);
+  [[nodiscard]] bool is_paused() const { return !paused_.empty(); }
+  void restart_workers();
+  [[nodiscard]] std::vector<Activity::Running> running() const;
 
   // The shard has come into the slice, or its blob has become readable.
   void offer(ShardKey key);
@@ -37,6 +42,7 @@ class Crew {
   using Key = std::tuple<SigningKey, Hash, std::string>;  // user, app, dataset
   struct Post {
     Worker worker;
+    std::string user;
     std::size_t grants = 0;
     Time used;
     bool wanted_warm = false;
@@ -65,6 +71,7 @@ class Crew {
   bool recheck_all_ = false;
   WorkerId last_worker_{};
   bool held_ = false;
+  std::string paused_;
 };
 
 }  // namespace warmgrid::peer

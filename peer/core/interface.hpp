@@ -25,6 +25,7 @@ struct Startup {
   pb::PeerFacts facts;
   std::vector<BlobRef> blobs;  // on disk, unchecked
   Seed entropy;
+  std::string paused;
   SignatureCheck check_signature = is_signed_by;  // of frames; the simulator remembers its answers
 };
 
@@ -34,7 +35,18 @@ struct Received {
   std::string_view bytes;
 };
 struct Lost {};
-struct AskedToLeave {};
+struct AskedToLeave {
+  bool for_good = false;
+};
+struct Paused {
+  std::string reason;  // empty: work may go on
+};
+// The owner's limits have changed. Workers start afresh under them.
+struct Budgeted {
+  std::uint32_t cpus;
+  std::uint64_t memory;
+  std::uint64_t disk;
+};
 
 struct FetchProgress {
   std::uint64_t bytes;
@@ -96,11 +108,11 @@ struct WorkerExited {
   std::vector<std::uint64_t> doing;  // the busy lines of its board
 };
 }  // namespace event
-using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave,
-                           event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
-                           event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
-                           event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
-                           event::Shown, event::WorkerExited>;
+using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
+                           event::Budgeted, event::FetchProgress, event::FetchFailed, event::BlobReady,
+                           event::BlobNotStored, event::BlobCold, event::BlobDamaged, event::BlobRemoved,
+                           event::ParametersLoaded, event::Uploaded, event::WorkerStarted,
+                           event::WorkerOutput, event::WorkerStderr, event::Shown, event::WorkerExited>;
 
 namespace action {
 struct Send {
@@ -188,6 +200,23 @@ struct Output {
     if (now < when) wake_at = std::min(wake_at, when);
     return now >= when;
   }
+};
+
+// What the peer is doing, for its owner to see.
+struct Activity {
+  struct Running {
+    WorkerId worker;
+    std::string user;
+    std::string dataset;
+    Hash app;
+    std::size_t tasks;
+  };
+  bool connected = false;
+  std::vector<Running> workers;
+  std::size_t shards = 0;
+  std::uint64_t shard_bytes = 0;
+  std::uint64_t tasks_done = 0;  // these two count from the core's start
+  std::uint64_t bytes_fetched = 0;
 };
 
 // Where a worker finds its shards, from the folder in which it starts.

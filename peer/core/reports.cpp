@@ -37,6 +37,7 @@ void Reports::holding(const Hash& blob, pb::Holding::State state, const std::str
 }
 
 void Reports::result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros) {
+  ++tasks_done_;
   if (data.size() > limits::inline_bytes) {
     uploads_[next_id(last_upload_)] = {round, shard, micros, data.size()};
     uploading_ += data.size();

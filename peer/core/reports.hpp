@@ -24,7 +24,12 @@ class Reports {
 
   void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
   void heartbeat() { next().set_heartbeat(true); }
-  void leaving() { next().set_leaving(true); }
+  void leaving(bool for_good) {
+    next().set_leaving(true);
+    message_.set_for_good(for_good);
+  }
+  [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
+  [[nodiscard]] std::uint64_t bytes_fetched() const { return vitals_.bytes_fetched(); }
   // The caller may change them: they go out with the next message, which this does not cause.
   pb::Vitals& vitals() {
     vitals_changed_ = true;
@@ -65,6 +70,7 @@ class Reports {
   UploadId last_upload_{};
   std::map<UploadId, PendingUpload> uploads_;
   std::uint64_t uploading_ = 0;
+  std::uint64_t tasks_done_ = 0;
 };
 
 }  // namespace warmgrid::peer

@@ -23,7 +23,7 @@ void Worker::stop() {
 }
 
 void Worker::on_started(Time now) {
-  process_->write(wire::Hello{wire::version, the_.threads}, shard_folder);
+  process_->write(wire::Hello{wire::version, the_.facts.cpus()}, shard_folder);
   ready_by_ = now + startup_patience;
 }
 
@@ -212,6 +212,17 @@ void Worker::cancel(RoundId round, const std::set<ShardIndex>& shards, Time now)
 void Worker::cancel_all(Time now) {
   for (auto job = jobs_.begin(); job != jobs_.end();) cancel_tasks(job++, {}, now + abandoned_patience);
   probes_.clear();
+}
+
+void Worker::hand_back(std::string_view why) {
+  while (!jobs_.empty()) {
+    Job& job = jobs_.begin()->second;
+    for (Job::Task& task : job.tasks) {
+      if (task.state != State::over) fail(job, task, pb::TaskFailure::REFUSED, why);
+    }
+    erase_if_over(jobs_.begin());
+  }
+  stop();
 }
 
 void Worker::probe(GrantId grant, Time now) {

@@ -37,7 +37,7 @@ class Worker {
     Cache& cache;
     Reports& reports;
     Output& out;
-    std::uint32_t threads;
+    const pb::PeerFacts& facts;
   };
 
   Worker(const Grant& grant, Surroundings around) : app_(grant.app), dataset_(grant.dataset), the_(around) {}
@@ -69,6 +69,8 @@ class Worker {
   // No shards: the driver has given the round up, so a task that runs on is soon stopped by force.
   void cancel(RoundId round, const std::set<ShardIndex>& shards, Time now);
   void cancel_all(Time now);
+  // Gives every task back, for another peer to run, and stops the process.
+  void hand_back(std::string_view why);
   void probe(GrantId grant, Time now);
 
   // While `held`, the shell does not read the channel, so the process cannot be blamed for silence.

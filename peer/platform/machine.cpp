@@ -6,6 +6,9 @@
 
 #include <array>
 #include <fstream>
+#include <sstream>
+
+#include "peer/platform/kernel_files.hpp"
 
 namespace warmgrid::peer {
 
@@ -20,6 +23,22 @@ std::uint64_t physical_memory() {
   if (std::uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
     bytes = std::min(bytes, limit);
   return bytes;
+}
+
+std::uint64_t free_memory() { return labelled_number(kernel_text("/proc/meminfo"), "MemAvailable:") * 1024; }
+
+ProcessorTimes processor_times() {
+  std::istringstream line(kernel_text("/proc/stat"));
+  std::string label;
+  std::array<std::uint64_t, 8> ticks{};
+  line >> label;
+  for (std::uint64_t& count : ticks) line >> count;
+  const auto [user, nice, system, idle, waiting, interrupts, soft_interrupts, stolen] = ticks;
+  const std::uint64_t busy = user + nice + system + interrupts + soft_interrupts;
+  timespec own{};
+  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
+  return {clock_ticks(busy + idle + waiting + stolen), clock_ticks(busy), clock_ticks(nice),
+          std::chrono::seconds(own.tv_sec) + std::chrono::nanoseconds(own.tv_nsec)};
 }
 
 std::uint64_t free_disk(const std::filesystem::path& folder) {

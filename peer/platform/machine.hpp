@@ -1,6 +1,7 @@
 // What the peer needs to know about the PC that it runs on.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -10,6 +11,18 @@ namespace warmgrid::peer {
 // The cores that this process may use.
 std::uint32_t usable_cpus();
 std::uint64_t physical_memory();
+// What programs could have without swapping, which includes the shards' pages.
+std::uint64_t free_memory();
+
+// Since the PC started, over all its cores.
+struct ProcessorTimes {
+  std::chrono::nanoseconds all{};
+  std::chrono::nanoseconds busy{};
+  std::chrono::nanoseconds niced{};  // the part of `busy` spent in programs of low priority
+  std::chrono::nanoseconds agent{};  // and in this process
+};
+ProcessorTimes processor_times();
+
 std::uint64_t free_disk(const std::filesystem::path& folder);
 std::string host_name();
 // The same for every process on this PC. It is not for showing to others as it is.

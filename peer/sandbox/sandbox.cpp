@@ -1,10 +1,12 @@
 #include "peer/sandbox/sandbox.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +14,11 @@
 #include <csignal>
 #include <cstring>
 
+#include "peer/platform/process.hpp"
+#include "peer/sandbox/bubblewrap.hpp"
+#include "peer/sandbox/cgroup.hpp"
+#include "peer/sandbox/filter.hpp"
+#include "peer/sandbox/guard.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/text.hpp"
@@ -21,36 +28,7 @@ namespace warmgrid::peer {
 namespace {
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t scratch_bytes = 1 * GiB;
 constexpr int first_free_fd = 10;  // above those that a worker is given
-
-// The worker sees the system's programs, its bundle and its shards, all read-only, and an empty /tmp.
-std::vector<std::string> command_for(const Child::Spec& spec) {
-  if (!spec.sandboxed) return {spec.app / spec.entry};
-  std::vector<std::string> words{"bwrap",         "--unshare-all", "--die-with-parent",
-                                 "--new-session", "--cap-drop",    "ALL"};
-  const auto add = [&](std::initializer_list<std::string> more) { words.insert(words.end(), more); };
-  for (const char* path :
-       {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"}) {
-    add({"--ro-bind-try", path, path});
-  }
-  add({"--proc", "/proc", "--dev", "/dev"});
-  for (const char* path : {"/tmp", "/dev/shm"})
-    add({"--size", std::to_string(scratch_bytes), "--tmpfs", path});
-  add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
-  // Under root the worker keeps uid 0, to which the kernel's settings would be writable.
-  add({"--ro-bind", "/proc/sys", "/proc/sys", "--remount-ro", "/dev", "--remount-ro", "/", "--",
-       fs::path("/app") / spec.entry});
-  return words;
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 Fd checked(int fd, std::string_view what) {
   if (fd < 0) fail_errno("cannot create {}", what);
@@ -60,23 +38,31 @@ Fd checked(int fd, std::string_view what) {
 // So that putting one descriptor in its place cannot overwrite another.
 Fd raised(const Fd& fd) { return checked(::fcntl(fd.get(), F_DUPFD_CLOEXEC, first_free_fd), "a descriptor"); }
 
-pid_t spawn(const Child::Spec& spec, const Fd& channel, const Fd& errors, const Fd& board) {
+// The end to read, which does not block, and the end to write.
+std::pair<Fd, Fd> make_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot create a pipe");
+  ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+// `given` become its descriptors from 2 on.
+pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<Fd>& given) {
+  static_assert(wire::channel_fd == 3 && wire::board_fd == 4 && filter_fd == 5 && info_fd == 6);
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_adddup2(&actions, errors.get(), STDOUT_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, errors.get(), STDERR_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, channel.get(), wire::channel_fd);
-  ::posix_spawn_file_actions_adddup2(&actions, board.get(), wire::board_fd);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, wire::board_fd + 1);
-  ::posix_spawn_file_actions_addchdir_np(&actions, spec.place.c_str());
+  ::posix_spawn_file_actions_adddup2(&actions, given[0].get(), STDOUT_FILENO);
+  int next = STDERR_FILENO;
+  for (const Fd& fd : given) ::posix_spawn_file_actions_adddup2(&actions, fd.get(), next++);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, next);
+  ::posix_spawn_file_actions_addchdir_np(&actions, place.c_str());
 
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   sigset_t signals;
-  ::sigemptyset(&signals);
-  ::posix_spawnattr_setsigmask(&attributes, &signals);
   ::sigfillset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
   ::posix_spawnattr_setsigdefault(&attributes, &signals);
   ::posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
@@ -84,37 +70,59 @@ pid_t spawn(const Child::Spec& spec, const Fd& channel, const Fd& errors, const 
   // The same on every peer, so that a command's output does not depend on where it ran.
   std::vector<std::string> environment{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/tmp", "LANG=C.UTF-8",
                                        "TZ=UTC"};
-  std::vector<std::string> words = command_for(spec);
+  std::vector<std::string> words = orders.words();
   pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, words[0].c_str(), &actions, &attributes, pointers_to(words).data(),
-                                   pointers_to(environment).data());
+  const int error = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, pointers_to(words).data(),
+                                  pointers_to(environment).data());
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   errno = error;
-  if (error != 0) fail_errno("cannot run {}", fs::path(words[0]).filename().string());
+  if (error != 0) fail_errno("cannot start a process");
   return pid;
 }
 
 }  // namespace
 
-Child::Child(const Spec& spec) : sandboxed_(spec.sandboxed) {
+Child::Child(const Spec& spec) {
+  const Confinement& terms = spec.confinement;
+  GuardOrders orders{
+      terms.yielding,
+      terms.cores,
+      {},
+      terms.sandboxed ? sandbox_command(spec) : std::vector<std::string>{spec.app / spec.entry}};
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     fail_errno("cannot create a socket");
   channel_ = Fd(ends[0]);
   const Fd their_channel(ends[1]);
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot create a pipe");
-  stderr_ = Fd(ends[0]);
-  const Fd their_stderr(ends[1]);
+  Fd their_stderr;
+  std::tie(stderr_, their_stderr) = make_pipe();
   board_ = checked(::memfd_create("warmgrid-board", MFD_CLOEXEC), "shared memory");
   // The kernel then names the sender of what we read, by the pid that it has outside its sandbox.
   const int on = 1;
   if (::setsockopt(channel_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
-      ::fcntl(channel_.get(), F_SETFL, O_NONBLOCK) != 0 || ::fcntl(stderr_.get(), F_SETFL, O_NONBLOCK) != 0 ||
+      ::fcntl(channel_.get(), F_SETFL, O_NONBLOCK) != 0 ||
       ::ftruncate(board_.get(), sizeof(wire::Board)) != 0) {
     fail_errno("cannot set up a worker's channel");
   }
-  pid_ = spawn(spec, raised(their_channel), raised(their_stderr), raised(board_));
+  std::vector<Fd> given;
+  given.push_back(raised(their_stderr));
+  given.push_back(raised(their_channel));
+  given.push_back(raised(board_));
+  Fd info;
+  if (terms.sandboxed) {
+    Fd their_info;
+    std::tie(info, their_info) = make_pipe();
+    given.push_back(raised(system_call_filter({terms.network, terms.yielding})));
+    given.push_back(raised(their_info));
+  }
+  if (const auto& cgroups = Cgroups::of_this_process())
+    cgroup_ = cgroups->add(spec.place.filename(), kernel_thread_limit);
+  orders.cgroup = cgroup_;
+  pid_ = spawn(orders, spec.place, given);
+  struct statfs place{};
+  meter_.emplace(pid_, std::move(info),
+                 ::statfs(spec.place.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC);
   exit_ = Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
   if (!exit_) {
     const int error = errno;
@@ -128,22 +136,57 @@ Child::~Child() {
   if (pid_ != 0) reap();
 }
 
-void Child::kill() {
-  if (pid_ != 0) ::kill(-pid_, SIGKILL);
+Child::Received Child::receive(std::span<char> buffer) {
+  iovec data{buffer.data(), buffer.size()};
+  // With room for credentials alone, the kernel discards any descriptors that a worker sends.
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr message{
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const ssize_t size = ::recvmsg(channel_.get(), &message, MSG_CMSG_CLOEXEC);
+  if (size <= 0) return {.closed = size == 0 || (errno != EAGAIN && errno != EINTR)};
+  ucred sender{};
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
+      header != nullptr && header->cmsg_type == SCM_CREDENTIALS) {
+    std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+  }
+  return {static_cast<std::size_t>(size), static_cast<std::uint32_t>(sender.pid)};
+}
+
+std::size_t Child::send(std::string_view bytes) {
+  const ssize_t size = ::send(channel_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (size >= 0) return size;
+  return errno == EAGAIN || errno == EINTR ? 0 : bytes.size();
+}
+
+void Child::kill(Excess excess, std::uint64_t limit) {
+  if (excess != Excess::none && excess_ == Excess::none) {
+    exceeded_ = limit;
+    excess_ = excess;
+  }
+  for (const int signal : {SIGTERM, SIGCONT})
+    ::syscall(SYS_pidfd_send_signal, exit_.get(), signal, nullptr, 0);
 }
 
 std::string Child::reap() {
-  kill();
+  for (const int signal : {SIGTERM, SIGCONT}) ::kill(pid_, signal);
   int status = 0;
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
   pid_ = 0;
-  // bubblewrap passes a signal on as a shell would.
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : sandboxed_ && code > 128 ? code - 128 : 0;
-  const char* name = signal != 0 ? ::sigabbrev_np(signal) : nullptr;
-  if (name != nullptr) return fmt::format("was killed by SIG{}", name);
-  return fmt::format("exited with status {}", WIFSIGNALED(status) ? 128 + signal : code);
+  const bool starved = !cgroup_.empty() && Cgroups::ran_out_of_memory(cgroup_);
+  if (!cgroup_.empty()) ::rmdir(cgroup_.c_str());
+  if (excess_ == Excess::threads)
+    return fmt::format("was ended for having over {} processes and threads", exceeded_.load());
+  if (excess_ == Excess::memory) {
+    return fmt::format("was ended for using more memory than the {} that this PC allows",
+                       format_size(exceeded_));
+  }
+  if (starved) return "was ended for using more memory than this PC allows";
+  // The guard and bubblewrap pass a signal on as a shell would.
+  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  const char* name = code > 128 ? ::sigabbrev_np(code - 128) : nullptr;
+  return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                         : fmt::format("exited with status {}", code);
 }
 
 std::vector<std::uint64_t> Child::busy_lines() const {
@@ -167,9 +210,12 @@ std::string sandbox_problem(const fs::path& empty_folder) {
     std::array<char, 512> said{};
     const ssize_t size = ::read(child.stderr_fd(), said.data(), said.size());
     const std::string_view text(said.data(), std::max<ssize_t>(size, 0));
-    return text.empty() ? "bwrap " + how : printable(text.substr(0, text.find('\n')));
+    const std::string cause = text.empty()
+                                  ? "bwrap " + how
+                                  : printable(text.substr(0, std::min<std::size_t>(text.find('\n'), 200)));
+    return fmt::format("{}; {}", cause, sandbox_remedy());
   } catch (const Error& error) {
-    return std::string(error.what()) + "; install the bubblewrap package";
+    return fmt::format("{}; {}", error.what(), sandbox_remedy());
   }
 }
 

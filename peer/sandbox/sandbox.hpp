@@ -3,13 +3,28 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <filesystem>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "protocol/files.hpp"
+#include "peer/sandbox/meter.hpp"
 
 namespace warmgrid::peer {
+
+// A worker that has this many processes and threads is ended. The kernel refuses it a few more.
+inline constexpr std::uint32_t most_worker_threads = 1024;
+
+struct Confinement {
+  bool sandboxed = true;
+  bool network = false;
+  bool yielding = false;    // to the owner's programs
+  std::uint32_t cores = 0;  // 0: any
+
+  bool operator==(const Confinement&) const = default;
+};
 
 // A worker process, which is killed with its descendants when this goes.
 class Child {
@@ -18,36 +33,51 @@ class Child {
     std::filesystem::path app;    // the unpacked bundle
     std::string entry;            // the program in it
     std::filesystem::path place;  // the worker's own folder, which holds its shard folder
-    bool sandboxed = true;
+    Confinement confinement;
   };
-
-  // Call it on a thread that lives as long as the peer: a sandbox dies with the thread that started it.
+  // Call it on a thread that lives as long as the peer: a worker dies with the thread that started it.
   explicit Child(const Spec& spec);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // None of them blocks. `exit_fd` becomes readable when the process has ended.
+  // None of them blocks. `exit_fd` becomes readable when the process and all its descendants have ended.
   [[nodiscard]] int channel_fd() const { return channel_.get(); }
   [[nodiscard]] int stderr_fd() const { return stderr_.get(); }
   [[nodiscard]] int exit_fd() const { return exit_.get(); }
 
-  void kill();
+  struct Received {
+    std::size_t size = 0;
+    std::uint32_t sender = 0;  // its pid outside the sandbox
+    bool closed = false;
+  };
+  Received receive(std::span<char> buffer);
+  // Returns how much the channel took. What a worker that is ending will never read counts as taken.
+  std::size_t send(std::string_view bytes);
+
+  // Any thread may call these two, though only one may measure.
+  enum class Excess { none, memory, threads };
+  void kill(Excess excess = Excess::none, std::uint64_t limit = 0);
+  Usage measure(bool exact = false) { return meter_->measure(exact); }
+
   // After it has ended: "exited with status 3", "was killed by SIGSEGV".
   std::string reap();
   // What its threads were doing, as wire::Board shows it.
   [[nodiscard]] std::vector<std::uint64_t> busy_lines() const;
 
  private:
-  pid_t pid_ = 0;
-  bool sandboxed_;
+  pid_t pid_ = 0;  // of its guard
   Fd channel_;
   Fd stderr_;
   Fd board_;
   Fd exit_;
+  std::filesystem::path cgroup_;
+  std::optional<Meter> meter_;
+  std::atomic<Excess> excess_ = Excess::none;
+  std::atomic<std::uint64_t> exceeded_ = 0;
 };
 
-// Tries the sandbox out. Returns why it cannot be had, or nothing.
+// Tries the sandbox out. Returns why it cannot be had and how to mend that, or nothing.
 std::string sandbox_problem(const std::filesystem::path& empty_folder);
 
 }  // namespace warmgrid::peer

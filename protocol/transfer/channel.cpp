@@ -18,11 +18,11 @@ constexpr int unanswered_offers = unanswered_requests / 2;
 }  // namespace
 
 Channel::Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role,
-                 std::function<void()> on_news)
+                 OnNews on_news)
     : role_(role), on_news_(std::move(on_news)) {
   const auto on_opened = [this] {
     open_ = true;
-    on_news_();
+    on_news_(0);
   };
   dialer_.emplace(loop, keys, link_bounds,
                   link::Dialer::Handlers{.locate = [server] { return server; },
@@ -48,6 +48,7 @@ void Channel::ask(Request request, std::string_view data, OnReply on_reply) {
   request.set_number(++last_number_);
   unanswered_.emplace(last_number_, std::move(entry));
   dialer_->send(encode(request, data, buffer_));
+  if (!data.empty()) on_news_(data.size());
 }
 
 void Channel::complain(const BlobRef& blob) {
@@ -55,7 +56,7 @@ void Channel::complain(const BlobRef& blob) {
 }
 
 void Channel::on_message(std::string_view message) {
-  on_news_();
+  on_news_(message.size());
   Reply reply;
   const auto data = decode(message, reply);
   const auto answered = unanswered_.extract(reply.number());
@@ -83,7 +84,7 @@ void Channel::on_lost(Loss loss) {
     silence_ = {};
   }
   if (role_ == Role::holder && loss == Loss::unreachable && silence_ >= holder_unreachable) give_up();
-  on_news_();
+  on_news_(0);
 }
 
 void Channel::tick(bool wanted) {

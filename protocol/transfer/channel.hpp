@@ -23,8 +23,10 @@ class Channel {
   };
   using OnReply = std::function<void(const Reply&, std::string_view data)>;
 
-  Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role,
-          std::function<void()> on_news);
+  // Something has changed, and this many bytes have crossed the line.
+  using OnNews = std::function<void(std::size_t bytes)>;
+
+  Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role, OnNews on_news);
 
   // The largest piece that may be read, or written, now; 0 for none.
   [[nodiscard]] std::uint64_t room_to_read() const { return has_slot() ? inbound_.room() : 0; }
@@ -60,7 +62,7 @@ class Channel {
   void lose_faith();
 
   Role role_;
-  std::function<void()> on_news_;
+  OnNews on_news_;
   bool open_ = false;
   Duration silence_{};
   std::uint64_t breaks_ = 0;

@@ -12,7 +12,7 @@ constexpr std::size_t shunned_holders = 4096;
 
 }  // namespace
 
-Channels::Channels(link::Loop& loop, const LinkKeyPair& keys, std::function<void()> on_news)
+Channels::Channels(link::Loop& loop, const LinkKeyPair& keys, Channel::OnNews on_news)
     : loop_(loop), keys_(keys), on_news_(std::move(on_news)) {}
 
 void Channels::set_origin(const link::Endpoint& origin) {

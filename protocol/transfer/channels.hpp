@@ -11,7 +11,7 @@ namespace warmgrid::transfer {
 // A channel is in use for as long as a transfer keeps its pointer.
 class Channels {
  public:
-  Channels(link::Loop& loop, const LinkKeyPair& keys, std::function<void()> on_news);
+  Channels(link::Loop& loop, const LinkKeyPair& keys, Channel::OnNews on_news);
 
   void set_origin(const link::Endpoint& origin);
   // Null until the origin is known.
@@ -45,7 +45,7 @@ class Channels {
 
   link::Loop& loop_;
   LinkKeyPair keys_;
-  std::function<void()> on_news_;
+  Channel::OnNews on_news_;
   std::optional<link::Endpoint> origin_endpoint_;
   Entry origin_;
   std::map<link::Endpoint, Entry> holders_;

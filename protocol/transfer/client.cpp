@@ -28,8 +28,13 @@ struct Client::Impl {
   };
   using Queue = std::map<TransferId, Running>;  // the oldest gets the channels' room first
 
-  Impl(const LinkKeyPair& keys, OnBlocked given)
-      : channels(loop, keys, [this] { advance_soon(); }), on_blocked(std::move(given)) {}
+  Impl(const LinkKeyPair& keys, OnBlocked given, Throttle* throttle)
+      : channels(loop, keys,
+                 [this, throttle](std::size_t bytes) {
+                   if (throttle != nullptr) throttle->pay(bytes);
+                   advance_soon();
+                 }),
+        on_blocked(std::move(given)) {}
 
   TransferId new_id() { return TransferId{++last_id}; }
 
@@ -94,8 +99,8 @@ struct Client::Impl {
   std::thread thread = link::start_thread([this] { loop.run(); });
 };
 
-Client::Client(const LinkKeyPair& keys, OnBlocked on_blocked)
-    : impl_(std::make_unique<Impl>(keys, std::move(on_blocked))) {}
+Client::Client(const LinkKeyPair& keys, OnBlocked on_blocked, Throttle* throttle)
+    : impl_(std::make_unique<Impl>(keys, std::move(on_blocked), throttle)) {}
 
 Client::~Client() {
   impl_->loop.stop();

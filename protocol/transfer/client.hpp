@@ -9,6 +9,7 @@
 #include "protocol/blob.hpp"
 #include "protocol/keys.hpp"
 #include "protocol/link/address.hpp"
+#include "protocol/transfer/throttle.hpp"
 
 namespace warmgrid::transfer {
 
@@ -32,7 +33,7 @@ class Client {
   // it returns false they fail.
   using OnBlocked = std::function<bool(Duration outage, const link::Address& origin)>;
 
-  explicit Client(const LinkKeyPair& keys, OnBlocked on_blocked = {});
+  explicit Client(const LinkKeyPair& keys, OnBlocked on_blocked = {}, Throttle* throttle = nullptr);
   // Abandons what is unfinished, with no callback. A callback must not destroy its client.
   ~Client();
 

@@ -112,7 +112,7 @@ void LivePool::start_coordinator() {
 void LivePool::start_peer(std::uint32_t peer) {
   const std::string budget = std::to_string(scenario_.pool.memory);
   start(peers_[peer], {cli::installed("warmgrid-peer"), "run", "--coordinator",
-                       coordinator_.folder() / "address", "--allow-unsandboxed", "--cpus",
+                       coordinator_.folder() / "address", "--allow-unsandboxed", "--dedicated", "--cpus",
                        std::to_string(scenario_.pool.cpus), "--memory", budget, "--disk", budget, "--machine",
                        peers_[peer].name(), behind_nat_[peer] ? "--no-listen" : "--listen=127.0.0.1:0"});
 }

@@ -253,6 +253,10 @@ void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& p
   message.set_grant(raw(round.data->grant));
   message.set_version(raw(round.data->version));
   message.set_operation("answer");
+  if (spec.check > 0) {
+    message.mutable_check()->set_share(spec.check);
+    message.mutable_check()->set_seed(spec.order.salt);
+  }
   *message.mutable_parameters() = parameters;
   message.mutable_shards()->Add(spec.shards.begin(), spec.shards.end());
   const Core::RoundOptions options{round.data->shards.size(), spec.deadline ? now() + *spec.deadline : never,

@@ -23,6 +23,7 @@ struct RoundSpec {
   std::size_t padding = 0;  // of the parameters
   std::vector<ShardIndex> shards;
   std::optional<Duration> deadline;
+  double check = 0;
 };
 
 struct RoundReport {

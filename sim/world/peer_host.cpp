@@ -52,6 +52,10 @@ void PeerHost::shut_down() {
   if (is_running()) run([this] { handle(event::AskedToLeave{}); });
 }
 
+void PeerHost::pause(const std::string& reason) {
+  if (is_running()) run([this, reason] { handle(event::Paused{reason}); });
+}
+
 void PeerHost::wipe() {
   for (const Hash& blob : blobs()) erase(blob);
 }
@@ -221,7 +225,7 @@ void PeerHost::launch(WorkerId id) {
   after(launch_time, [this, id] {
     if (!workers_.contains(id)) return;
     workers_[id] = std::make_shared<WorkerModel>(
-        WorkerModel::Surroundings{*this, network().ledger, spec.speed, fails_everything,
+        WorkerModel::Surroundings{*this, network().ledger, spec.speed, fails_everything, lies,
                                   [this] {
                                     std::size_t tasks = 0;
                                     for (const auto& [number, model] : workers_)

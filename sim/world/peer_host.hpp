@@ -23,8 +23,9 @@ class PeerHost : public Member {
 
   void start();
   void stop(bool silently);
-  void shut_down();  // as SIGTERM does
-  void wipe();       // while it is stopped
+  void shut_down();                       // as SIGTERM does
+  void pause(const std::string& reason);  // empty: resume
+  void wipe();                            // while it is stopped
   void damage(const Hash& blob, Duration found_after);
   void evict(const Hash& blob);
   void kill_workers();
@@ -40,6 +41,7 @@ class PeerHost : public Member {
   PeerSpec spec;
   Disk disk;
   bool fails_everything = false;
+  bool lies = false;
 
  private:
   struct File {

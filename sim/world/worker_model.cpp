@@ -132,7 +132,8 @@ void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
     wire::append(output_, wire::Result{number, wire::Status::error, micros}, "this PC is broken");
   } else {
     wire::append(output_, wire::Result{number, wire::Status::ok, micros},
-                 task.order.answer(task.shard->blob, task.shard->attach.index, task.shard->attach.first_row));
+                 task.order.answer(task.shard->blob, task.shard->attach.index,
+                                   task.shard->attach.first_row + (the_.lies ? 1 : 0)));
   }
   running_.erase(number);
   start_tasks();

@@ -88,8 +88,8 @@ TEST(Disk, TheScrubFindsRotThatLeavesNoTraceOnARunningPeer) {
   const Workload work(grid.connect(), shape);
   kill_now(grid.peer(1).pid);
   const Process peer({built("bin/warmgrid-peer"), "run", "--dir", grid.folder("peer-1"), "--coordinator",
-                      grid.folder("coordinator") / "address", "--no-listen", "--allow-unsandboxed", "--scrub",
-                      "1s"});
+                      grid.folder("coordinator") / "address", "--no-listen", "--allow-unsandboxed",
+                      "--dedicated", "--scrub", "1s"});
   ASSERT_TRUE(work.sums_right());
   const fs::path file = grid.blobs("peer-1").at(0);
   const std::string good = read_file(file, GiB);

@@ -86,6 +86,10 @@ int main() {
     if (is_marked()) std::abort();
     return shard.index();
   });
+  worker.on("skew_if_marked", [](const Shard& shard, const std::vector<double>& factor_and_count) {
+    return std::vector<double>(static_cast<std::size_t>(factor_and_count.at(1)),
+                               (shard.index() + 1) * (is_marked() ? factor_and_count[0] : 1));
+  });
   worker.on("slow_if_marked", [](const Shard& shard, int milliseconds) {
     nap(shard, std::chrono::milliseconds(is_marked() ? milliseconds : 2));
     return shard.index();

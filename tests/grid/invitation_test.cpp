@@ -61,7 +61,8 @@ class Invited : public testing::TestWithParam<std::string> {
         ->wait();
   }
   [[nodiscard]] std::unique_ptr<Process> run_peer(const std::string& name, int host) const {
-    return start(hosts_[host], grid_.files() / name, "warmgrid-peer", {"run", "--allow-unsandboxed"});
+    return start(hosts_[host], grid_.files() / name, "warmgrid-peer",
+                 {"run", "--allow-unsandboxed", "--dedicated"});
   }
   [[nodiscard]] bool status_shows(const std::string& pattern) const {
     return eventually([&] { return testing::Value(admin({"status"}).out, ContainsRegex(pattern)); });

@@ -51,7 +51,7 @@ class Firewalled : public testing::Test {
                       number));
       daemons_.emplace_back(host.inside({built("bin/warmgrid-peer"), "run", "--dir",
                                          grid_.folder(fmt::format("peer-{}", number)), "--coordinator",
-                                         "10.77.0.100:7700", "--allow-unsandboxed"}));
+                                         "10.77.0.100:7700", "--allow-unsandboxed", "--dedicated"}));
     }
     ASSERT_TRUE(eventually([&] {
       return daemons_.front().err().find("listening") != std::string::npos && peers_in("ready") == 3;

@@ -101,7 +101,7 @@ class PeerTrust : public testing::Test {
     save_credentials(files_ / "peer/peer.key",
                      issue(issue(founders_.admin, pb::ROLE_PEER_INVITATION, "i"), pb::ROLE_PEER, "ann"));
     peer_.emplace(Words{built("bin/warmgrid-peer"), "run", "--dir", files_ / "peer", "--coordinator",
-                        rogue_.address(), "--no-listen", "--allow-unsandboxed"});
+                        rogue_.address(), "--no-listen", "--allow-unsandboxed", "--dedicated"});
     pb::Bundle bundle;
     bundle.set_entry("exec");
     pb::Bundle::File& file = *bundle.add_files();
@@ -279,7 +279,7 @@ TEST_F(CoordinatorTrust, AnUnknownPeerNeverJoins) {
                    issue(issue(admin_, pb::ROLE_PEER_INVITATION, "i"), pb::ROLE_PEER, "stranger"));
   const Process stranger({built("bin/warmgrid-peer"), "run", "--dir", grid_.files() / "stranger",
                           "--coordinator", grid_.folder("coordinator") / "address", "--no-listen",
-                          "--allow-unsandboxed"});
+                          "--allow-unsandboxed", "--dedicated"});
   EXPECT_TRUE(
       eventually([&] { return stranger.err().find("does not know this peer's key") != std::string::npos; }));
   EXPECT_EQ(grid_.status().peers.size(), 1);

@@ -24,6 +24,25 @@ struct Operation {
   std::shared_ptr<client::AppState> app;
   std::string name;
   std::string code;
+
+  // When two peers' results agree. With none, the operation cannot be checked.
+  struct Comparison {
+    Element numbers = Element::bytes;
+    double relative = 0;
+    double absolute = 0;
+  };
+  std::optional<Comparison> comparison = std::nullopt;
+
+  // Declares that every honest peer gives the same bytes.
+  [[nodiscard]] Operation exact() const { return {app, name, code, Comparison{}}; }
+  // Declares that a result is made of T, and that honest peers' numbers differ by at most `absolute`, plus
+  // `relative` times the smaller.
+  template <class T>
+  [[nodiscard]] Operation close(double relative, double absolute = 0) const {
+    static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>,
+                  "close() compares floats or doubles");
+    return {app, name, code, Comparison{element_of<T>, relative, absolute}};
+  }
 };
 
 class App {

@@ -42,6 +42,8 @@ struct RoundOptions {
   std::vector<std::uint32_t> shards;  // empty: all
   // With Round::next(), hands over each failure in its turn, where otherwise the first ends the round.
   bool keep_going = false;
+  // The share of tasks, from 0 to 1, to repeat on another peer. The operation must be exact() or close().
+  double check = 0;
 };
 
 }  // namespace warmgrid

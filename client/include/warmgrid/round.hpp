@@ -72,6 +72,8 @@ class Round {
 
   [[nodiscard]] std::size_t tasks() const;
   [[nodiscard]] std::size_t answered() const;
+  // The peers that checking has caught in this round so far. They are quarantined.
+  [[nodiscard]] std::vector<std::string> liars() const;
 
  private:
   std::unique_ptr<Impl> impl_;
@@ -90,6 +92,7 @@ class Future {
   [[nodiscard]] bool ready() const { return round_.wait_for({}); }
   [[nodiscard]] bool wait_for(std::chrono::milliseconds time) const { return round_.wait_for(time); }
   void cancel() { round_.cancel(); }
+  [[nodiscard]] std::vector<std::string> liars() const { return round_.liars(); }
 
  private:
   Round round_;

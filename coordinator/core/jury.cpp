@@ -1,0 +1,144 @@
+#include "coordinator/core/jury.hpp"
+
+#include <cmath>
+
+#include "protocol/errors.hpp"
+#include "protocol/limits.hpp"
+
+namespace warmgrid::coordinator {
+namespace {
+
+constexpr std::size_t most_votes = 3;
+constexpr std::uint64_t most_kept_bytes = 256 * MiB;  // beyond it a first result is dropped, and run again
+constexpr Duration witness_period = 10min;
+
+bool is_tolerant(const pb::Check& check) {
+  return check.numbers() == pb::ELEMENT_FLOAT32 || check.numbers() == pb::ELEMENT_FLOAT64;
+}
+
+template <class Number>
+bool are_close(const pb::Check& check, std::string_view first, std::string_view second) {
+  if (first.size() != second.size() || first.size() % sizeof(Number) != 0) return false;
+  for (std::size_t at = 0; at < first.size(); at += sizeof(Number)) {
+    Number a = 0;
+    Number b = 0;
+    first.copy(reinterpret_cast<char*>(&a), sizeof a, at);
+    second.copy(reinterpret_cast<char*>(&b), sizeof b, at);
+    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+    // By the smaller, or a huge lie would widen its own margin.
+    const double margin = check.absolute() + check.relative() * std::min(std::abs(a), std::abs(b));
+    if (!std::isfinite(a) || !std::isfinite(b) || std::abs(double{a} - double{b}) > margin) return false;
+  }
+  return true;
+}
+
+bool agree(const pb::Check& check, const Vote& a, const Vote& b) {
+  if (a.large != b.large) return false;
+  if (a.digest == b.digest) return true;
+  if (a.large || !is_tolerant(check)) return false;
+  return check.numbers() == pb::ELEMENT_FLOAT32 ? are_close<float>(check, a.numbers, b.numbers)
+                                                : are_close<double>(check, a.numbers, b.numbers);
+}
+
+}  // namespace
+
+void Jury::check_terms(const pb::Check& check) {
+  if (!(check.share() >= 0 && check.share() <= 1)) fail_input("the share of tasks to check is from 0 to 1");
+  if (!(check.relative() >= 0 && check.absolute() >= 0))
+    fail_input("a comparison's tolerance cannot be negative");
+}
+
+bool Jury::picks(const pb::Check& check, ShardIndex shard) {
+  if (check.share() >= 1) return true;
+  const std::uint64_t draw = hash_of(fmt::format("{} {}", check.seed(), shard)).prefix();
+  return std::ldexp(static_cast<double>(draw), -64) < check.share();
+}
+
+Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, const Result& result) {
+  Vote vote{result.peer, result.large ? result.large->hash : hash_of(result.data), result.large.has_value(),
+            std::string(is_tolerant(check) ? result.data : "")};
+  std::erase_if(ballot, [&](const Vote& earlier) {
+    const bool void_vote = members_[earlier.peer].record.quarantined();
+    if (void_vote) kept_bytes_ -= earlier.numbers.size();
+    return void_vote;
+  });
+  Verdict verdict;
+  for (const Vote& earlier : ballot) {
+    if (agree(check, earlier, vote)) {
+      verdict.confirmed = true;
+    } else if (is_tolerant(check) && earlier.large && vote.large) {
+      verdict.deadlock = fmt::format("results over {} can be checked only if they are exact",
+                                     format_size(limits::inline_bytes));
+    } else {
+      verdict.liars.push_back(earlier.peer);
+    }
+  }
+  if (verdict.confirmed) {
+    discard(ballot);
+    return {true, std::move(verdict.liars)};
+  }
+  verdict.liars.clear();
+  if (ballot.empty() && kept_bytes_ + vote.numbers.size() > most_kept_bytes) return verdict;
+  kept_bytes_ += vote.numbers.size();
+  ballot.push_back(std::move(vote));
+  if (ballot.size() >= most_votes) {
+    verdict.deadlock =
+        "three peers gave three different results; the operation is not as repeatable as it is declared to "
+        "be";
+  }
+  return verdict;
+}
+
+void Jury::discard(Ballot& ballot) {
+  for (const Vote& vote : std::exchange(ballot, {})) kept_bytes_ -= vote.numbers.size();
+}
+
+pb::TaskFailure Jury::failure(const Ballot& ballot, ShardIndex shard, const std::string& why) const {
+  pb::TaskFailure failure;
+  failure.set_shard(shard);
+  failure.set_message(why);
+  for (const Vote& vote : ballot) failure.add_tried_on(members_[vote.peer].name());
+  return failure;
+}
+
+std::optional<std::string> Jury::call_witness(const Ballot& ballot, const Hash& hash, Time now) {
+  const auto may_come = [&](const Peer& peer) {
+    return peer.presence >= Peer::Presence::away && !peer.sheds() &&
+           std::ranges::count(ballot, peer.id, &Vote::peer) == 0;
+  };
+  if (!members_.settling() && std::ranges::none_of(members_.peers(), may_come)) {
+    return ballot.size() < 2 ? "its result cannot be checked, since the grid has no second peer"
+                             : "two peers disagree, and the grid has no third to settle it";
+  }
+  Shard& shard = *replicas_.find(hash);
+  witnessed_until_[hash] = now + witness_period;
+  if (shard.witnesses <= ballot.size()) {
+    shard.witnesses = static_cast<std::uint32_t>(ballot.size()) + 1;
+    replicas_.touch(shard);
+    out_.wake_at(now);
+  }
+  return std::nullopt;
+}
+
+void Jury::dismiss_witnesses(Time now) {
+  std::erase_if(witnessed_until_, [&](const auto& entry) {
+    if (now < entry.second) return false;
+    if (Shard* shard = replicas_.find(entry.first)) {
+      shard->witnesses = 0;
+      replicas_.touch(*shard);
+    }
+    return true;
+  });
+}
+
+void Jury::quarantine(PeerId liar, const std::string& dataset, ShardIndex shard) {
+  Peer& peer = members_[liar];
+  if (peer.presence == Peer::Presence::expelled) return;
+  peer.record.set_quarantined(true);
+  peer.note = fmt::format("gave a wrong result for shard {} of \"{}\"", shard, dataset);
+  out_.log("{} is quarantined: it {}", peer.name(), peer.note);
+  members_.save(peer);
+  quarantined_.push_back(liar);
+}
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,57 @@
+// Checks results by having other peers repeat them, and quarantines a peer that two others contradict.
+#pragma once
+
+#include "coordinator/core/replicas.hpp"
+
+namespace warmgrid::coordinator {
+
+// One peer's result for a checked task.
+struct Vote {
+  PeerId peer;
+  Hash digest;
+  bool large = false;
+  std::string numbers;  // kept only where results need not be the same bytes
+};
+using Ballot = std::vector<Vote>;  // no two agree
+
+class Jury {
+ public:
+  Jury(Membership& members, Replicas& replicas, Outbox& out)
+      : members_(members), replicas_(replicas), out_(out) {}
+
+  // Throws if they make no sense.
+  static void check_terms(const pb::Check& check);
+  static bool picks(const pb::Check& check, ShardIndex shard);
+
+  struct Result {
+    PeerId peer;
+    std::string_view data;
+    std::optional<BlobRef> large;
+  };
+  // With neither `confirmed` nor `deadlock`, the task needs another peer.
+  struct Verdict {
+    bool confirmed = false;
+    std::vector<PeerId> liars;
+    std::optional<std::string> deadlock;
+  };
+  Verdict hear(const pb::Check& check, Ballot& ballot, const Result& result);
+  void discard(Ballot& ballot);
+  [[nodiscard]] pb::TaskFailure failure(const Ballot& ballot, ShardIndex shard, const std::string& why) const;
+
+  // Has the shard copied to one more peer, for a while. Returns why not, if the pool has no such peer.
+  std::optional<std::string> call_witness(const Ballot& ballot, const Hash& shard, Time now);
+  void dismiss_witnesses(Time now);
+
+  void quarantine(PeerId liar, const std::string& dataset, ShardIndex shard);
+  std::vector<PeerId> take_quarantined() { return std::exchange(quarantined_, {}); }
+
+ private:
+  Membership& members_;
+  Replicas& replicas_;
+  Outbox& out_;
+  std::uint64_t kept_bytes_ = 0;
+  std::map<Hash, Time> witnessed_until_;
+  std::vector<PeerId> quarantined_;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,90 @@
+#include "peer/agent/warden.hpp"
+
+#include "peer/sandbox/cgroup.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr Duration busy_patrol = 100ms;
+constexpr Duration idle_patrol = 3s;
+
+}  // namespace
+
+void Warden::watch(WorkerId worker, std::shared_ptr<Child> child) {
+  const std::scoped_lock lock(mutex_);
+  wards_[worker] = {std::move(child)};
+  alert_ = true;
+  changed_.notify_one();
+}
+
+void Warden::forget(WorkerId worker) {
+  const std::scoped_lock lock(mutex_);
+  wards_.erase(worker);
+}
+
+void Warden::set_memory(std::uint64_t bytes) { memory_ = bytes; }
+
+void Warden::expect_work() {
+  if (alert_) return;
+  const std::scoped_lock lock(mutex_);
+  alert_ = true;
+  changed_.notify_one();
+}
+
+Usage Warden::usage_of(WorkerId worker) const {
+  const std::scoped_lock lock(mutex_);
+  return wards_.contains(worker) ? wards_.at(worker).usage : Usage{};
+}
+
+Duration Warden::cpu_time() const {
+  const std::scoped_lock lock(mutex_);
+  return cpu_time_;
+}
+
+void Warden::inspect(Wards& wards) const {
+  const std::uint64_t allowed = memory_;
+  const auto measure = [&](bool exact) {
+    std::uint64_t total = 0;
+    for (auto& [id, ward] : wards) {
+      ward.usage = ward.child->measure(exact);
+      total += ward.usage.memory;
+      if (ward.usage.threads > most_worker_threads)
+        ward.child->kill(Child::Excess::threads, most_worker_threads);
+    }
+    return total;
+  };
+  if (measure(false) <= allowed || measure(true) <= allowed) return;
+  const auto largest =
+      std::ranges::max_element(wards, {}, [](const auto& ward) { return ward.second.usage.memory; });
+  largest->second.child->kill(Child::Excess::memory, allowed);
+}
+
+void Warden::patrol(const std::stop_token& stop) {
+  Time last_busy;
+  std::uint64_t kernel_limit = 0;
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return !wards_.empty(); }) && !stop.stop_requested()) {
+    Wards wards = wards_;
+    lock.unlock();
+    if (const auto& cgroups = Cgroups::of_this_process(); cgroups && kernel_limit != memory_) {
+      kernel_limit = memory_;
+      cgroups->limit_memory(kernel_limit);
+    }
+    inspect(wards);
+    lock.lock();
+    const Time now = Time::clock::now();
+    for (const auto& [id, measured] : wards) {
+      if (!wards_.contains(id)) continue;
+      const Usage before = std::exchange(wards_.at(id).usage, measured.usage);
+      cpu_time_ += measured.usage.cpu - before.cpu;
+      if (measured.usage.cpu > before.cpu) last_busy = now;
+    }
+    wards.clear();
+    alert_ = now < last_busy + idle_patrol;
+    if (!alert_ && !changed_.wait_for(lock, stop, idle_patrol, [&] { return alert_.load(); })) continue;
+    if (now >= last_busy + idle_patrol) last_busy = Time::clock::now();
+    changed_.wait_for(lock, stop, busy_patrol, [] { return false; });
+  }
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,46 @@
+// Measures the workers, on a thread of its own, and ends one that takes too much.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "peer/core/interface.hpp"
+#include "peer/sandbox/sandbox.hpp"
+
+namespace warmgrid::peer {
+
+class Warden {
+ public:
+  void watch(WorkerId worker, std::shared_ptr<Child> child);
+  void forget(WorkerId worker);
+  // For all the workers together. Beyond it, the largest is ended.
+  void set_memory(std::uint64_t bytes);
+  // Idle workers are measured seldom, until this is called.
+  void expect_work();
+
+  [[nodiscard]] Usage usage_of(WorkerId worker) const;
+  // Of every worker that there has been.
+  [[nodiscard]] Duration cpu_time() const;
+
+ private:
+  struct Ward {
+    std::shared_ptr<Child> child;
+    Usage usage;
+  };
+  using Wards = std::map<WorkerId, Ward>;
+
+  void patrol(const std::stop_token& stop);
+  void inspect(Wards& wards) const;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any changed_;
+  Wards wards_;
+  Duration cpu_time_{};
+  std::atomic<std::uint64_t> memory_ = 0;
+  std::atomic<bool> alert_ = false;
+  std::jthread thread_{[this](const std::stop_token& stop) { patrol(stop); }};
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,43 @@
+#include "peer/core/owner.hpp"
+
+namespace warmgrid::peer {
+
+std::uint64_t Preferences::shard_memory(std::uint64_t physical) const {
+  const std::uint64_t idle = memory_idle.of(physical);
+  return (only_when_idle ? idle : std::min(idle, memory_in_use.of(physical))) / 4 * 3;
+}
+
+bool OwnerPolicy::Latch::follow(bool condition, Time now) {
+  differs_since = condition == is_set ? never : std::min(differs_since, now);
+  if (differs_since != never && now - differs_since >= (is_set ? to_clear : to_set)) {
+    is_set = condition;
+    differs_since = never;
+  }
+  return is_set;
+}
+
+OwnerPolicy::Ruling OwnerPolicy::rule(const Preferences& wishes, const Conditions& conditions, Time now) {
+  const std::uint64_t least_free = wishes.pause_below_memory.of(conditions.physical_memory);
+  const bool minds_cpu = wishes.pause_above_cpu < 1;
+  const bool cpu_wanted =
+      cpu_wanted_.follow(conditions.others_cpu > wishes.pause_above_cpu, now) && minds_cpu;
+  const bool memory_wanted =
+      memory_wanted_.follow(conditions.free_memory < least_free, now) && least_free > 0;
+
+  Ruling ruling{.idle = conditions.idle_for && *conditions.idle_for >= wishes.idle_after};
+  ruling.memory = (ruling.idle ? wishes.memory_idle : wishes.memory_in_use).of(conditions.physical_memory);
+  if (!wishes.hours[conditions.minute_of_week]) {
+    ruling.pause = "it is outside its owner's hours";
+  } else if (!wishes.on_battery && conditions.on_battery.value_or(true)) {
+    ruling.pause = conditions.on_battery ? "it is on battery" : "it cannot tell whether it is on battery";
+  } else if (wishes.only_when_idle && !ruling.idle) {
+    ruling.pause = conditions.idle_for ? "it is in use" : "it cannot tell whether it is in use";
+  } else if (memory_wanted) {
+    ruling.pause = "other programs need the memory";
+  } else if (cpu_wanted) {
+    ruling.pause = "other programs need the CPU";
+  }
+  return ruling;
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,27 @@
+// The PC's battery, and its going to sleep.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+namespace warmgrid::peer {
+
+// Whether the PC itself runs on a battery. Some firmware makes this block.
+bool is_on_battery(const std::filesystem::path& sysfs);
+
+// Hears from logind before the PC sleeps and after it wakes. Where there is no logind it does nothing.
+class SleepWatch {
+ public:
+  // `on_change` is called on the watch's own thread. Sleep is held up for a moment after it returns.
+  explicit SleepWatch(std::function<void(bool asleep)> on_change);
+  SleepWatch(const SleepWatch&) = delete;
+  SleepWatch& operator=(const SleepWatch&) = delete;
+  ~SleepWatch();
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace warmgrid::peer

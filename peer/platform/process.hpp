@@ -1,0 +1,58 @@
+// Other processes: their arguments, and what /proc tells of them.
+#pragma once
+
+#include <map>
+#include <sstream>
+#include <vector>
+
+#include "peer/platform/kernel_files.hpp"
+
+namespace warmgrid::peer {
+
+inline std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+struct ProcessFacts {
+  pid_t parent = 0;
+  std::uint32_t threads = 0;
+  std::chrono::nanoseconds cpu{};  // with that of the children that it has waited for
+};
+
+// `proc` is the folder of a mounted /proc.
+inline std::map<pid_t, ProcessFacts> processes_in(const std::filesystem::path& proc) {
+  std::map<pid_t, ProcessFacts> all;
+  for (const std::filesystem::path& folder : kernel_folders(proc)) {
+    const std::string name = folder.filename();
+    pid_t pid = 0;
+    if (std::from_chars(name.data(), name.data() + name.size(), pid).ec != std::errc{}) continue;
+    // The fields follow the process's name, which can hold anything, and its state.
+    const std::string stat = kernel_text(folder / "stat");
+    const std::size_t name_end = stat.rfind(") ");
+    if (name_end == std::string::npos) continue;
+    std::istringstream words(stat.substr(name_end + 3));
+    std::array<std::int64_t, 17> field{};
+    for (std::int64_t& number : field) words >> number;
+    all[pid] = {static_cast<pid_t>(field[0]), static_cast<std::uint32_t>(field[16]),
+                clock_ticks(field[10] + field[11] + field[12] + field[13])};
+  }
+  return all;
+}
+
+// Parents come before their children.
+inline std::vector<pid_t> descendants_of(pid_t ancestor, const std::map<pid_t, ProcessFacts>& all) {
+  std::multimap<pid_t, pid_t> children;
+  for (const auto& [pid, facts] : all) children.emplace(facts.parent, pid);
+  std::vector<pid_t> family{ancestor};
+  for (std::size_t i = 0; i < family.size(); ++i) {
+    while (const auto child = children.extract(family[i])) family.push_back(child.mapped());
+  }
+  family.erase(family.begin());
+  return family;
+}
+
+}  // namespace warmgrid::peer

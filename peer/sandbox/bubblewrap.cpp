@@ -1,0 +1,76 @@
+#include "peer/sandbox/bubblewrap.hpp"
+
+#include <sys/utsname.h>
+
+#include <sstream>
+
+#include "peer/platform/kernel_files.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/limits.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr std::uint64_t scratch_bytes = 1 * GiB;
+constexpr const char* prlimit_program = "/usr/bin/prlimit";
+
+std::string find_bubblewrap() {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/usr/bin");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/') && ::access((folder + "/bwrap").c_str(), X_OK) == 0) return folder + "/bwrap";
+  }
+  return {};
+}
+
+// Before Linux 5.14 the limit counts all of the owner's processes, and not the sandbox's alone.
+bool can_limit_processes() {
+  utsname system{};
+  ::uname(&system);
+  std::pair<int, int> version;
+  char dot = 0;
+  std::istringstream(system.release) >> version.first >> dot >> version.second;
+  return version >= std::pair(5, 14) && ::access(prlimit_program, X_OK) == 0;
+}
+
+}  // namespace
+
+// The worker sees the system's programs, its bundle and its shards, all read-only, and an empty /tmp.
+std::vector<std::string> sandbox_command(const Child::Spec& spec) {
+  std::vector<std::string> words{find_bubblewrap(), "--unshare-all", "--die-with-parent", "--cap-drop",
+                                 "ALL"};
+  if (words[0].empty()) fail("bwrap is missing");
+  const auto add = [&](std::initializer_list<std::string> more) { words.insert(words.end(), more); };
+  const auto show = [&](std::initializer_list<const char*> paths) {
+    for (const char* path : paths) add({"--ro-bind-try", path, path});
+  };
+  add({"--seccomp", std::to_string(filter_fd), "--info-fd", std::to_string(info_fd)});
+  show({"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"});
+  if (spec.confinement.network) {
+    add({"--share-net"});
+    show({"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs"});
+  }
+  add({"--proc", "/proc", "--dev", "/dev"});
+  for (const char* path : {"/tmp", "/dev/shm"})
+    add({"--size", std::to_string(scratch_bytes), "--tmpfs", path});
+  add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
+  // Through /proc a worker could raise its own priority, and under root change the kernel's settings.
+  add({"--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--"});
+  if (can_limit_processes()) add({prlimit_program, fmt::format("--nproc={}", kernel_thread_limit), "--"});
+  add({std::filesystem::path("/app") / spec.entry});
+  return words;
+}
+
+std::string sandbox_remedy() {
+  if (find_bubblewrap().empty()) return "install the bubblewrap package";
+  if (kernel_text("/proc/sys/kernel/unprivileged_userns_clone") == "0")
+    return "as root, run: sysctl kernel.unprivileged_userns_clone=1";
+  if (kernel_text("/proc/sys/user/max_user_namespaces") == "0")
+    return "as root, run: sysctl user.max_user_namespaces=10000";
+  if (kernel_text("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1") {
+    return "as root, give bwrap an AppArmor profile that allows userns";
+  }
+  return "it needs bubblewrap 0.7 or later and user namespaces, which a container forbids by default";
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,20 @@
+// The command that puts a worker in its sandbox.
+#pragma once
+
+#include "peer/sandbox/sandbox.hpp"
+
+namespace warmgrid::peer {
+
+// Descriptors that bubblewrap uses up, after those that the worker gets.
+inline constexpr int filter_fd = 5;
+inline constexpr int info_fd = 6;
+
+inline constexpr std::uint32_t kernel_thread_limit = most_worker_threads + 64;
+
+// Throws if bubblewrap is not installed.
+std::vector<std::string> sandbox_command(const Child::Spec& spec);
+
+// What would most likely make bubblewrap work on this PC.
+std::string sandbox_remedy();
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,38 @@
+// Measures what one worker and all its descendants use.
+#pragma once
+
+#include <chrono>
+
+#include "protocol/files.hpp"
+
+namespace warmgrid::peer {
+
+struct Usage {
+  std::uint64_t memory = 0;   // its own and its scratch folders', without the shards
+  std::uint32_t threads = 0;  // of all its processes
+  std::chrono::nanoseconds cpu{};
+};
+
+class Meter {
+ public:
+  // `info` is bubblewrap's --info-fd, or none for a worker with no sandbox. Shards that lie on a tmpfs look
+  // like shared memory, which then is not counted.
+  Meter(pid_t guard, Fd info, bool shards_in_tmpfs)
+      : guard_(guard), info_(std::move(info)), shards_in_tmpfs_(shards_in_tmpfs) {}
+
+  // Pages that processes share count for each of them, unless `exact`, which is slow.
+  Usage measure(bool exact);
+
+ private:
+  bool find_root();
+
+  pid_t guard_;
+  Fd info_;
+  bool shards_in_tmpfs_;
+  std::string told_;
+  Fd root_;  // of the sandbox, whose own /proc lists its processes and no others
+  Usage last_;
+  std::chrono::steady_clock::time_point scanned_;
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,77 @@
+// Peers that pause, and peers that lie.
+#include <random>
+
+#include "tests/cores/test_world.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+TEST_F(Cores, AShortPauseMovesNothingAndALongOneIsMadeUpFor) {
+  join_many(3);
+  const Handle data = put(12);
+  const std::uint64_t moved = bytes_moved();
+  const RoundReport report = round(data, tasks_of(10ms), [&] { peers[0].pause("in use"); });
+  EXPECT_LT(report.took, 100ms);
+  run_for(4min);
+  EXPECT_EQ(state_of(0), "paused");
+  EXPECT_EQ(bytes_moved(), moved);
+  run_for(2min);
+  EXPECT_EQ(min_replicas(), 2);
+  EXPECT_THAT(shard_counts(), testing::ElementsAre(8, 12, 12));
+
+  const std::uint64_t rebuilt = bytes_moved();
+  peers[0].pause("");
+  run_for(1min);
+  EXPECT_EQ(bytes_moved(), rebuilt);
+  EXPECT_THAT(shard_counts(), testing::Each(testing::Lt(12)));
+}
+
+TEST_F(Cores, ARoundWaitsForAPausedPoolAndSaysWhy) {
+  join_many(2);
+  const Handle data = put(4);
+  for (PeerHost& peer : peers) peer.pause("night only");
+  timeline.after(8h, [&] { peers[1].pause(""); });
+  EXPECT_FALSE(round(data).error);
+  EXPECT_THAT(driver_.notices, testing::Contains(testing::HasSubstr("every peer is paused")));
+}
+
+TEST_F(Cores, CheckingAShareRepeatsAboutThatShare) {
+  join_many(3);
+  const Handle data = put(400);
+  for (const double share : {0.0, 0.25, 1.0}) {
+    const std::uint64_t before = ledger.tasks_run;
+    round(data, {.order = {.task_micros = 10}, .check = share});
+    EXPECT_NEAR(static_cast<double>(ledger.tasks_run - before), 400 * (1 + share), share == 0.25 ? 30 : 0);
+  }
+}
+
+class Storms : public Cores, public testing::WithParamInterface<int> {};
+INSTANTIATE_TEST_SUITE_P(Seeded, Storms, testing::Range(0, 40));
+
+// The driver's host checks every answer.
+TEST_P(Storms, FullCheckingOutlastsALiarAmidPausesAndCrashes) {
+  std::mt19937 random(GetParam());
+  join_many(5);
+  const Handle data = put(20, 1 + random() % 3);
+  peers[0].lies = true;
+  for (std::uint64_t number = 0; number < 30; ++number) {
+    for (int faults = 0; faults < 3 && number > 0; ++faults) {
+      PeerHost* peer = &peers[random() % 5];
+      const Duration start = random() % 8000 * 1us;
+      const bool crashes = random() % 4 == 0;
+      timeline.after(start, [=] { crashes ? peer->stop(false) : peer->pause("in use"); });
+      timeline.after(start + (random() % 2 == 0 ? 0 : random() % 3000) * 1ms,
+                     [=] { crashes ? peer->start() : peer->pause(""); });
+    }
+    const RoundReport report = round(data, {.order = {.salt = number, .task_micros = 1000}, .check = 1});
+    ASSERT_FALSE(report.error);
+    ASSERT_THAT(report.failures, testing::IsEmpty());
+    ASSERT_EQ(report.wrong, 0);
+  }
+  run_for(1min);
+  EXPECT_EQ(state_of(0), "quarantined");
+  for (int peer = 1; peer < 5; ++peer) EXPECT_EQ(state_of(peer), "ready");
+}
+
+}  // namespace
+}  // namespace warmgrid::test

@@ -1,0 +1,217 @@
+// What a task cannot do on a volunteer's PC.
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "peer/platform/kernel_files.hpp"
+#include "peer/sandbox/cgroup.hpp"
+#include "tests/peer/volunteering.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+class Sandbox : public Volunteering {
+ protected:
+  void load(const Words& flags = {}) {
+    ASSERT_NO_FATAL_FAILURE(start_alone(flags));
+    work_.emplace(grid_.connect(), Workload::Shape{.shards = 6, .replicas = 1});
+    app_.emplace(deploy_unruly(work_->grid));
+  }
+
+  template <class Result, class Parameter = Nothing>
+  Result ask(const std::string& operation, const Parameter& parameter = {}) const {
+    return work_->data.run<Result>(app_->op(operation), 0, parameter, {.deadline = 60s});
+  }
+
+  std::optional<Workload> work_;
+  std::optional<App> app_;
+};
+
+struct Listeners {
+  Listeners() {
+    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    EXPECT_EQ(::bind(tcp.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+    ::getsockname(tcp.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    port = ntohs(address.sin_port);
+    sockaddr_un abstract{AF_UNIX};
+    name.copy(abstract.sun_path, name.size());
+    EXPECT_EQ(::bind(desktop.get(), reinterpret_cast<sockaddr*>(&abstract),
+                     sizeof abstract.sun_family + name.size()),
+              0);
+    for (const Fd* socket : {&tcp, &desktop}) EXPECT_EQ(::listen(socket->get(), 128), 0);
+  }
+  Fd tcp{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  Fd desktop{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  std::uint16_t port = 0;
+  std::string name = '\0' + fmt::format("warmgrid-test-{}", ::getpid());
+};
+
+TEST_F(Sandbox, ATaskSeesNothingOfTheOwnerAndChangesNothing) {
+  ASSERT_NO_FATAL_FAILURE(load());
+  work_->grid.put("other", seeded_floats(100, 2), 1, {.replicas = 1});
+  std::vector<std::filesystem::path> secrets{pc_.home().write("diary.txt", "dear diary"),
+                                             pc_.folder() / "peer.key", "/etc/passwd"};
+  for (const auto& shard : std::filesystem::directory_iterator(pc_.folder() / "shards"))
+    secrets.push_back(shard.path());
+  ASSERT_GE(secrets.size(), 10);
+  for (const auto& path : secrets) {
+    for (const std::string& way :
+         Words{"", "/proc/1/root", fmt::format("/proc/{}/root", pc_.agent().pid())}) {
+      EXPECT_FALSE(ask<bool>("reads", way + path.string())) << way << path;
+    }
+  }
+  EXPECT_FALSE(ask<bool>("reads", std::string("/work/../peer.key")));
+  EXPECT_TRUE(ask<bool>("reads", std::string("/usr/bin/env")));
+  EXPECT_EQ(ask<std::ptrdiff_t>("shard_files"), 6);
+  EXPECT_THAT(ask<std::string>("descriptors"), Not(testing::ContainsRegex("warmgrid-filter|peer|/tmp")));
+
+  EXPECT_EQ(ask<std::string>("change_shards"), "");
+  for (const std::string path :
+       {"/x", "/usr/x", "/app/x", "/work/x", "/dev/x", "/proc/self/autogroup", "/proc/self/oom_score_adj"}) {
+    EXPECT_FALSE(ask<bool>("writes", path)) << path;
+  }
+  EXPECT_TRUE(ask<bool>("writes", std::string("/tmp/x")));
+  EXPECT_FALSE(ask<bool>("signals", pc_.agent().pid()));
+  EXPECT_EQ(ask<std::string>("calls"), "");
+  EXPECT_TRUE(work_->sums_right());
+}
+
+TEST_F(Sandbox, TheNetworkIsReachedOnlyWhileTheOwnerAllowsIt) {
+  const Listeners listeners;
+  ASSERT_NO_FATAL_FAILURE(load());
+  EXPECT_FALSE(ask<bool>("reaches_port", listeners.port));
+  EXPECT_FALSE(ask<bool>("reaches_unix", listeners.name));
+  EXPECT_FALSE(ask<bool>("reaches_unix", (pc_.folder() / "control").string()));
+
+  pc_.prefer("network = true");
+  EXPECT_TRUE(eventually([&] { return ask<bool>("reaches_port", listeners.port); }));
+  EXPECT_FALSE(ask<bool>("reaches_unix", listeners.name));
+  pc_.prefer("network = false\ncores = 1");
+  EXPECT_TRUE(eventually([&] { return !ask<bool>("reaches_port", listeners.port); }));
+  EXPECT_EQ(ask<int>("cores"), 1);
+}
+
+class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Sandbox, Runaway, testing::Values("private", "shared", "scratch", "forks"));
+
+TEST_P(Runaway, EndsItsOwnWorkerAndCostsOtherTasksNothing) {
+  pc_.prefer(GetParam() == "forks" ? "" : "memory_in_use = '200MiB'\nmemory_idle = '200MiB'");
+  ASSERT_NO_FATAL_FAILURE(load({"--cpus", "2"}));
+  const auto bystander = work_->data.run<std::uint64_t>(work_->app.op("process"), 0);
+
+  Round round = work_->data.start(app_->op("run_away"), encode(GetParam()), {.keep_going = true});
+  for (std::uint32_t shard = 0; shard < 6; ++shard) {
+    const TaskResult result = round.next().value();
+    ASSERT_EQ(result.error.has_value(), shard == 1) << (result.error ? result.error->what() : "");
+    if (result.error) {
+      EXPECT_THAT(result.error->what(),
+                  HasSubstr(GetParam() == "forks" ? "processes and threads" : "more memory"));
+    }
+  }
+  EXPECT_EQ(work_->data.run<std::uint64_t>(work_->app.op("process"), 0), bystander);
+  EXPECT_EQ(pc_.in_grid().state, "ready");
+  EXPECT_LE(unruly_processes().size(), 4);
+}
+
+// The parameter is whether there is a sandbox.
+class Descendants : public Sandbox, public testing::WithParamInterface<bool> {
+ protected:
+  void load_either_way() {
+    if (!GetParam()) std::filesystem::create_symlink("/bin/false", pc_.home() / "bin/bwrap");
+    load({"--allow-unsandboxed"});
+    ASSERT_EQ(pc_.in_grid().sandboxed, GetParam());
+  }
+  std::vector<pid_t> leave_a_daemon() {
+    ask<std::int64_t>("pid");
+    const std::size_t before = unruly_processes().size();
+    ask<Nothing>("daemon");
+    EXPECT_TRUE(eventually([&] { return unruly_processes().size() == before + 1; }));
+    return unruly_processes();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Sandbox, Descendants, testing::Bool());
+
+TEST_P(Descendants, NoneOutlivesItsWorkerAPauseOrTheAgent) {
+  ASSERT_NO_FATAL_FAILURE(load_either_way());
+  const std::vector<pid_t> family = leave_a_daemon();
+  EXPECT_THROW(ask<Nothing>("exit"), TaskError);
+  EXPECT_TRUE(std::ranges::none_of(family, is_running));
+
+  leave_a_daemon();
+  EXPECT_EQ(pc_.run({"pause"}).status, 0);
+  EXPECT_THAT(unruly_processes(), IsEmpty());
+  EXPECT_EQ(pc_.run({"resume"}).status, 0);
+
+  leave_a_daemon();
+  kill_now(pc_.agent().pid());
+  EXPECT_TRUE(eventually([&] { return unruly_processes().empty(); }));
+}
+
+TEST_P(Descendants, NoneSurvivesAPauseOrAKillThatRacesItsLaunch) {
+  ASSERT_NO_FATAL_FAILURE(load_either_way());
+  const auto daemons = [&] { return work_->data.start(app_->op("daemon"), {}); };
+  for (int trial = 0; trial < 30; ++trial) {
+    const Round round = daemons();
+    const auto resuming = pc_.launch({"resume"});
+    std::this_thread::sleep_for(trial * 700us);
+    const auto pausing = pc_.launch({"pause"});
+    ASSERT_EQ(resuming->wait().status + pausing->wait().status, 0);
+    if (pc_.status()["paused"] == "") continue;
+    ASSERT_TRUE(eventually([&] { return unruly_processes().empty(); })) << trial;
+  }
+  for (int trial = 0; trial < 12; ++trial) {
+    ASSERT_EQ(pc_.run({"pause"}).status, 0);
+    const Round round = daemons();
+    ASSERT_EQ(pc_.run({"resume"}).status, 0);
+    std::this_thread::sleep_for(trial * 1500us);
+    kill_now(pc_.agent().pid());
+    ASSERT_TRUE(eventually([&] { return unruly_processes().empty(); })) << trial;
+    pc_.start({"--allow-unsandboxed"});
+  }
+}
+
+TEST_F(Sandbox, WithNoneAPeerRefusesWorkAndSaysHowToMendIt) {
+  const auto broken = pc_.home().write("bin/bwrap", "#!/bin/sh\necho 'bwrap: No permissions' >&2\nexit 1\n");
+  std::filesystem::permissions(broken, std::filesystem::perms{0755});
+  pc_.start();
+  EXPECT_TRUE(pc_.becomes("paused", "no sandbox: bwrap: No permissions; "));
+  EXPECT_THAT(pc_.run({"status"}).out, testing::ContainsRegex("user namespaces|as root"));
+  const Workload work(grid_.connect());
+  EXPECT_TRUE(work.sums_right());
+  EXPECT_EQ(pc_.in_grid().tasks, 0);
+
+  std::filesystem::remove(broken);
+  EXPECT_EQ(pc_.run({"resume"}).status, 0);
+  EXPECT_TRUE(eventually([&] { return work.sums_right() && pc_.in_grid().tasks > 0; }));
+}
+
+// The files that the kernel would make are laid out beforehand.
+TEST(Cgroups, ADelegatedGroupIsDividedAndLimited) {
+  const Scratch group;
+  for (const std::string name : {"", "agent/", "workers/", "workers/one/"}) {
+    std::filesystem::create_directories(group / name);
+    for (const char* file :
+         {"cgroup.procs", "cgroup.subtree_control", "memory.max", "memory.oom.group", "pids.max"})
+      group.write(name + file, "");
+  }
+  group.write("cgroup.controllers", "cpu pids\n");
+  group.write("cgroup.procs", fmt::format("{}\n", ::getpid()));
+  EXPECT_FALSE(peer::Cgroups::take_over(group.path()));
+  group.write("cgroup.controllers", "cpu memory pids\n");
+  group.write("cgroup.procs", fmt::format("1\n{}\n", ::getpid()));
+  EXPECT_FALSE(peer::Cgroups::take_over(group.path()));
+  group.write("cgroup.procs", fmt::format("{}\n", ::getpid()));
+
+  const peer::Cgroups cgroups = peer::Cgroups::take_over(group.path()).value();
+  cgroups.limit_memory(5000);
+  EXPECT_EQ(cgroups.add("one", 70), group / "workers/one");
+  EXPECT_EQ(peer::kernel_text(group / "agent/cgroup.procs"), "0");
+  EXPECT_EQ(peer::kernel_text(group / "workers/memory.max"), "5000");
+  EXPECT_EQ(peer::kernel_text(group / "workers/one/pids.max"), "70");
+  group.write("workers/one/memory.events", "max 9\noom 1\noom_kill 2\n");
+  EXPECT_TRUE(peer::Cgroups::ran_out_of_memory(group / "workers/one"));
+}
+
+}  // namespace
+}  // namespace warmgrid::test
