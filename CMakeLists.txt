@@ -6,6 +6,7 @@ option(WARMGRID_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 add_subdirectory(protocol)
 add_subdirectory(worker)

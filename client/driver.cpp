@@ -53,6 +53,7 @@ Grid connect(const ConnectOptions& options) { return Grid(Session::open(options)
 Dataset client::open_dataset(Session& session, const std::string& name) {
   pb::Call call;
   call.mutable_open()->set_name(name);
+  call.mutable_open()->set_peers(profiling::peers());
   Ticket hold = session.call(std::move(call));
   pb::Reply reply = hold.wait();
   pb::Reply::Opened& opened = *reply.mutable_opened();
@@ -149,6 +150,7 @@ void Dataset::export_to(const std::function<void(std::string_view)>& write) cons
 }
 
 Round Dataset::start(const Operation& op, std::string parameters, const RoundOptions& options) const {
+  const Time started = profiling::is_on() ? Time::clock::now() : Time{};
   Session& session = state_->hold.session();
   if (!op.app || &op.app->pin.session() != &session)
     fail_input("the app and the dataset must come from the same connect()");
@@ -169,6 +171,7 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
   auto grant = op.app->grant_for(name(), op.code);
   submit.set_grant(raw(grant->number()));
   submit.set_version(version());
+  submit.set_trace(profiling::is_on());
   submit.set_operation(op.name);
   if (options.check != 0) *submit.mutable_check() = check_for(op, options.check);
   std::optional<Ticket> stored;
@@ -181,8 +184,16 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
     if (session.wait_until(terms.deadline, [&](Core& core) { return core.state_of(pin.number()).is_over(); }))
       pin.wait();
   }
-  return Round(std::make_unique<Round::Impl>(Round::Impl{state_, std::move(grant), std::move(stored),
-                                                         session.submit(std::move(submit), terms), tasks}));
+  auto round = std::make_unique<Round::Impl>(Round::Impl{state_, std::move(grant), std::move(stored),
+                                                         session.submit(std::move(submit), terms), tasks});
+  if (profiling::is_on()) {
+    round->timing = std::make_unique<Round::Impl::Timing>();
+    pb::ProfiledRound& record = round->timing->record;
+    record.set_started(profiling::micros(started.time_since_epoch()));
+    record.set_window(profiling::micros(Time::clock::now() - started));
+    record.set_operation(op.name);
+  }
+  return Round(std::move(round));
 }
 
 }  // namespace warmgrid

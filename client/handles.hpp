@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "client/profiling.hpp"
 #include "client/session.hpp"
 #include "warmgrid/driver.hpp"
 
@@ -48,6 +49,14 @@ struct Round::Impl {
   client::Ticket ticket;
   std::size_t tasks;
   int lost_results = 0;
+
+  // While the driver is being profiled. Folding is the time between one call of next() and the next.
+  struct Timing {
+    pb::ProfiledRound record;
+    Time returned = never;
+    Duration fold{};
+  };
+  std::unique_ptr<Timing> timing;
 };
 
 }  // namespace warmgrid

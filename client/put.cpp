@@ -68,6 +68,7 @@ class Put {
     pb::Call open;
     open.mutable_open()->set_name(name_);
     open.mutable_open()->set_version(version);
+    open.mutable_open()->set_peers(profiling::peers());
     Ticket hold = session_.call(std::move(open));
     hold.wait();
     pins_.clear();

@@ -43,26 +43,14 @@ void throw_if_failed(const Round::Impl& round, Core& core) {
                                                                             : *answers.error);
 }
 
-}  // namespace
-
-TaskError::TaskError(Details details) : Error(Kind::task, describe(details)) {
-  if (details.tried_on.empty()) details.tried_on.emplace_back();
-  details_ = std::make_shared<const Details>(std::move(details));
-}
-
-Round::Round(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
-Round::Round(Round&& other) noexcept = default;
-Round& Round::operator=(Round&& other) noexcept = default;
-Round::~Round() = default;
-
-std::optional<TaskResult> Round::next() {
-  Session& session = impl_->ticket.session();
-  const RequestNumber number = impl_->ticket.number();
+std::optional<TaskResult> take_next(Round::Impl& round) {
+  Session& session = round.ticket.session();
+  const RequestNumber number = round.ticket.number();
   while (true) {
     std::optional<TaskResult> result;
     std::optional<BlobRef> large;
     session.wait_until(never, [&](Core& core) {
-      throw_if_failed(*impl_, core);
+      throw_if_failed(round, core);
       Answers& answers = core.answers_of(number);
       Answers::Outcome* outcome = answers.next();
       if (outcome == nullptr) return answers.all_taken();
@@ -72,7 +60,7 @@ std::optional<TaskResult> Round::next() {
       else if (const auto* blob = std::get_if<BlobRef>(outcome))
         large = *blob;
       else
-        result->error = error_of(impl_->dataset->name, *std::get<2>(*outcome));
+        result->error = error_of(round.dataset->name, *std::get<2>(*outcome));
       if (!large) answers.pop();
       return true;
     });
@@ -82,15 +70,56 @@ std::optional<TaskResult> Round::next() {
     const transfer::Outcome fetched =
         session.download(*large, [&](Core& core) { return core.answers_of(number).error.has_value(); });
     if (fetched.blob) {
-      impl_->lost_results = 0;
+      round.lost_results = 0;
       result->bytes = fetched.blob->bytes;
       session.with_core([&](Core& core) { core.answers_of(number).pop(); });
       return result;
     }
-    if (++impl_->lost_results > most_lost_results)
+    if (++round.lost_results > most_lost_results)
       fail("cannot fetch the result of shard {}: {}", result->shard, printable(fetched.error));
     session.with_core([&](Core& core) { core.ask_again(number); });
   }
+}
+
+void record_timing(Round::Impl& round) {
+  pb::ProfiledRound& record = round.timing->record;
+  round.ticket.session().wait_until(Time::min(), [&](Core& core) {
+    Answers& answers = core.answers_of(round.ticket.number());
+    if (answers.trace) record.set_answered(profiling::micros(answers.traced.time_since_epoch()));
+    record.set_allocated_trace(answers.trace.release());
+    return true;
+  });
+  record.set_dataset(round.dataset->name);
+  record.set_fold(profiling::micros(round.timing->fold));
+  profiling::record(record);
+}
+
+}  // namespace
+
+TaskError::TaskError(Details details) : Error(Kind::task, describe(details)) {
+  if (details.tried_on.empty()) details.tried_on.emplace_back();
+  details_ = std::make_shared<const Details>(std::move(details));
+}
+
+Round::Round(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Round::Round(Round&& other) noexcept = default;
+Round& Round::operator=(Round&& other) noexcept {
+  const Round replaced(std::exchange(impl_, std::move(other.impl_)));
+  return *this;
+}
+
+Round::~Round() {
+  if (impl_ && impl_->timing) record_timing(*impl_);
+}
+
+std::optional<TaskResult> Round::next() {
+  Impl::Timing* timing = impl_->timing.get();
+  if (timing == nullptr) return take_next(*impl_);
+  if (timing->returned != never) timing->fold += Time::clock::now() - timing->returned;
+  timing->returned = never;
+  std::optional<TaskResult> result = take_next(*impl_);
+  if (result) timing->returned = Time::clock::now();
+  return result;
 }
 
 bool Round::wait_for(std::chrono::milliseconds time) const {

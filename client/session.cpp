@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 
+#include <fstream>
+
 #include "protocol/messages.hpp"
 
 namespace warmgrid::client {
@@ -11,12 +13,29 @@ namespace {
 
 constexpr Duration connect_patience = 10s;
 
+// With a subcommand, but no other argument, since those may be private.
+std::string program_name() {
+  std::string name = program_invocation_short_name;
+  std::ifstream arguments("/proc/self/cmdline");
+  std::string word;
+  if (name == "warmgrid" && std::getline(arguments, word, '\0') && std::getline(arguments, word, '\0'))
+    name += ' ' + word;
+  return name;
+}
+
 Time now() { return std::chrono::steady_clock::now(); }
 
 }  // namespace
 
 Ticket::~Ticket() {
   if (session_) session_->release(number_);
+}
+
+pb::Reply Ticket::wait_for(Duration patience) const {
+  if (!session_->wait_until(now() + patience, [&](Core& core) { return core.state_of(number_).is_over(); })) {
+    fail("the coordinator does not answer");
+  }
+  return wait();
 }
 
 bool Ticket::has_failed() const {
@@ -92,7 +111,8 @@ Session::Session(Credentials credentials, const std::string& coordinator, const 
     : credentials_(std::move(credentials)),
       on_notice_(options.on_notice),
       core_(credentials_, random_bytes<Seed>(),
-            std::min<std::chrono::milliseconds>(options.patience, std::chrono::years{10}), now()),
+            std::min<std::chrono::milliseconds>(options.patience, std::chrono::years{10}), now(),
+            program_name()),
       locator_(coordinator, credentials_.coordinator.link_key),
       transfers_(
           credentials_.link,

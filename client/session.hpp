@@ -31,6 +31,7 @@ class Ticket {
   // For a call: waits for its answer, or throws it. It can be taken once.
   using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
   pb::Reply wait(const OnProgress& on_progress = {}) const;
+  pb::Reply wait_for(Duration patience) const;
 
  private:
   std::shared_ptr<Session> session_;

@@ -1,7 +1,17 @@
+add_library(warmgrid_pages STATIC pages/page.cpp)
+warmgrid_embed(warmgrid_pages pages/shared.css pages/shared.js ${WARMGRID_CHART_LIBRARY})
+target_link_libraries(warmgrid_pages PUBLIC warmgrid_protocol nlohmann_json::nlohmann_json)
+
 add_library(warmgrid_cli STATIC
-  cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/keys.cpp cli/knn.cpp cli/local_grid.cpp cli/local_settings.cpp
-  cli/status.cpp cli/sums.cpp cli/terminal.cpp)
-target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver PRIVATE nlohmann_json::nlohmann_json)
+  cli/bench.cpp cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/keys.cpp cli/knn.cpp cli/local_grid.cpp
+  cli/local_settings.cpp cli/status.cpp cli/sums.cpp cli/terminal.cpp
+  profile/analysis.cpp profile/chrome_trace.cpp profile/profile.cpp profile/recording.cpp profile/report.cpp
+  watch/bench_net.cpp watch/doctor.cpp watch/listing.cpp watch/metrics.cpp watch/monitor.cpp watch/top.cpp
+  web/console.cpp web/http.cpp)
+warmgrid_embed(warmgrid_cli profile/report.html profile/report.js web/console.html web/console.js web/map.js)
+# Beast is slow to compile, and ncurses has macros with everyday names.
+set_source_files_properties(watch/top.cpp web/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver PRIVATE warmgrid_pages Boost::headers PkgConfig::ncurses)
 
 add_executable(warmgrid cli/main.cpp)
 target_link_libraries(warmgrid PRIVATE warmgrid_cli CLI11::CLI11)

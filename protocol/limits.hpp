@@ -21,6 +21,7 @@ inline constexpr std::size_t chunk_bytes = 256 * KiB;  // the unit in which blob
 inline constexpr std::size_t blob_bytes = 256 * MiB;   // a shard, bundle, parameter or result
 inline constexpr std::size_t message_bytes = 16 * MiB;
 inline constexpr std::size_t batch_bytes = 512 * KiB;  // a batch that has grown this large is sent
+inline constexpr std::size_t ping_bytes = 4 * MiB;
 inline constexpr std::size_t error_text_bytes = 4 * KiB;
 
 inline constexpr std::size_t shards_per_dataset = 100'000;

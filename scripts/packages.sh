@@ -7,7 +7,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config bubblewrap
   libzmq3-dev cppzmq-dev libsodium-dev liblmdb-dev libboost-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libhwy-dev zlib1g-dev
-  libsystemd-dev libseccomp-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
+  libncurses-dev libsystemd-dev libseccomp-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
 )
 
 need_packages() {
@@ -32,4 +32,12 @@ need_packages() {
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_program PROGRAM PACKAGE: unpacks one program of a package into build/tools, and puts that in PATH.
+need_program() {
+  export PATH=$PATH:$PWD/build/tools/usr/bin
+  ! command -v "$1" >/dev/null || return 0
+  mkdir -p build/tools
+  (cd build/tools && apt-get download -qq "$2" && dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/bin/$1" && rm "$2"_*.deb) >&2
 }

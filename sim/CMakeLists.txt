@@ -9,19 +9,12 @@ target_link_libraries(warmgrid_world PUBLIC warmgrid_coordinator_core warmgrid_p
 add_library(warmgrid_sim STATIC faults.cpp injector.cpp outcome.cpp presets.cpp run.cpp user.cpp)
 target_link_libraries(warmgrid_sim PUBLIC warmgrid_world)
 
-# The report's page, script and chart library go into the program as text.
-find_file(WARMGRID_CHART_LIBRARY chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)
-file(READ report/page.html page)
-file(READ report/page.js script)
-file(READ ${WARMGRID_CHART_LIBRARY} chart_library)
-configure_file(report/assets.cpp.in assets.cpp @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.html report/page.js)
-
 add_library(warmgrid_sim_files STATIC
   input/lines.cpp input/scenario_file.cpp input/settings.cpp input/traces.cpp
-  report/report.cpp report/restart.cpp ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp)
+  report/report.cpp report/restart.cpp)
+warmgrid_embed(warmgrid_sim_files report/churn.html report/churn.js)
 target_link_libraries(warmgrid_sim_files
-  PUBLIC warmgrid_sim warmgrid_formats PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PUBLIC warmgrid_sim warmgrid_formats PRIVATE warmgrid_pages tomlplusplus::tomlplusplus)
 
 warmgrid_add_app(churn live/app.cpp)
 

@@ -134,6 +134,10 @@ struct BlobServer::Impl {
         return take_offer(call, *data);
       case Request::WRITE:
         return take_piece(call, request, *data);
+      case Request::PING:
+        if (request.length() > limits::chunk_bytes) return cut(id);
+        if (policy.throttle != nullptr) policy.throttle->pay(data->size() + request.length());
+        return answer(call, Reply::OK, std::string(request.length(), '.'));
       default:
         return cut(id);
     }

@@ -9,9 +9,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_library(warmgrid_test_support STATIC support/scratch.cpp)
 target_link_libraries(warmgrid_test_support PUBLIC warmgrid_protocol GTest::gmock_main rapidcheck)
 
-add_library(warmgrid_local_grid STATIC support/local_grid.cpp support/process.cpp support/volunteer.cpp)
+add_library(warmgrid_local_grid STATIC support/crowd.cpp support/local_grid.cpp support/process.cpp support/volunteer.cpp)
 target_link_libraries(warmgrid_local_grid
-  PUBLIC warmgrid_test_support warmgrid::driver PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC warmgrid_test_support warmgrid::driver warmgrid_peer_core PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(warmgrid_local_grid PRIVATE WARMGRID_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
 add_dependencies(warmgrid_local_grid programs)
 
@@ -33,3 +33,4 @@ add_subdirectory(sim)
 add_subdirectory(examples)
 add_subdirectory(grid)
 add_subdirectory(peer)
+add_subdirectory(console)

@@ -15,16 +15,19 @@ bool holds_something(const pb::Call& call) { return call.has_open() || call.has_
 std::size_t size_of(const pb::Payload& payload) { return payload.data().size() + payload.blob().size(); }
 
 Error error_of(const pb::Reply::Failure& failure) {
+  if (failure.cancelled()) return {Error::Kind::cancelled, printable(failure.message())};
   return {failure.bad_input() ? Error::Kind::input : Error::Kind::failed, printable_lines(failure.message())};
 }
 
 }  // namespace
 
-Core::Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now)
+Core::Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now,
+           std::string program)
     : uplink_(credentials, pb::Hello::DRIVER, entropy),
       session_(
           SessionId::from(hash_of("session" + entropy.str()).view().substr(0, sizeof(SessionId))).value()),
       patience_(patience),
+      program_(std::move(program)),
       lost_at_(now) {}
 
 RequestNumber Core::call(pb::Call call) {
@@ -112,6 +115,7 @@ bool Core::release(RequestNumber number) {
 void Core::on_connected(Time now) {
   pb::DriverHello hello;
   hello.set_session(session_.str());
+  hello.set_program(program_);
   for (const auto& [number, call] : calls_) hello.add_open_requests(raw(number));
   for (const auto& [number, round] : rounds_) {
     if (round.in_flight || round.lingers) hello.add_open_requests(raw(number));
@@ -181,7 +185,7 @@ void Core::on_received(std::string_view bytes, Time now) {
   uplink_.on_message();
   unacknowledged_ += bytes.size();
   for (pb::Reply& reply : *message.mutable_replies()) on_reply(reply);
-  for (const pb::Results& results : message.results()) on_results(results);
+  for (pb::Results& results : *message.mutable_results()) on_results(results, now);
 }
 
 void Core::notice(const std::string& text) {
@@ -233,7 +237,7 @@ void Core::on_uploaded(RequestNumber number, const std::string& error) {
                              "the coordinator could not store the data: " + printable(error));
 }
 
-void Core::on_results(const pb::Results& results) {
+void Core::on_results(pb::Results& results, Time now) {
   const RequestNumber number{results.round()};
   const auto found = rounds_.find(number);
   if (found == rounds_.end() || !found->second.in_flight) return;
@@ -246,6 +250,10 @@ void Core::on_results(const pb::Results& results) {
   }
   for (const pb::TaskFailure& failure : results.failures()) {
     round.answers.add(failure.shard(), std::make_shared<const pb::TaskFailure>(failure));
+  }
+  if (results.has_trace()) {
+    round.answers.trace.reset(results.release_trace());
+    round.answers.traced = now;
   }
   if (round.answers.first_failure() && !round.options.keep_going)
     stop_round(number, {Error::Kind::task, "a task failed"});

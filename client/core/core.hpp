@@ -49,7 +49,8 @@ struct CallState {
 class Core {
  public:
   // What is unanswered fails once the coordinator has been out of reach for `patience`.
-  Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now);
+  Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now,
+       std::string program = {});
 
   // Each request stays open, and keeps what it holds at the coordinator, until release().
   RequestNumber call(pb::Call call);
@@ -108,7 +109,7 @@ class Core {
 
   void on_welcome(std::string_view bytes, Time now);
   void on_reply(pb::Reply& reply);
-  void on_results(const pb::Results& results);
+  void on_results(pb::Results& results, Time now);
   void launch(RequestNumber number, Round& round);
   void land(RequestNumber number, Round& round);
   void fail_all(const Error& error);
@@ -119,6 +120,7 @@ class Core {
   Uplink uplink_;
   SessionId session_;
   Duration patience_;
+  std::string program_;
   Output out_;
   RequestNumber last_number_{};
   std::map<RequestNumber, Call> calls_;

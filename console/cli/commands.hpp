@@ -52,6 +52,40 @@ int status(bool json);
 int drain(const std::string& peer, bool undo);
 int pardon(const std::string& peer);
 
+int set_replicas(const std::string& name, std::uint32_t replicas);
+
+struct ConsoleArguments {
+  std::uint16_t port = 0;
+  std::string token_file;
+};
+int console(const ConsoleArguments& arguments);
+int top(bool once);
+int metrics();
+int doctor(bool json);
+
+struct ProfileArguments {
+  std::string output = "warmgrid-profile.html";
+  std::string trace;  // empty: beside the report
+  std::vector<std::uint32_t> scale;
+  std::vector<std::string> command;
+};
+int profile(const ProfileArguments& arguments);
+
+struct BenchArguments {
+  std::string name;
+  std::uint32_t shards = 64;
+  std::uint32_t queries = 1;
+  double seconds = 3;
+  std::chrono::milliseconds task_time{};
+  bool singly = false;
+  bool json = false;
+};
+int bench_rounds(const BenchArguments& arguments);
+int bench_tasks(const BenchArguments& arguments);
+int bench_knn(const BenchArguments& arguments);
+// With no peers named, the first two that can.
+int bench_net(const std::vector<std::string>& peers, bool json);
+
 struct ExecArguments {
   std::string name;
   std::string reduce = "concat";

@@ -23,8 +23,9 @@ int put(PutArguments arguments) {
                   count_of(result.min_replicas, "replica"), count_of(result.shards_sent, "shard"),
                   format_size(result.bytes_sent)));
   if (result.min_replicas < arguments.options.replicas) {
-    say(fmt::format("warning: too few peers have room for {}; the rest are made when peers join",
-                    count_of(arguments.options.replicas, "replica")));
+    say(fmt::format(
+        "warning: too few peers have room for {}, or can take them now; the rest are made when they can",
+        count_of(arguments.options.replicas, "replica")));
   }
   return 0;
 }

@@ -3,10 +3,10 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include "client/session.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/founding.hpp"
 #include "console/cli/json.hpp"
+#include "console/cli/keys.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/invitation.hpp"
 #include "protocol/link/enrolment.hpp"
@@ -15,6 +15,7 @@ namespace warmgrid::cli {
 namespace {
 
 using client::Session;
+constexpr std::chrono::seconds call_patience{30};
 using Key = pb::Reply::Keys::Key;
 
 std::shared_ptr<Session> open_as_admin() { return Session::open(connect_options(), Session::As::admin); }
@@ -22,7 +23,7 @@ std::shared_ptr<Session> open_as_admin() { return Session::open(connect_options(
 pb::Reply::Keys ask_keys(Session& admin) {
   pb::Call call;
   call.set_keys(true);
-  pb::Reply::Keys keys = admin.call(std::move(call)).wait().keys();
+  pb::Reply::Keys keys = admin.call(std::move(call)).wait_for(call_patience).keys();
   std::sort(keys.mutable_keys()->pointer_begin(), keys.mutable_keys()->pointer_end(),
             [](const Key* a, const Key* b) {
               return std::tuple(a->role(), a->name(), a->signing_key()) <
@@ -57,15 +58,15 @@ void revoke_key(Session& admin, const pb::Reply::Keys& keys, const SigningKey& k
   list.keys.insert(key);
   pb::Call call;
   *call.mutable_revoke() = sign_revocations(admin.credentials(), list);
-  admin.call(std::move(call)).wait();
+  admin.call(std::move(call)).wait_for(call_patience);
 }
 
 }  // namespace
 
-int invite(const InviteArguments& arguments) {
+Invitation make_invitation(Session& session, const InviteArguments& arguments) {
+  if (session.credentials().self.role != pb::ROLE_ADMIN) fail("only an admin may invite");
   if (arguments.expires < std::chrono::seconds(1)) fail_input("--expires is at least 1s");
-  const auto admin = open_as_admin();
-  if (admin->credentials().stored.address().empty()) {
+  if (session.credentials().stored.address().empty()) {
     fail_input(
         "this grid is local, and other PCs cannot reach it; make one that they can with `warmgrid init "
         "HOST`, in a new WARMGRID_HOME");
@@ -74,16 +75,22 @@ int invite(const InviteArguments& arguments) {
   const std::int64_t expires =
       std::chrono::system_clock::to_time_t(std::chrono::system_clock::now() + arguments.expires);
   const Credentials invitation =
-      issue(admin->credentials(), invitation_for(for_peer ? pb::ROLE_PEER : pb::ROLE_USER),
+      issue(session.credentials(), invitation_for(for_peer ? pb::ROLE_PEER : pb::ROLE_USER),
             arguments.label.empty() ? arguments.role + "s" : arguments.label, fill_random,
             {expires, arguments.uses});
   pb::Call call;
   *call.mutable_admit() = invitation.stored.chain();
-  admin->call(std::move(call)).wait();
-  print(invitation_text(invitation) + '\n');
-  say(fmt::format("This secret lets in {} until {}. Give it to `{}`.",
-                  count_of(arguments.uses, for_peer ? "PC" : "user"), date_of(expires),
-                  for_peer ? "warmgrid-peer join" : "warmgrid login"));
+  session.call(std::move(call)).wait_for(call_patience);
+  return {invitation_text(invitation),
+          fmt::format("This secret lets in {} until {}. Give it to `{}`.",
+                      count_of(arguments.uses, for_peer ? "PC" : "user"), date_of(expires),
+                      for_peer ? "warmgrid-peer join" : "warmgrid login")};
+}
+
+int invite(const InviteArguments& arguments) {
+  const Invitation invitation = make_invitation(*open_as_admin(), arguments);
+  print(invitation.secret + '\n');
+  say(invitation.terms);
   return 0;
 }
 
@@ -100,17 +107,26 @@ int login(const std::string& invitation, std::string name) {
   return 0;
 }
 
-int list_keys(bool json) {
-  const pb::Reply::Keys keys = ask_keys(*open_as_admin());
+Json keys_json(Session& admin) {
   Json list = Json::array();
-  std::vector<std::vector<std::string>> rows{{"ID", "ROLE", "NAME", "STATE", ""}};
+  const pb::Reply::Keys keys = ask_keys(admin);
   for (const Key& key : keys.keys()) {
-    rows.push_back({id_of(key), role_of(key), key.name(), key.state(), terms_of(key)});
-    list.push_back(
-        {{"id", id_of(key)}, {"role", role_of(key)}, {"name", key.name()}, {"state", key.state()}});
+    list.push_back({{"id", id_of(key)},
+                    {"role", role_of(key)},
+                    {"name", key.name()},
+                    {"state", key.state()},
+                    {"terms", terms_of(key)}});
     if (key.expires() != 0)
       list.back().update({{"expires", key.expires()}, {"uses", key.uses()}, {"most_uses", key.most_uses()}});
   }
+  return list;
+}
+
+int list_keys(bool json) {
+  const Json list = keys_json(*open_as_admin());
+  std::vector<std::vector<std::string>> rows{{"ID", "ROLE", "NAME", "STATE", ""}};
+  for (const Json& key : list)
+    rows.push_back({key["id"], key["role"], key["name"], key["state"], key["terms"]});
   if (json)
     print_json(list);
   else
@@ -118,12 +134,12 @@ int list_keys(bool json) {
   return 0;
 }
 
-int revoke(const std::string& which) {
-  const auto admin = open_as_admin();
-  const pb::Reply::Keys keys = ask_keys(*admin);
+std::string revoke_named(Session& admin, const std::string& which, pb::Role role) {
+  const pb::Reply::Keys keys = ask_keys(admin);
   std::vector<const Key*> named;
-  const bool by_id = std::ranges::count(keys.keys(), which, id_of) > 0;
+  const bool by_id = role == pb::ROLE_NONE && std::ranges::count(keys.keys(), which, id_of) > 0;
   for (const Key& key : keys.keys()) {
+    if (role != pb::ROLE_NONE && key.role() != role) continue;
     if (key.state() != "revoked" && (by_id ? id_of(key) : key.name()) == which) named.push_back(&key);
   }
   if (named.empty())
@@ -132,10 +148,14 @@ int revoke(const std::string& which) {
     fail_input("{} are named \"{}\"; give an id from `warmgrid keys ls`", count_of(named.size(), "key"),
                printable(which));
   const SigningKey key = SigningKey::from(named[0]->signing_key()).value();
-  if (key == admin->credentials().self.signing_key)
+  if (key == admin.credentials().self.signing_key)
     fail_input("that is your own admin key; `warmgrid keys rotate admin` replaces it");
-  revoke_key(*admin, keys, key);
-  say(fmt::format("Revoked the {} {} ({}).", role_of(*named[0]), named[0]->name(), id_of(*named[0])));
+  revoke_key(admin, keys, key);
+  return fmt::format("Revoked the {} {} ({}).", role_of(*named[0]), named[0]->name(), id_of(*named[0]));
+}
+
+int revoke(const std::string& which) {
+  say(revoke_named(*open_as_admin(), which));
   return 0;
 }
 

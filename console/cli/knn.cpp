@@ -1,5 +1,5 @@
 // `warmgrid knn`.
-#include "worker/apps/knn/knn.hpp"
+#include "console/cli/knn.hpp"
 
 #include <deque>
 
@@ -18,7 +18,19 @@ constexpr std::size_t rounds_ahead = 3;  // so that peers never wait for us to r
 constexpr std::size_t most_request_bytes = 16 * MiB;
 constexpr std::size_t most_round_neighbours = 4 << 20;  // in all shards' answers: 64 MiB
 
-std::uint32_t width_of(const Dataset& data) {
+std::string format_answer(const knn::Answer& answer, bool distances) {
+  std::string text;
+  for (std::size_t i = 0; i < answer.neighbours.size(); ++i) {
+    text += std::to_string(answer.neighbours[i].row);
+    if (distances) text += fmt::format(":{}", answer.neighbours[i].distance);
+    text += (i + 1) % answer.per_query == 0 ? '\n' : ' ';
+  }
+  return text;
+}
+
+}  // namespace
+
+std::uint32_t knn_width(const Dataset& data) {
   if (data.element() != Element::float32 && data.element() != Element::uint8) {
     fail_input(
         "knn works on float32 and uint8 arrays, but \"{}\" holds {}; convert the data and put it again, with "
@@ -33,33 +45,21 @@ std::uint32_t width_of(const Dataset& data) {
 }
 
 // Whole bytes go as bytes: a quarter of the size, and the faster path.
-knn::Request request_for(const std::vector<float>& values, const Dataset& data, std::uint32_t k) {
+knn::Request knn_request(const std::vector<float>& values, const Dataset& data, std::uint32_t k) {
   const auto is_byte = [](float value) {
     return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value));
   };
   if (data.element() == Element::uint8 && std::ranges::all_of(values, is_byte)) {
-    return {k, Element::uint8, width_of(data),
+    return {k, Element::uint8, knn_width(data),
             encode(std::vector<std::uint8_t>(values.begin(), values.end()))};
   }
-  return {k, Element::float32, width_of(data), encode(values)};
+  return {k, Element::float32, knn_width(data), encode(values)};
 }
-
-std::string format_answer(const knn::Answer& answer, bool distances) {
-  std::string text;
-  for (std::size_t i = 0; i < answer.neighbours.size(); ++i) {
-    text += std::to_string(answer.neighbours[i].row);
-    if (distances) text += fmt::format(":{}", answer.neighbours[i].distance);
-    text += (i + 1) % answer.per_query == 0 ? '\n' : ' ';
-  }
-  return text;
-}
-
-}  // namespace
 
 int knn(const KnnArguments& arguments) {
   const Grid grid = connect(connect_options());
   const Dataset data = grid.dataset(arguments.name);
-  const std::uint32_t width = width_of(data);
+  const std::uint32_t width = knn_width(data);
   formats::VectorReader reader(arguments.queries == "-" ? "/dev/stdin" : arguments.queries, arguments.format);
   // An array of one dimension is one query, if it is as long as a row.
   const bool is_one_query = reader.width() == 1 && reader.rows() == width;
@@ -84,7 +84,7 @@ int knn(const KnnArguments& arguments) {
       const std::vector<float> values = reader.next(is_one_query ? width : batch);
       more = !values.empty();
       if (more)
-        rounds.emplace_back(data.reduce_async<knn::Answer>(op, request_for(values, data, k), merge,
+        rounds.emplace_back(data.reduce_async<knn::Answer>(op, knn_request(values, data, k), merge,
                                                            {.check = arguments.check}),
                             values.size() / width);
       continue;

@@ -8,6 +8,7 @@
 #include "console/cli/installation.hpp"
 #include "console/cli/local_settings.hpp"
 #include "console/cli/terminal.hpp"
+#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -88,12 +89,6 @@ std::shared_ptr<Session> start_coordinator(const Home& home, const LocalSettings
     });
   });
   return admin;
-}
-
-pb::Status ask_status(Session& admin) {
-  pb::Call call;
-  call.set_status(true);
-  return admin.call(std::move(call)).wait().status();
 }
 
 const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {

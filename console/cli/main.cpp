@@ -18,6 +18,9 @@ class CommandLine {
     add_dataset_commands();
     add_exec();
     add_knn();
+    add_watching();
+    add_profile();
+    add_bench();
   }
 
   int run(int argc, char** argv) {
@@ -25,10 +28,10 @@ class CommandLine {
       std::cout << program_.help();
       return 0;
     }
-    // The command of `exec` is kept from the parser, which would read "[a,b]" as a list.
-    if (argc > 1 && argv[1] == std::string_view("exec")) {
+    // The command of `exec` or `profile` is kept from the parser, which would read "[a,b]" as a list.
+    if (argc > 1 && (argv[1] == std::string_view("exec") || argv[1] == std::string_view("profile"))) {
       char** dashes = std::find(argv, argv + argc, std::string_view("--"));
-      if (dashes != argv + argc) exec_.command.assign(dashes + 1, argv + argc);
+      if (dashes != argv + argc) profile_.command = exec_.command = {dashes + 1, argv + argc};
       argc = static_cast<int>(dashes - argv);
     }
     return run_program(program_, argc, argv, [&] {
@@ -53,6 +56,13 @@ class CommandLine {
         .add_option_function<std::string>(
             "--check", read, "Repeat this share of the tasks on another peer: all, or such as 10%")
         ->type_name("SHARE");
+  }
+
+  static void add_command(CLI::App& command) {
+    command.add_option("COMMAND", "After --: the program and its arguments")
+        ->expected(0, -1)
+        ->allow_extra_args()
+        ->each([](const std::string&) { throw CLI::ValidationError("write -- before the command"); });
   }
 
   static void add_peer_name(CLI::App& command, std::string& name) {
@@ -168,6 +178,13 @@ class CommandLine {
     add(program_, "ls", "List the datasets", [&] {
       return list(json_);
     }).add_flag("--json", json_, "Print JSON");
+    CLI::App& copies = add(program_, "replicas", "Change how many peers hold each shard of a dataset",
+                           [&] { return set_replicas(name_, put_.options.replicas); });
+    add_dataset_name(copies, name_);
+    copies.add_option("N", put_.options.replicas, "From 1 to 16")
+        ->required()
+        ->transform(decimal(1U, limits::replicas))
+        ->type_name("");
     add_dataset_name(add(program_, "rm", "Remove a dataset", [&] { return remove(name_); }), name_);
   }
 
@@ -189,10 +206,7 @@ class CommandLine {
     add_check(command, exec_.check);
     command.add_flag("--strict", exec_.strict, "Let exit status 1 fail the run too");
     add_duration_option(command, "--timeout", exec_.timeout, "Give up after this long, such as 30s");
-    command.add_option("COMMAND", "After --: the program and its arguments")
-        ->expected(0, -1)
-        ->allow_extra_args()
-        ->each([](const std::string&) { throw CLI::ValidationError("write -- before the command"); });
+    add_command(command);
   }
 
   void add_knn() {
@@ -217,6 +231,80 @@ class CommandLine {
     command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
   }
 
+  void add_watching() {
+    CLI::App& page = add(program_, "console", "Serve a web page that shows the grid, and print its address",
+                         [&] { return console(console_); });
+    page.add_option("--port", console_.port, "On 127.0.0.1 (default: a free one)")
+        ->transform(decimal(0, 65535))
+        ->type_name("P");
+    page.add_option("--token-file", console_.token_file,
+                    "Keep the token in this file, so that it lasts (default: a new one each time)")
+        ->type_name("FILE");
+    add(program_, "top", "Watch the grid in the terminal; q ends it", [&] {
+      return top(once_);
+    }).add_flag("--once", once_, "Print one screen, as when stdout is no terminal");
+    add(program_, "metrics", "Print the grid's figures for Prometheus", metrics);
+    add(program_, "doctor", "Check every peer, and say how to mend each fault", [&] {
+      return doctor(json_);
+    }).add_flag("--json", json_, "Print JSON");
+  }
+
+  void add_profile() {
+    CLI::App& command =
+        add(program_, "profile", "Run a driver, and write a report of where its rounds' time went",
+            [&] { return profile(profile_); });
+    command.footer("Example: warmgrid profile --scale 1,2,4 -- ./my-driver input.txt");
+    command.add_option("-o,--output", profile_.output, "The report (default: warmgrid-profile.html)")
+        ->type_name("FILE");
+    command
+        .add_option("--trace", profile_.trace,
+                    "The trace for Perfetto (default: the report's name, with .trace.json)")
+        ->type_name("FILE");
+    command.add_option("--scale", profile_.scale, "Run once on each of these numbers of peers")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->transform(decimal(1, 50'000))
+        ->type_name("N,N...");
+    add_command(command);
+  }
+
+  void add_bench() {
+    CLI::App& bench = *program_.add_subcommand("bench", "Measure the grid")->require_subcommand(1);
+    CLI::App& rounds =
+        add(bench, "rounds", "Time empty rounds, one at a time", [&] { return bench_rounds(bench_); });
+    add_duration_option(rounds, "--task-time", bench_.task_time,
+                        "Processor time for each task to take (default: none)");
+    CLI::App& tasks = add(bench, "tasks", "Count the empty tasks done in a second, with many in flight",
+                          [&] { return bench_tasks(bench_); });
+    tasks.add_flag("--singly", bench_.singly, "Submit each task by itself, and not in whole rounds");
+    CLI::App& search =
+        add(bench, "knn", "Time rounds of top-10 queries over a dataset", [&] { return bench_knn(bench_); });
+    add_dataset_name(search, bench_.name);
+    search.add_option("--queries", bench_.queries, "In each round (default: 1)")
+        ->transform(decimal(1, 1000))
+        ->type_name("N");
+    for (CLI::App* mode : {&rounds, &tasks}) {
+      mode->add_option("--shards", bench_.shards, "Of the dataset that it makes (default: 64)")
+          ->transform(decimal(1, limits::shards_per_dataset))
+          ->type_name("N");
+    }
+    for (CLI::App* mode : {&rounds, &tasks, &search}) {
+      const auto read = [this](const std::string& text) {
+        bench_.seconds = std::chrono::duration<double>(parse_duration(text)).count();
+      };
+      mode->add_option_function<std::string>("--seconds", read,
+                                             "How long to measure, after warming up (default: 3)")
+          ->type_name("S");
+      mode->add_flag("--json", bench_.json, "Print JSON");
+    }
+    CLI::App& net = add(bench, "net", "Time messages of each size between two peers",
+                        [&] { return bench_net(peers_, json_); });
+    net.add_option("PEER", peers_, "Two names (default: two that are ready, on different PCs if possible)")
+        ->expected(2)
+        ->type_name("");
+    net.add_flag("--json", json_, "Print JSON");
+  }
+
   CLI::App program_{"Keep data in the memory of ordinary PCs, and run many small operations on it.",
                     "warmgrid"};
   std::function<int()> chosen_;
@@ -229,6 +317,11 @@ class CommandLine {
   InviteArguments invite_;
   std::string invitation_;
   std::uint16_t port_ = 0;
+  BenchArguments bench_;
+  ConsoleArguments console_;
+  ProfileArguments profile_;
+  std::vector<std::string> peers_;
+  bool once_ = false;
   bool json_ = false;
 };
 

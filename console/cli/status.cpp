@@ -4,81 +4,13 @@
 #include "console/cli/commands.hpp"
 #include "console/cli/json.hpp"
 #include "console/cli/terminal.hpp"
-#include "warmgrid/element.hpp"
+#include "console/watch/listing.hpp"
+#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {
 
 using client::Session;
-
-pb::Status ask_status() {
-  pb::Call call;
-  call.set_status(true);
-  return Session::open(connect_options())->call(std::move(call)).wait().status();
-}
-
-std::string_view element_in(const pb::Layout& layout) {
-  return element_name(static_cast<Element>(layout.element()));
-}
-
-std::string row_type(const pb::Layout& layout) {
-  if (layout.element() == pb::ELEMENT_TEXT) return "lines";
-  if (layout.element() == pb::ELEMENT_BYTES) return count_of(layout.row_bytes(), "byte");
-  std::string type(element_in(layout));
-  for (const std::uint64_t size : layout.row_shape()) type += fmt::format("[{}]", size);
-  return type;
-}
-
-Json datasets_json(const pb::Status& status) {
-  Json list = Json::array();
-  for (const pb::DatasetStatus& data : status.datasets()) {
-    list.push_back({{"name", data.name()},
-                    {"bytes", data.bytes()},
-                    {"shards", data.shards()},
-                    {"min_replicas", data.min_replicas()},
-                    {"replicas", data.replicas()},
-                    {"rows", data.rows()},
-                    {"version", data.version()},
-                    {"format", data.format()},
-                    {"element", element_in(data.layout())},
-                    {"row_bytes", data.layout().row_bytes()},
-                    {"missing_at_origin", data.missing_at_origin()}});
-  }
-  return list;
-}
-
-// A pid means something only on its own machine.
-Json local_pid(const pb::PeerStatus& peer, std::uint32_t pid, bool is_local) {
-  return is_local && peer.state() != "gone" && peer.host() == "127.0.0.1" ? Json(pid) : Json();
-}
-
-Json peers_json(const pb::Status& status, bool is_local) {
-  Json list = Json::array();
-  for (const pb::PeerStatus& peer : status.peers()) {
-    Json workers = Json::array();
-    for (const pb::WorkerFacts& worker : peer.vitals().workers()) {
-      workers.push_back({{"pid", local_pid(peer, worker.pid(), is_local)},
-                         {"dataset", worker.dataset()},
-                         {"app", to_hex(worker.app())}});
-    }
-    list.push_back({{"name", peer.name()},
-                    {"state", peer.state()},
-                    {"pid", local_pid(peer, peer.facts().pid(), is_local)},
-                    {"shards", peer.shards()},
-                    {"resident_bytes", peer.resident_bytes()},
-                    {"bytes_fetched", peer.vitals().bytes_fetched()},
-                    {"host", peer.host()},
-                    {"cpus", peer.facts().cpus()},
-                    {"memory_budget", peer.facts().memory()},
-                    {"disk_budget", peer.facts().disk()},
-                    {"sandboxed", peer.facts().sandboxed()},
-                    {"speed", peer.speed()},
-                    {"tasks", peer.tasks()},
-                    {"note", peer.note()},
-                    {"workers", workers}});
-  }
-  return list;
-}
 
 void print_datasets(const pb::Status& status) {
   if (status.datasets().empty()) return say("There are no datasets yet. `warmgrid put NAME FILE` makes one.");
@@ -99,7 +31,7 @@ void print_datasets(const pb::Status& status) {
 }  // namespace
 
 int list(bool json) {
-  const pb::Status status = ask_status();
+  const pb::Status status = ask_status(*Session::open(connect_options()));
   if (json)
     print_json(datasets_json(status));
   else
@@ -108,7 +40,7 @@ int list(bool json) {
 }
 
 int status(bool json) {
-  const pb::Status status = ask_status();
+  const pb::Status status = ask_status(*Session::open(connect_options()));
   if (json) {
     const auto pid = FolderLock::holder(Home::find().coordinator());
     print_json({{"coordinator",
@@ -120,7 +52,8 @@ int status(bool json) {
                   {"bytes_sent", status.bytes_sent()},
                   {"bytes_received", status.bytes_received()}}},
                 {"peers", peers_json(status, pid.has_value())},
-                {"datasets", datasets_json(status)}});
+                {"datasets", datasets_json(status)},
+                {"drivers", drivers_json(status)}});
     return 0;
   }
   std::vector<std::vector<std::string>> rows{
@@ -134,6 +67,16 @@ int status(bool json) {
   print(format_table(rows) + '\n');
   print_datasets(status);
   if (status.settling()) say("The coordinator has just started, and is waiting for its peers to report.");
+  return 0;
+}
+
+int set_replicas(const std::string& name, std::uint32_t replicas) {
+  pb::Call call;
+  call.mutable_set_replicas()->set_name(name);
+  call.mutable_set_replicas()->set_replicas(replicas);
+  open_with_all_rights()->call(std::move(call)).wait();
+  say(fmt::format("\"{}\" is to have {}. `warmgrid ls` shows when it has.", name,
+                  count_of(replicas, "replica")));
   return 0;
 }
 

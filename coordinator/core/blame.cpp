@@ -43,7 +43,7 @@ void Blame::bench_if_proven(PeerId id, Time now) {
   peer.benched = true;
   peer.benched_until = now + first_bench_period * (1 << std::min(peer.benchings++, most_doublings));
   peer.note = "fails tasks that other peers can run: " + printable(streak.last_error);
-  out_.log("{} is benched: it {}", peer.name(), peer.note);
+  out_.log_of(peer.name(), "is benched: it {}", peer.note);
   streaks_.erase(id);
   benched_.push_back(id);
 }

@@ -13,19 +13,6 @@ constexpr std::size_t most_waiters = 4096;
 constexpr std::size_t most_datasets = 10'000;
 constexpr std::size_t most_grants = 4096;
 
-pb::Reply done() {
-  pb::Reply reply;
-  reply.set_done(true);
-  return reply;
-}
-
-pb::Reply progress(std::uint64_t done, std::uint64_t total) {
-  pb::Reply reply;
-  reply.mutable_progress()->set_done(done);
-  reply.mutable_progress()->set_total(total);
-  return reply;
-}
-
 void check_put(const std::string& name, std::uint32_t replicas) {
   if (const auto problem = name_problem(name); !problem.empty())
     fail_input("\"{}\": {}", printable(name), problem);
@@ -38,6 +25,19 @@ void need_admin(const Identity& user) {
 }
 
 }  // namespace
+
+pb::Reply Calls::done() {
+  pb::Reply reply;
+  reply.set_done(true);
+  return reply;
+}
+
+pb::Reply Calls::progress(std::uint64_t done, std::uint64_t total) {
+  pb::Reply reply;
+  reply.mutable_progress()->set_done(done);
+  reply.mutable_progress()->set_total(total);
+  return reply;
+}
 
 Request* Calls::request_of(const Caller& caller) {
   Session* session = grid_.sessions.find(caller.session);
@@ -97,13 +97,14 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
   const Identity& user = session.user;
   switch (call.kind_case()) {
     case pb::Call::kOpen:
-      return open(caller, call.open());
+      return keep_trying(caller, [this, caller, asked = call.open()] { return open(caller, asked); });
     case pb::Call::kPin:
       return pin(caller, call.pin());
     case pb::Call::kGrant:
       return grant(caller, user, call.grant());
     case pb::Call::kRoom:
       check_owner(user, call.room().name());
+      session.dataset = call.room().name().substr(0, limits::name_bytes);
       return keep_trying(caller, [this, caller, asked = call.room()] { return room(caller, asked); });
     case pb::Call::kCommit:
       return keep_trying(caller,
@@ -114,11 +115,16 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
       });
     case pb::Call::kRemove:
       return remove(caller, user, call);
-    case pb::Call::kStatus: {
-      pb::Reply reply;
-      *reply.mutable_status() = status_of(grid_);
-      return answer(caller, std::move(reply));
-    }
+    case pb::Call::kStatus:
+    case pb::Call::kEvents:
+    case pb::Call::kMap:
+      return look(session, caller, call);
+    case pb::Call::kSetReplicas:
+      return set_replicas(caller, user, call.set_replicas());
+    case pb::Call::kCancel:
+      return cancel_driver(caller, user, call.cancel());
+    case pb::Call::kErrand:
+      return send_errand(caller, call.errand());
     case pb::Call::kAdmit:
       need_admin(user);
       return grid_.members.roster().admit(call.admit(), answer_when_saved(caller, done()));
@@ -146,6 +152,14 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
   fail("the coordinator does not know this call; upgrade it");
 }
 
+void Calls::look(const Session& session, const Caller& caller, const pb::Call& call) {
+  pb::Reply reply;
+  if (call.has_status()) *reply.mutable_status() = status_of(grid_, session.user);
+  if (call.has_events()) *reply.mutable_events() = grid_.out.events_after(call.events());
+  if (call.has_map()) *reply.mutable_map() = map_of(grid_, dataset_named(call.map()));
+  answer(caller, std::move(reply));
+}
+
 void Calls::release(Session& session, RequestNumber number, Time now, Time keep_until) {
   auto found = session.requests.find(number);
   if (found != session.requests.end() && found->second.round) {
@@ -158,6 +172,7 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
   if (request.grant) grid_.grants.release(*request.grant);
   for (const Hash& blob : request.blobs) grid_.origin.release(blob, keep_until);
   session.requests.erase(found);
+  std::erase_if(session.confinements, [](const auto& entry) { return entry.second.expired(); });
 }
 
 void Calls::flush(Time now) {
@@ -192,20 +207,55 @@ void Calls::hold(const Caller& caller, VersionId version) {
   Request* request = request_of(caller);
   if (request == nullptr) return;
   ++grid_.datasets.find(version)->holds;
+  if (request->version != version) request->confinement.reset();
   if (const auto earlier = std::exchange(request->version, version)) grid_.datasets.release(*earlier);
 }
 
-void Calls::open(const Caller& caller, const pb::Call::Open& open) {
+bool Calls::open(const Caller& caller, const pb::Call::Open& open) {
   Request& request = *request_of(caller);
   const VersionId wanted = request.version.value_or(VersionId{open.version()});
   Version* version = raw(wanted) == 0 ? &dataset_named(open.name()) : grid_.datasets.find(wanted);
   if (version == nullptr) fail("this version of \"{}\" has been replaced or removed", printable(open.name()));
   hold(caller, version->id);
+  Session& session = *grid_.sessions.find(caller.session);
+  session.dataset = version->dataset();
+  if (open.peers() > 0) {
+    if (grid_.members.settling()) return false;
+    if (!request.confinement) request.confinement = session.confinements[version->id].lock();
+    if (!request.confinement)
+      request.confinement =
+          std::make_shared<Confinement>(grid_.members, grid_.replicas, *version, open.peers());
+    session.confinements[version->id] = request.confinement;
+    if (!request.confinement->is_ready()) return false;
+  }
   pb::Reply reply;
   reply.mutable_opened()->set_version(raw(version->id));
   // A driver that names the version is taking hold of it again, and has the manifest.
   if (open.version() == 0) *reply.mutable_opened()->mutable_manifest() = version->record.manifest();
   answer(caller, std::move(reply));
+  return true;
+}
+
+void Calls::set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked) {
+  check_put(asked.name(), asked.replicas());
+  Version& version = dataset_named(asked.name());
+  check_owner(user, asked.name());
+  if (asked.replicas() > version.record.replicas() && !grid_.members.settling()) {
+    const std::set<BlobRef> blobs(version.blobs.begin(), version.blobs.end());
+    std::uint64_t bytes = 0;
+    for (const BlobRef& blob : blobs) bytes += blob.size;
+    const Placement::Room room = grid_.placement.room_for(asked.name(), asked.replicas(), blobs);
+    if (bytes > room.bytes)
+      fail("{}", too_big_message(asked.name(), bytes, asked.replicas(), room.bytes, room.peers));
+  }
+  grid_.datasets.set_replicas(version, asked.replicas(),
+                              [this, caller, &version, by = user.name](const std::string& error) {
+                                grid_.replicas.on_replicas_changed(version);
+                                if (error.empty())
+                                  grid_.out.log("{} set \"{}\" to {}", by, version.dataset(),
+                                                count_of(version.record.replicas(), "replica"));
+                                answer_when_saved(caller, done())(error);
+                              });
 }
 
 void Calls::pin(const Caller& caller, const pb::BlobRef& blob) {
@@ -294,12 +344,13 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
   record.set_owner(current != nullptr ? current->record.owner() : user.signing_key.str());
   record.set_replicas(commit.replicas());
   *record.mutable_manifest() = commit.manifest();
-  grid_.datasets.commit(std::move(record),
-                        [this, caller, reply](VersionId id, const std::string& error) mutable {
-                          if (error.empty()) hold(caller, id);
-                          reply.set_committed(raw(id));
-                          answer_when_saved(caller, reply)(error);
-                        });
+  grid_.datasets.commit(std::move(record), [this, caller, reply, name, by = user.name](
+                                               VersionId id, const std::string& error) mutable {
+    if (error.empty()) hold(caller, id);
+    if (error.empty()) grid_.out.log("{} put \"{}\"", by, name);
+    reply.set_committed(raw(id));
+    answer_when_saved(caller, reply)(error);
+  });
   return true;
 }
 
@@ -312,7 +363,8 @@ bool Calls::await_resident(const Caller& caller, VersionId id) {
   for (const BlobRef& blob : version->blobs) {
     const Shard& shard = grid_.replicas.at(blob.hash);
     const std::uint32_t live = grid_.replicas.live_copies(shard);
-    moving |= live < version->record.replicas() && grid_.placement.is_moving(shard);
+    moving |=
+        live < version->record.replicas() && grid_.placement.is_moving(shard, Copy::resident, live == 0);
     loaded += blob.size * live;
     total += blob.size * std::max<std::size_t>(shard.holders.size(), 1);
   }
@@ -330,71 +382,8 @@ void Calls::remove(const Caller& caller, const Identity& user, const pb::Call& c
   // The first attempt may have succeeded without its answer getting through.
   if (call.resent() && grid_.datasets.current(call.remove()) == nullptr) return answer(caller, done());
   check_owner(user, dataset_named(call.remove()).dataset());
+  grid_.out.log("{} is removing \"{}\"", user.name, call.remove());
   grid_.datasets.remove(call.remove(), answer_when_saved(caller, done()));
-}
-
-Peer& Calls::peer_named(const std::string& name) {
-  Peer* peer = grid_.members.peer_named(name);
-  if (peer == nullptr) fail_input("there is no peer \"{}\"; `warmgrid status` lists them", printable(name));
-  return *peer;
-}
-
-void Calls::pardon(const Caller& caller, Peer& peer) {
-  peer.record.set_quarantined(false);
-  peer.note.clear();
-  grid_.placement.on_peer_changed(peer.id);
-  grid_.placement.offer_share(peer.id, now_);
-  grid_.members.save(peer, answer_when_saved(caller, done()));
-}
-
-void Calls::drain(const Caller& caller, const pb::Call::Drain& drain) {
-  Peer* peer = &peer_named(drain.peer());
-  peer->record.set_draining(!drain.undo());
-  grid_.placement.on_peer_changed(peer->id);
-  if (drain.undo()) {
-    grid_.placement.offer_share(peer->id, now_);
-    return grid_.members.save(*peer, answer_when_saved(caller, done()));
-  }
-  const std::size_t held = grid_.replicas.load(peer->id).shards.size();
-  grid_.members.save(*peer, [this, caller, held, id = peer->id](const std::string& error) {
-    if (!error.empty()) return answer_when_saved(caller, {})(error);
-    attempt(caller, [&] {
-      keep_trying(caller, [this, caller, id, held] { return await_drained(caller, id, held); });
-      return true;
-    });
-  });
-}
-
-bool Calls::expel(const Caller& caller, const std::string& name) {
-  Peer* peer = grid_.members.peer_named(name);
-  if (peer == nullptr) {
-    answer(caller, done());
-    return true;
-  }
-  if (peer->connected()) return false;
-  grid_.expel(*peer, answer_when_saved(caller, done()));
-  return true;
-}
-
-bool Calls::await_drained(const Caller& caller, PeerId peer, std::size_t held) {
-  const Peer& drained = grid_.members[peer];
-  if (!drained.record.draining()) fail("{} was put back to work while it was draining", drained.name());
-  std::uint32_t left = 0;
-  bool moving = grid_.members.settling();
-  for (const Hash& hash : grid_.replicas.load(peer).shards) {
-    const Shard& shard = grid_.replicas.at(hash);
-    if (!drained.connected() && grid_.replicas.live_copies(shard) >= shard.replicas) continue;
-    ++left;
-    moving |= grid_.placement.is_moving(shard, Copy::warm);
-  }
-  if (moving) {
-    notify(caller, progress(held - std::min<std::size_t>(left, held), held));
-    return false;
-  }
-  pb::Reply reply;
-  reply.set_stranded_shards(left);
-  answer(caller, std::move(reply));
-  return true;
 }
 
 }  // namespace warmgrid::coordinator

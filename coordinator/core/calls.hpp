@@ -31,6 +31,8 @@ class Calls {
     Attempt attempt;
   };
 
+  static pb::Reply done();
+  static pb::Reply progress(std::uint64_t done, std::uint64_t total);
   Request* request_of(const Caller& caller);
   void notify(const Caller& caller, pb::Reply reply);
   void answer(const Caller& caller, pb::Reply reply);
@@ -42,7 +44,9 @@ class Calls {
   Version& dataset_named(const std::string& name);
   void check_owner(const Identity& user, const std::string& name);
   void hold(const Caller& caller, VersionId version);
-  void open(const Caller& caller, const pb::Call::Open& open);
+  bool open(const Caller& caller, const pb::Call::Open& open);
+  void set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked);
+  void look(const Session& session, const Caller& caller, const pb::Call& call);
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);
   bool room(const Caller& caller, const pb::Call::Room& room);
@@ -51,6 +55,8 @@ class Calls {
   bool await_resident(const Caller& caller, VersionId id);
   void remove(const Caller& caller, const Identity& user, const pb::Call& call);
   Peer& peer_named(const std::string& name);
+  void send_errand(const Caller& caller, const pb::Call::Errand& errand);
+  void cancel_driver(const Caller& caller, const Identity& user, const std::string& id);
   void pardon(const Caller& caller, Peer& peer);
   void drain(const Caller& caller, const pb::Call::Drain& drain);
   bool expel(const Caller& caller, const std::string& name);

@@ -2,6 +2,7 @@
 
 #include "coordinator/core/driver_desk.hpp"
 #include "coordinator/core/peer_desk.hpp"
+#include "coordinator/core/status.hpp"
 #include "protocol/messages.hpp"
 
 namespace warmgrid::coordinator {
@@ -54,6 +55,7 @@ class Core::Impl {
 
   // Being called later than we asked means that this process, or its machine, stood still.
   void notice_stall(Time now) {
+    grid_.out.set_time(now);
     const Duration stall = now - expected_by_;
     if (stall < small_stall) return;
     expected_by_ = now;
@@ -80,6 +82,8 @@ class Core::Impl {
     }
     if (!grid_.members.settling()) grid_.placement.every_second(now);
     grid_.rounds.every_second(now);
+    grid_.errands.every_second(now);
+    repairs_.every_second();
   }
 
   void forget(ConnectionId id, std::string_view cause, Time now) {
@@ -184,6 +188,7 @@ class Core::Impl {
       Session& session = grid_.sessions.open({connection.key, *session_id}, who);
       if (session.connection) cut(*session.connection, "", now);
       connection.party = session.key;
+      session.host = connection.host;
       drivers_.on_joined(session, id, details, now);
     } else {
       pb::PeerHello details;
@@ -254,6 +259,7 @@ class Core::Impl {
   Grid grid_;
   PeerDesk peers_{grid_};
   DriverDesk drivers_{grid_};
+  RepairLog repairs_{grid_};
   std::unordered_map<ConnectionId, Connection> connections_;
   std::set<ConnectionId> greeting_;
   Time tick_at_;

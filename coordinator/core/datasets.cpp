@@ -97,6 +97,18 @@ void Datasets::remove(const std::string& name, Journal::Then then) {
                  });
 }
 
+void Datasets::set_replicas(Version& version, std::uint32_t replicas, Journal::Then then) {
+  pb::VersionRecord record = version.record;
+  record.set_replicas(replicas);
+  ++version.holds;
+  journal_.write({{key_of(version.id), record.SerializeAsString()}},
+                 [&version, replicas, then = std::move(then)](const std::string& error) {
+                   if (error.empty()) version.record.set_replicas(replicas);
+                   then(error);
+                   --version.holds;
+                 });
+}
+
 void Datasets::release(VersionId id) { --versions_.at(id).holds; }
 
 void Datasets::flush(Time now, Outbox& out) {

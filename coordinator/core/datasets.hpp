@@ -38,6 +38,7 @@ class Datasets {
   // The origin has every blob of `record`.
   void commit(pb::VersionRecord record, std::function<void(VersionId, const std::string& error)> then);
   void remove(const std::string& name, Journal::Then then);
+  void set_replicas(Version& version, std::uint32_t replicas, Journal::Then then);
 
   // A replaced or removed version lives on while it is held.
   void release(VersionId id);

@@ -8,13 +8,14 @@ constexpr Duration doubt_period = 5s;
 
 }  // namespace
 
-void Dispatcher::watch(const Round& round, PeerId peer, std::size_t tasks, Time now) {
+void Dispatcher::watch(const Round& round, PeerId peer, std::size_t tasks, bool again, Time now) {
+  if (round.tracer) round.tracer->on_dispatched(members_[peer], tasks, again, now);
   watchdog_.on_dispatched(peer, round.grant, round.id, static_cast<std::uint32_t>(tasks),
                           grants_.usual_time(round.grant, round.run.operation()), now);
 }
 
 Dispatcher::Outcome Dispatcher::start(Round& round, Time now) {
-  if (!round.shards.empty()) return place(round, false, now);
+  if (!round.shards.empty() || round.confinement) return place(round, false, now);
   const Assignment& assignment = serving_.assignment(*round.version);
   Batch& batch = batches_[round.version->id];
   const bool first_in_batch = batch.frame.runs().empty();
@@ -22,7 +23,7 @@ Dispatcher::Outcome Dispatcher::start(Round& round, Time now) {
   bool on_suspect = false;
   for (const auto& [peer, shards] : assignment.shards) {
     for (const ShardIndex shard : shards) round.tasks[shard].runners[0] = peer;
-    watch(round, peer, shards.size(), now);
+    watch(round, peer, shards.size(), false, now);
     if (first_in_batch) batch.peers.push_back(members_[peer].connection);
     served += shards.size();
     on_suspect |= members_[peer].suspect;
@@ -58,7 +59,8 @@ PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task
     const bool tried = trouble != nullptr && trouble->tried(holder.peer);
     if ((tried && !may_repeat) || round.has_voted(shard, holder.peer)) continue;
     if (trouble != nullptr && std::ranges::count(trouble->refusers, holder.peer) > 0) continue;
-    const std::tuple order{tried, *rank, holder.peer != server};
+    const bool is_pinned = round.confinement && holder.peer == server && !members_[server].suspect;
+    const std::tuple order{tried, is_pinned ? 0 : *rank, holder.peer != server};
     if (best == no_peer || order < best_order) {
       best = holder.peer;
       best_order = order;
@@ -86,7 +88,9 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
     const ShardIndex shard = round.shard_at(position);
     Trouble* trouble = round.trouble(shard);
     if (trouble != nullptr) blame_.discount_benched(*trouble);
-    const PeerId peer = choose(round, shard, task, trouble, assignment.server[shard]);
+    const PeerId peer =
+        choose(round, shard, task, trouble,
+               round.confinement ? round.confinement->server(shard) : assignment.server[shard]);
     outcome.stuck |= !is_sound(peer);
     if (peer == no_peer) {
       if (!task.is_running()) unplaced.push_back(shard);
@@ -102,14 +106,14 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
     pb::Run& run = *members_.frame_to(peer).add_runs() = round.run;
     run.mutable_shards()->Add(shards.begin(), shards.end());
     run.set_urgent(urgent);
-    watch(round, peer, shards.size(), now);
+    watch(round, peer, shards.size(), urgent, now);
   }
   for (const ShardIndex shard : unplaced) {
     Trouble* trouble = round.trouble(shard);
-    if (trouble != nullptr && is_doomed(round, *trouble, now))
-      outcome.failed.push_back(shard);
-    else if (round.ballots.contains(shard))
+    if (round.ballots.contains(shard) && (trouble == nullptr || trouble->tries.size() < Blame::most_tries))
       outcome.unwitnessed.push_back(shard);
+    else if (trouble != nullptr && is_doomed(round, *trouble, now))
+      outcome.failed.push_back(shard);
     else if (!outcome.waiting && (trouble == nullptr || trouble->tries.empty()))
       outcome.waiting = shard;
   }

@@ -47,7 +47,7 @@ class Dispatcher {
   PeerId choose(const Round& round, ShardIndex shard, const Task& task, const Trouble* trouble,
                 PeerId server);
   bool is_doomed(const Round& round, Trouble& trouble, Time now) const;
-  void watch(const Round& round, PeerId peer, std::size_t tasks, Time now);
+  void watch(const Round& round, PeerId peer, std::size_t tasks, bool again, Time now);
 
   Membership& members_;
   Replicas& replicas_;

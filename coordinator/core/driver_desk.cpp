@@ -15,6 +15,8 @@ constexpr std::uint64_t hopeless_backlog = 16 * limits::credit_window;
 void DriverDesk::on_joined(Session& session, ConnectionId connection, const pb::DriverHello& hello,
                            Time now) {
   session.connection = connection;
+  session.program = hello.program().substr(0, limits::name_bytes);
+  session.opened = std::min(session.opened, now);
   session.last_heard = now;
   const std::set<std::uint64_t> open(hello.open_requests().begin(), hello.open_requests().end());
   std::vector<RequestNumber> stale;

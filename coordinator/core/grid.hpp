@@ -1,6 +1,7 @@
 // The parts of the coordinator's core, wired together.
 #pragma once
 
+#include "coordinator/core/errands.hpp"
 #include "coordinator/core/placement.hpp"
 #include "coordinator/core/rounds.hpp"
 
@@ -9,6 +10,7 @@ namespace warmgrid::coordinator {
 struct Grid {
   Grid(const Settings& given, const Credentials& credentials, const Startup& startup, Time now)
       : settings(given),
+        started(now),
         id(credentials.grid),
         out(credentials, startup.incarnation),
         members(settings, credentials, startup.catalog, journal, out, now),
@@ -34,6 +36,7 @@ struct Grid {
   }
 
   Settings settings;
+  Time started;
   SigningKey id;
   Outbox out;
   Journal journal;
@@ -47,6 +50,7 @@ struct Grid {
   Watchdog watchdog{members, out};
   Blame blame{members, out};
   Jury jury{members, replicas, out};
+  Errands errands{members};
   Grants grants{slices};
   Dispatcher dispatcher{members, replicas, serving, watchdog, blame, grants, out};
   Sessions sessions{out};

@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t most_votes = 3;
 constexpr std::uint64_t most_kept_bytes = 256 * MiB;  // beyond it a first result is dropped, and run again
 constexpr Duration witness_period = 10min;
+constexpr std::string_view unrepeatable = "the operation is not as repeatable as it is declared to be";
 
 bool is_tolerant(const pb::Check& check) {
   return check.numbers() == pb::ELEMENT_FLOAT32 || check.numbers() == pb::ELEMENT_FLOAT64;
@@ -54,7 +55,7 @@ bool Jury::picks(const pb::Check& check, ShardIndex shard) {
   return std::ldexp(static_cast<double>(draw), -64) < check.share();
 }
 
-Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, const Result& result) {
+Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result) {
   Vote vote{result.peer, result.large ? result.large->hash : hash_of(result.data), result.large.has_value(),
             std::string(is_tolerant(check) ? result.data : "")};
   std::erase_if(ballot, [&](const Vote& earlier) {
@@ -73,7 +74,17 @@ Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, const Result& r
       verdict.liars.push_back(earlier.peer);
     }
   }
+  // A liar is never on the winning side of a mismatch, but any peer can be where results vary by chance.
+  if (verdict.confirmed &&
+      std::ranges::any_of(verdict.liars, [&](PeerId peer) { return findings.vindicated.contains(peer); })) {
+    return {.deadlock = "the peers contradict each other by turns; " + std::string(unrepeatable)};
+  }
   if (verdict.confirmed) {
+    if (!verdict.liars.empty()) {
+      findings.vindicated.insert(vote.peer);
+      for (const Vote& earlier : ballot)
+        (agree(check, earlier, vote) ? findings.vindicated : findings.convicted).insert(earlier.peer);
+    }
     discard(ballot);
     return {true, std::move(verdict.liars)};
   }
@@ -82,11 +93,22 @@ Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, const Result& r
   kept_bytes_ += vote.numbers.size();
   ballot.push_back(std::move(vote));
   if (ballot.size() >= most_votes) {
-    verdict.deadlock =
-        "three peers gave three different results; the operation is not as repeatable as it is declared to "
-        "be";
+    verdict.deadlock = "three peers gave three different results; " + std::string(unrepeatable);
   }
   return verdict;
+}
+
+void Jury::acquit(Findings& findings) {
+  for (const PeerId id : std::exchange(findings.convicted, {})) {
+    Peer& peer = members_[id];
+    if (peer.presence == Peer::Presence::expelled || !peer.record.quarantined()) continue;
+    peer.record.set_quarantined(false);
+    peer.note.clear();
+    out_.log_of(peer.name(), "is out of quarantine: {}", unrepeatable);
+    members_.save(peer);
+    judged_.push_back(id);
+    out_.wake_at(out_.now());
+  }
 }
 
 void Jury::discard(Ballot& ballot) {
@@ -101,19 +123,24 @@ pb::TaskFailure Jury::failure(const Ballot& ballot, ShardIndex shard, const std:
   return failure;
 }
 
-std::optional<std::string> Jury::call_witness(const Ballot& ballot, const Hash& hash, Time now) {
+std::optional<std::string> Jury::call_witness(const Ballot& ballot, std::set<PeerId> failed, const Hash& hash,
+                                              Time now) {
+  Shard& shard = *replicas_.find(hash);
+  std::set<PeerId> asked = std::move(failed);
+  for (const Vote& vote : ballot) asked.insert(vote.peer);
   const auto may_come = [&](const Peer& peer) {
-    return peer.presence >= Peer::Presence::away && !peer.sheds() &&
-           std::ranges::count(ballot, peer.id, &Vote::peer) == 0;
+    if (peer.sheds() || asked.contains(peer.id)) return false;
+    return peer.presence == Peer::Presence::away ||
+           (peer.connected() && (shard.holder(peer.id) != nullptr || replicas_.fits(peer, shard)));
   };
   if (!members_.settling() && std::ranges::none_of(members_.peers(), may_come)) {
-    return ballot.size() < 2 ? "its result cannot be checked, since the grid has no second peer"
-                             : "two peers disagree, and the grid has no third to settle it";
+    return ballot.size() < 2
+               ? "its result cannot be checked, since no second peer has room for its shard and can run it"
+               : "two peers disagree, and the grid has no third to settle it";
   }
-  Shard& shard = *replicas_.find(hash);
   witnessed_until_[hash] = now + witness_period;
-  if (shard.witnesses <= ballot.size()) {
-    shard.witnesses = static_cast<std::uint32_t>(ballot.size()) + 1;
+  if (shard.witnesses <= asked.size()) {
+    shard.witnesses = static_cast<std::uint32_t>(asked.size()) + 1;
     replicas_.touch(shard);
     out_.wake_at(now);
   }
@@ -136,9 +163,9 @@ void Jury::quarantine(PeerId liar, const std::string& dataset, ShardIndex shard)
   if (peer.presence == Peer::Presence::expelled) return;
   peer.record.set_quarantined(true);
   peer.note = fmt::format("gave a wrong result for shard {} of \"{}\"", shard, dataset);
-  out_.log("{} is quarantined: it {}", peer.name(), peer.note);
+  out_.log_of(peer.name(), "is quarantined: it {}", peer.note);
   members_.save(peer);
-  quarantined_.push_back(liar);
+  judged_.push_back(liar);
 }
 
 }  // namespace warmgrid::coordinator

@@ -1,6 +1,8 @@
 // Checks results by having other peers repeat them, and quarantines a peer that two others contradict.
 #pragma once
 
+#include <set>
+
 #include "coordinator/core/replicas.hpp"
 
 namespace warmgrid::coordinator {
@@ -13,6 +15,12 @@ struct Vote {
   std::string numbers;  // kept only where results need not be the same bytes
 };
 using Ballot = std::vector<Vote>;  // no two agree
+
+// What one round's mismatches have shown.
+struct Findings {
+  std::set<PeerId> convicted;
+  std::set<PeerId> vindicated;
+};
 
 class Jury {
  public:
@@ -34,16 +42,20 @@ class Jury {
     std::vector<PeerId> liars;
     std::optional<std::string> deadlock;
   };
-  Verdict hear(const pb::Check& check, Ballot& ballot, const Result& result);
+  Verdict hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result);
+  // The operation has shown itself not to be repeatable, so its mismatches prove nothing.
+  void acquit(Findings& findings);
   void discard(Ballot& ballot);
   [[nodiscard]] pb::TaskFailure failure(const Ballot& ballot, ShardIndex shard, const std::string& why) const;
 
   // Has the shard copied to one more peer, for a while. Returns why not, if the pool has no such peer.
-  std::optional<std::string> call_witness(const Ballot& ballot, const Hash& shard, Time now);
+  std::optional<std::string> call_witness(const Ballot& ballot, std::set<PeerId> failed, const Hash& shard,
+                                          Time now);
   void dismiss_witnesses(Time now);
 
   void quarantine(PeerId liar, const std::string& dataset, ShardIndex shard);
-  std::vector<PeerId> take_quarantined() { return std::exchange(quarantined_, {}); }
+  // Those quarantined or acquitted since the last call.
+  std::vector<PeerId> take_judged() { return std::exchange(judged_, {}); }
 
  private:
   Membership& members_;
@@ -51,7 +63,7 @@ class Jury {
   Outbox& out_;
   std::uint64_t kept_bytes_ = 0;
   std::map<Hash, Time> witnessed_until_;
-  std::vector<PeerId> quarantined_;
+  std::vector<PeerId> judged_;
 };
 
 }  // namespace warmgrid::coordinator

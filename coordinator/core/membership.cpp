@@ -34,6 +34,7 @@ void Membership::add(const Identity& identity, const pb::MemberRecord& record) {
                     .record = record,
                     .presence = record.expected() ? Peer::Presence::away : Peer::Presence::absent,
                     .since = started_});
+  peers_.back().absent_since = started_;
   if (record.expected()) ++unreported_;
 }
 
@@ -51,11 +52,14 @@ void Membership::save(const Peer& peer, Journal::Then then) {
 void Membership::on_joined(Peer& peer, ConnectionId connection, const std::string& host,
                            const pb::PeerFacts& facts, Time now) {
   if (peer.presence == Peer::Presence::away && !peer.reported) --unreported_;
+  if (peer.record.departures() > 0)
+    peer.record.set_seconds_away(peer.record.seconds_away() + (now - peer.absent_since) / 1s);
   peer.presence = Peer::Presence::connected;
   peer.since = peer.last_heard = now;
   peer.reported = true;
   peer.connection = connection;
   peer.host = host;
+  peer.standing.clear();
   peer.unacknowledged_bytes = 0;
   if (!peer.record.quarantined()) peer.note.clear();
 
@@ -67,6 +71,8 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.facts.set_transfer_port(static_cast<std::uint16_t>(facts.transfer_port()));
   peer.facts.set_pid(facts.pid());
   peer.facts.set_sandboxed(facts.sandboxed());
+  peer.facts.set_version(facts.version().substr(0, 32));
+  peer.facts.set_system(facts.system().substr(0, 96));
   if (!peer.record.expected()) {
     peer.record.set_expected(true);
     save(peer);
@@ -76,6 +82,9 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
 void Membership::on_lost(Peer& peer, Time now) {
   const auto stayed = std::chrono::duration_cast<std::chrono::seconds>(now - peer.since);
   peer.record.set_seconds_up(peer.record.seconds_up() + stayed.count());
+  if (peer.paused())
+    peer.record.set_seconds_paused(peer.record.seconds_paused() + (now - peer.paused_since) / 1s);
+  peer.absent_since = now;
   if (!settling()) peer.record.set_departures(peer.record.departures() + 1);
   save(peer);
   peer.presence = Peer::Presence::away;
@@ -83,6 +92,7 @@ void Membership::on_lost(Peer& peer, Time now) {
   peer.suspect = peer.silent = peer.leaving = peer.benched = peer.full = false;
   peer.vitals.clear_workers();
   peer.vitals.clear_paused();
+  peer.vitals.clear_worker_memory();
   peer.long_paused = peer.for_good = false;
 }
 

@@ -38,7 +38,9 @@ struct Peer {
   bool leaving = false;      // shutting down
   bool for_good = false;     // and not coming back
   bool long_paused = false;  // for more than the grace period, so its replicas are not waited for
+  std::string standing;      // as it has been told
   Time paused_since;
+  Time absent_since;
   bool benched = false;  // it fails tasks that others can run
   bool full = false;     // it could not store a shard lately
   Time benched_until;

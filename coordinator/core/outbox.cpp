@@ -7,6 +7,26 @@ namespace warmgrid::coordinator {
 Outbox::Outbox(const Credentials& credentials, const Nonce& incarnation)
     : grid_(credentials.grid), signer_(credentials.signer), incarnation_(incarnation) {}
 
+void Outbox::record(const std::string& peer, std::string text) {
+  constexpr std::size_t most_events = 2000;
+  constexpr std::size_t most_event_bytes = 1000;
+  if (events_.size() >= most_events) events_.pop_front();
+  pb::Event& event = events_.emplace_back(now_, pb::Event()).second;
+  event.set_number(++last_event_);
+  event.set_peer(peer);
+  event.set_text(text.substr(0, most_event_bytes));
+  add(action::Log{std::move(text)});
+}
+
+pb::Reply::Events Outbox::events_after(std::uint64_t number) const {
+  pb::Reply::Events reply;
+  reply.set_last(last_event_);
+  for (const auto& [time, event] : events_) {
+    if (event.number() > number) (*reply.add_events() = event).set_age_micros((now_ - time) / 1us);
+  }
+  return reply;
+}
+
 void Outbox::welcome(ConnectionId connection, pb::Welcome welcome) {
   welcome.set_protocol(protocol_version);
   welcome.set_incarnation(incarnation_.str());

@@ -6,6 +6,8 @@
 #include <map>
 #include <vector>
 
+#include <deque>
+
 #include "coordinator/core/interface.hpp"
 #include "protocol/driver.pb.h"
 
@@ -18,8 +20,16 @@ class Outbox {
   void add(Action action) { actions_.push_back(std::move(action)); }
   template <class... Args>
   void log(fmt::format_string<Args...> format, Args&&... args) {
-    add(action::Log{fmt::format(format, std::forward<Args>(args)...)});
+    record({}, fmt::format(format, std::forward<Args>(args)...));
   }
+  // The text goes on from the peer's name.
+  template <class... Args>
+  void log_of(const std::string& peer, fmt::format_string<Args...> format, Args&&... args) {
+    record(peer, peer + ' ' + fmt::format(format, std::forward<Args>(args)...));
+  }
+  [[nodiscard]] pb::Reply::Events events_after(std::uint64_t number) const;
+  void set_time(Time now) { now_ = now; }
+  [[nodiscard]] Time now() const { return now_; }
   // Asks for a flush no later than `when`. Each flush starts afresh, so ask again in each.
   void wake_at(Time when) { wake_at_ = std::min(wake_at_, when); }
 
@@ -48,6 +58,7 @@ class Outbox {
     std::vector<ConnectionId> peers;
   };
 
+  void record(const std::string& peer, std::string text);
   pb::Signed seal(pb::Frame& frame);
   void send_draft(ConnectionId peer, Draft& draft);
 
@@ -59,6 +70,9 @@ class Outbox {
   std::vector<Broadcast> broadcasts_;
   std::vector<Action> actions_;
   Time wake_at_ = never;
+  Time now_;
+  std::deque<std::pair<Time, pb::Event>> events_;
+  std::uint64_t last_event_ = 0;
 };
 
 }  // namespace warmgrid::coordinator

@@ -1,5 +1,6 @@
 #include "coordinator/core/peer_desk.hpp"
 
+#include "protocol/change.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/results.hpp"
 
@@ -20,8 +21,8 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
   tell_revocations(peer);
   grid_.placement.adopt(peer, hello, within_grace, now);
   take_pause(peer, hello.vitals().paused(), now);
-  grid_.out.log("{} joined from {} with {}", peer.name(), host,
-                count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
+  grid_.out.log_of(peer.name(), "joined from {} with {}", host,
+                   count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
 }
 
 void PeerDesk::tell_revocations(const Peer& peer) {
@@ -33,14 +34,16 @@ void PeerDesk::take_pause(Peer& peer, const std::string& reason, Time now) {
   const bool was_paused = peer.paused();
   peer.vitals.set_paused(reason.substr(0, most_reason_bytes));
   if (peer.paused() == was_paused) return;
+  if (was_paused)
+    peer.record.set_seconds_paused(peer.record.seconds_paused() + (now - peer.paused_since) / 1s);
   peer.paused_since = now;
   peer.long_paused = false;
   grid_.placement.on_peer_changed(peer.id);
   if (was_paused) {
-    grid_.out.log("{} is back at work", peer.name());
+    grid_.out.log_of(peer.name(), "is back at work");
     return grid_.placement.offer_share(peer.id, now);
   }
-  grid_.out.log("{} is paused: {}", peer.name(), printable(peer.vitals.paused()));
+  grid_.out.log_of(peer.name(), "is paused: {}", printable(peer.vitals.paused()));
   grid_.rounds.on_peer_lost(peer.id);
 }
 
@@ -49,6 +52,9 @@ void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {
   if (vitals.bytes_fetched() > peer.vitals.bytes_fetched()) grid_.placement.on_fetch_progress(peer.id, now);
   peer.vitals.set_bytes_fetched(vitals.bytes_fetched());
   peer.vitals.set_round_trip_micros(vitals.round_trip_micros());
+  peer.vitals.set_throttled(vitals.throttled());
+  peer.vitals.set_cpu_micros(vitals.cpu_micros());
+  peer.vitals.set_worker_memory(vitals.worker_memory());
   *peer.vitals.mutable_workers() = vitals.workers();
 }
 
@@ -68,9 +74,10 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
   for (const std::uint64_t grant : message.probe_answers())
     grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
   if (message.has_vitals()) take_pause(peer, message.vitals().paused(), now);
+  for (const pb::ErrandReport& report : message.errand_reports()) grid_.errands.on_report(peer.id, report);
   peer.for_good |= message.for_good();
   if (message.leaving() && !std::exchange(peer.leaving, true)) {
-    grid_.out.log("{} is leaving", peer.name());
+    grid_.out.log_of(peer.name(), "is leaving");
     grid_.placement.on_peer_changed(peer.id);
     leavers_.insert(peer.id);
   }
@@ -81,7 +88,7 @@ void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
   const bool for_good = peer.for_good;
   peer.note = peer.leaving ? "it was shut down" : cause;
   if (peer.paused() && !peer.leaving) peer.note += " while paused: " + printable(peer.vitals.paused());
-  grid_.out.log("{} is gone: {}", peer.name(), peer.note);
+  grid_.out.log_of(peer.name(), "is gone: {}", peer.note);
   grid_.members.on_lost(peer, now);
   grid_.slices.on_lost(peer.id);
   grid_.serving.on_lost(peer.id);
@@ -90,7 +97,7 @@ void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
   leavers_.erase(peer.id);
   // A quarantine is the admin's to end, so its record stays.
   if (!for_good || peer.record.quarantined()) return;
-  grid_.out.log("{} has left for good", peer.name());
+  grid_.out.log_of(peer.name(), "has left for good");
   grid_.expel(peer, {});
 }
 
@@ -102,11 +109,15 @@ std::vector<ConnectionId> PeerDesk::every_second(Time now) {
       grid_.settings.heartbeat * missed_heartbeats + std::min<Duration>(grid_.settings.heartbeat / 2, 500ms);
   for (Peer& peer : grid_.members.peers()) {
     if (peer.presence == Peer::Presence::away && now >= peer.since + grid_.settings.grace) {
-      grid_.out.log("{} has not come back; its replicas will be rebuilt", peer.name());
+      grid_.out.log_of(peer.name(), "has not come back; its replicas will be rebuilt");
       grid_.members.write_off(peer);
       grid_.placement.forget(peer.id);
     }
     if (!peer.connected()) continue;
+    const std::string standing = peer.record.quarantined() ? "quarantined"
+                                 : peer.record.draining()  ? "drained"
+                                                           : "";
+    if (update(peer.standing, standing)) grid_.members.change_for(peer.id).set_standing(standing);
     if (now >= peer.last_heard + patience) silent.push_back(peer.connection);
     if (peer.paused() && now >= peer.paused_since + grid_.settings.grace &&
         !std::exchange(peer.long_paused, true)) {
@@ -126,16 +137,16 @@ std::vector<ConnectionId> PeerDesk::every_second(Time now) {
 void PeerDesk::judge(Time now) {
   for (const PeerId id : grid_.watchdog.check(now)) {
     const Peer& peer = grid_.members[id];
-    grid_.out.log("{} {}", peer.name(),
-                  peer.silent    ? "does not answer"
-                  : peer.suspect ? "is late with a task"
-                                 : "is on time again");
+    grid_.out.log_of(peer.name(), "{}",
+                     peer.silent    ? "does not answer"
+                     : peer.suspect ? "is late with a task"
+                                    : "is on time again");
     grid_.placement.on_peer_changed(id);
     if (peer.suspect) grid_.rounds.on_peer_suspect(id);
   }
   for (const PeerId id : grid_.blame.take_benched()) grid_.placement.on_peer_changed(id);
-  for (const PeerId id : grid_.jury.take_quarantined()) {
-    grid_.rounds.on_peer_lost(id);
+  for (const PeerId id : grid_.jury.take_judged()) {
+    if (grid_.members[id].record.quarantined()) grid_.rounds.on_peer_lost(id);
     grid_.placement.on_peer_changed(id);
   }
 }

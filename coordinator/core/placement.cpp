@@ -77,7 +77,7 @@ void Placement::on_holding(Peer& peer, const pb::Holding& holding, Time now) {
   const std::string cause = printable(holding.cause().substr(0, limits::error_text_bytes));
   replicas_.remove_holder(*shard, peer.id);
   if (holding.state() == pb::Holding::DAMAGED) {
-    out_.log("{} lost its copy of a shard of \"{}\": {}", peer.name(), shard->group, cause);
+    out_.log_of(peer.name(), "lost its copy of a shard of \"{}\": {}", shard->group, cause);
   } else {
     give_up_fetches(peer, cause, now);
   }
@@ -85,7 +85,7 @@ void Placement::on_holding(Peer& peer, const pb::Holding& holding, Time now) {
 
 void Placement::give_up_fetches(Peer& peer, const std::string& cause, Time now) {
   peer.note = "cannot store shards: " + cause;
-  if (!peer.full) out_.log("{} {}", peer.name(), peer.note);
+  if (!peer.full) out_.log_of(peer.name(), "{}", peer.note);
   peer.full = true;
   peer.full_until = now + full_period;
   on_peer_changed(peer.id);
@@ -177,6 +177,11 @@ void Placement::add_missing(Shard& shard) {
     return;
   }
 
+  for (const PeerId pin : shard.pins) {
+    const Peer& peer = members_[pin];
+    if (shard.holder(pin) == nullptr && peer.takes_shards() && replicas_.fits(peer, shard))
+      replicas_.add_holder(shard, pin, Copy::planned);
+  }
   std::size_t here = 0;
   std::size_t awaited = 0;  // on a peer that is expected back
   for (const Holder& holder : shard.holders) {
@@ -211,7 +216,7 @@ void Placement::remove_surplus(Shard& shard) {
   };
   auto solid = static_cast<std::size_t>(std::ranges::count_if(shard.holders, is_solid));
   const std::uint32_t needed = std::max(shard.replicas, shard.witnesses);
-  if (shard.holders.size() <= needed || solid < needed) return;
+  if (!shard.pins.empty() || shard.holders.size() <= needed || solid < needed) return;
 
   bool warming = false;
   for (const Holder& holder : std::vector(shard.holders)) {
@@ -243,6 +248,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   for (const Holder& holder : shard.holders) {
     const Peer& peer = members_[holder.peer];
     if (!peer.active() || peer.silent || peer.facts.transfer_port() == 0) continue;
+    if (peer.vitals.throttled() && origin_.has(shard.blob.hash)) continue;
     if (holder.copy >= Copy::stored && sources.size() < most_sources) sources.push_back(&peer);
     on_its_way |= holder.copy == Copy::fetching;
   }
@@ -264,7 +270,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
     }
     if (replicas_.load(target.id).fetching == 0) on_fetch_progress(target.id, now);
     replicas_.set_copy(shard, holder, Copy::fetching);
-    on_its_way |= target.facts.transfer_port() != 0 && !target.silent;
+    on_its_way |= target.facts.transfer_port() != 0 && !target.silent && !target.vitals.throttled();
   }
 }
 
@@ -328,10 +334,11 @@ void Placement::flush(Time now) {
   out_.wake_at(queue.empty() ? rebalance_at_ : now);
 }
 
-bool Placement::is_moving(const Shard& shard, Copy goal) {
+bool Placement::is_moving(const Shard& shard, Copy goal, bool counts_throttled) {
   return replicas_.unplaced().contains(shard.blob.hash) ||
          std::ranges::any_of(shard.holders, [&](const Holder& holder) {
-           return holder.copy < goal && members_[holder.peer].active();
+           const Peer& peer = members_[holder.peer];
+           return holder.copy < goal && peer.active() && (counts_throttled || !peer.vitals.throttled());
          });
 }
 

@@ -35,7 +35,7 @@ class Placement {
   Room room_for(const std::string& name, std::uint32_t replicas, const std::set<BlobRef>& shards);
 
   // Whether the shard has copies on their way to `goal`, or will be looked at again.
-  bool is_moving(const Shard& shard, Copy goal = Copy::resident);
+  bool is_moving(const Shard& shard, Copy goal = Copy::resident, bool counts_throttled = true);
 
  private:
   [[nodiscard]] bool counts(const Holder& holder) const;

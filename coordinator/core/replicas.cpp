@@ -57,6 +57,17 @@ void Replicas::add_version(const Version& version, bool fresh) {
   ++epoch_;
 }
 
+void Replicas::recount_replicas(Shard& shard) {
+  shard.replicas = 0;
+  for (const Shard::Use& use : shard.uses)
+    shard.replicas = std::max(shard.replicas, use.version->record.replicas());
+  touch(shard);
+}
+
+void Replicas::on_replicas_changed(const Version& version) {
+  for (const BlobRef& blob : version.blobs) recount_replicas(shards_.at(blob.hash));
+}
+
 void Replicas::remove_version(const Version& version) {
   slices_.close_version(version);
   for (const BlobRef& blob : std::set(version.blobs.begin(), version.blobs.end())) {
@@ -64,10 +75,7 @@ void Replicas::remove_version(const Version& version) {
     const std::size_t ended =
         std::erase_if(shard.uses, [&](const Shard::Use& use) { return use.version == &version; });
     for (const Holder& holder : shard.holders) load_of(holder.peer).uses -= ended;
-    shard.replicas = 0;
-    for (const Shard::Use& use : shard.uses)
-      shard.replicas = std::max(shard.replicas, use.version->record.replicas());
-    touch(shard);
+    recount_replicas(shard);
     if (!shard.uses.empty()) continue;
     while (!shard.holders.empty()) remove_holder(shard, shard.holders.back().peer);
     if (--group_sizes_.at(shard.group) == 0) {

@@ -36,6 +36,7 @@ struct Shard {
   std::string group;  // the dataset that it is spread with
   std::vector<Use> uses;
   std::vector<Holder> holders;
+  std::vector<PeerId> pins;  // peers that a Confinement needs to hold it
   std::uint32_t replicas = 0;
   std::uint32_t witnesses = 0;  // copies on working peers that checking its results calls for
   bool placed = false;          // it has had all its replicas
@@ -56,6 +57,7 @@ class Replicas {
   Replicas(Membership& members, Slices& slices) : members_(members), slices_(slices) {}
 
   void add_version(const Version& version, bool fresh);
+  void on_replicas_changed(const Version& version);
   // Drops the copies of shards that no other version uses.
   void remove_version(const Version& version);
 
@@ -88,6 +90,7 @@ class Replicas {
   [[nodiscard]] std::uint32_t live_copies(const Shard& shard) const;
 
  private:
+  void recount_replicas(Shard& shard);
   Load& load_of(PeerId peer);
   std::vector<std::uint64_t>& spread_of(const std::string& group);
 

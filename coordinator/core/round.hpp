@@ -4,9 +4,11 @@
 #include <array>
 
 #include "coordinator/core/blame.hpp"
+#include "coordinator/core/confinement.hpp"
 #include "coordinator/core/jury.hpp"
 #include "coordinator/core/serving.hpp"
 #include "coordinator/core/sessions.hpp"
+#include "coordinator/core/tracer.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -36,9 +38,13 @@ struct Round {
   std::size_t unfinished = 0;
   bool started = false;
   std::map<ShardIndex, Trouble> troubles;
+  Time submitted;
+  std::unique_ptr<Tracer> tracer;
+  std::shared_ptr<const Confinement> confinement;
   std::optional<pb::Check> check;
   std::map<ShardIndex, Ballot> ballots;  // of checked tasks that have a result, but not two that agree
-  std::string waiting;                   // what the driver was last told
+  Findings findings;
+  std::string waiting;  // what the driver was last told
 
   bool explained = false;  // nothing has changed since
 

@@ -17,6 +17,10 @@ bool can_receive(const Session& session) {
   return session.connection && session.backlog() < limits::credit_window;
 }
 
+Error cancellation_of(const Session& session) {
+  return {Error::Kind::cancelled, session.cancelled_by + " has cancelled this driver"};
+}
+
 void check_shards(const pb::Submit& submit, const Version& version) {
   const auto& shards = submit.shards();
   if (std::adjacent_find(shards.begin(), shards.end(), std::greater_equal{}) != shards.end()) {
@@ -36,6 +40,7 @@ Round* Rounds::find(RoundId id) {
 }
 
 Round Rounds::make_round(Session& session, const pb::Submit& submit) {
+  if (!session.cancelled_by.empty()) throw cancellation_of(session);
   const Version* version = the_.datasets.find(VersionId{submit.version()});
   if (version == nullptr)
     fail("this version of the dataset has been replaced or removed; open the dataset again");
@@ -99,6 +104,10 @@ void Rounds::submit(Session& session, const pb::Submit& submit, Time now) {
     cancel(*known->second.round, now);
   }
   Round round = make_round(session, submit);
+  round.submitted = now;
+  if (submit.trace()) round.tracer = std::make_unique<Tracer>(now);
+  if (session.confinements.contains(round.version->id))
+    round.confinement = session.confinements.at(round.version->id).lock();
   ++the_.datasets.find(round.version->id)->holds;
   the_.grants.hold(round.grant);
   session.requests[number].round = round.id;
@@ -119,9 +128,28 @@ void Rounds::cancel(RoundId id, Time now) {
   erase(round);
 }
 
+void Rounds::cancel_all(Session& session, const std::string& by, Time now) {
+  session.cancelled_by = by;
+  std::vector<std::pair<RequestNumber, RoundId>> open;
+  for (const auto& [number, request] : session.requests) {
+    if (request.round) open.emplace_back(number, *request.round);
+  }
+  for (const auto& [number, round] : open) {
+    cancel(round, now);
+    the_.sessions.send(session, failure_reply(number, cancellation_of(session)));
+  }
+}
+
+void Rounds::count(pb::Status& status) const {
+  status.set_tasks(tasks_done_);
+  status.mutable_rounds_by_latency()->Add(by_latency_.begin(), by_latency_.end());
+  status.set_round_seconds(std::chrono::duration<double>(time_in_rounds_).count());
+}
+
 void Rounds::erase(Round& round) {
   Session& session = *round.session;
   --session.rounds;
+  if (!round.waiting.empty()) session.waiting.clear();
   session.tasks -= round.tasks.size();
   session.parameter_bytes -= round.run.parameters().data().size();
   session.gathered_bytes -= round.gathered_bytes;
@@ -167,7 +195,9 @@ bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
 // Whether the result may count: it is not to be checked, or another peer has given the same.
 bool Rounds::is_confirmed(Round& round, ShardIndex shard, const Jury::Result& result, Time now) {
   if (!round.check || !Jury::picks(*round.check, shard)) return true;
-  const Jury::Verdict verdict = the_.jury.hear(*round.check, round.ballots[shard], result);
+  const Jury::Verdict verdict = the_.jury.hear(*round.check, round.ballots[shard], round.findings, result);
+  if (!verdict.confirmed) the_.blame.on_success(result.peer, round.trouble(shard), now);
+  if (verdict.deadlock) the_.jury.acquit(round.findings);
   for (const PeerId liar : verdict.liars) {
     the_.jury.quarantine(liar, round.version->dataset(), shard);
     pb::Reply reply;
@@ -246,6 +276,7 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   }
   if (answered == 0) return;
 
+  if (round->tracer) round->tracer->on_answered(peer.id, results, answered, bytes, now);
   const Duration waited = the_.watchdog.on_answered(peer.id, round->grant, round->id, answered, now);
   const std::uint64_t busy = std::min<std::uint64_t>(results.busy_micros(), 1ULL << 40);
   round->longest_wait =
@@ -258,7 +289,7 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
 void Rounds::gather(Round& round, std::size_t bytes) {
   round.gathered_bytes += bytes;
   round.session->gathered_bytes += bytes;
-  if (round.gathered_bytes >= limits::batch_bytes) deliver(round);
+  if (round.gathered_bytes >= limits::batch_bytes && round.unfinished > 0) deliver(round);
 }
 
 void Rounds::deliver(Round& round) {
@@ -275,7 +306,11 @@ void Rounds::finish_if_done(Round& round, Time now) {
     deliver_at_ = std::min(deliver_at_, now + delivery_period);
     return;
   }
+  if (round.tracer) *round.gathered.mutable_trace() = round.tracer->finish(now);
   deliver(round);
+  ++by_latency_[latency::bucket_of(now - round.submitted)];
+  time_in_rounds_ += now - round.submitted;
+  ++round.session->rounds_done;
   the_.grants.learn_time(round.grant, round.run.operation(), round.longest_wait);
   the_.serving.measure(round.efforts);
   erase(round);
@@ -287,7 +322,9 @@ void Rounds::on_peer_suspect(PeerId peer) {
 
 void Rounds::on_peer_lost(PeerId peer) {
   for (const RoundId id : the_.watchdog.rounds_on(peer)) {
-    for (Task& task : rounds_.at(id).tasks) task.remove_runner(peer);
+    Round& round = rounds_.at(id);
+    for (Task& task : round.tasks) task.remove_runner(peer);
+    if (round.tracer) round.tracer->on_lost(peer, the_.out.now());
     due_.insert(id);
   }
   the_.watchdog.on_lost(peer);
@@ -305,6 +342,7 @@ void Rounds::explain(Round& round, const Dispatcher::Outcome& outcome) {
       reason = fmt::format("waiting for shards of \"{}\": {}", round.version->dataset(), reason);
   }
   if (std::exchange(round.waiting, reason) == reason) return;
+  round.session->waiting = reason;
   pb::Reply reply;
   reply.set_number(raw(round.number));
   reply.set_waiting(reason);
@@ -324,12 +362,18 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
     fail_task(round, the_.blame.verdict(round.troubles.at(shard)), now);
   for (const ShardIndex shard : outcome.unwitnessed) {
     const Ballot& ballot = round.ballots.at(shard);
-    if (const auto why = the_.jury.call_witness(ballot, round.version->blobs[shard].hash, now)) {
-      fail_task(round, the_.jury.failure(ballot, shard, *why), now);
-    }
+    const Trouble* trouble = round.trouble(shard);
+    std::set<PeerId> failed;
+    for (std::size_t i = 0; trouble != nullptr && i < trouble->tries.size(); ++i)
+      failed.insert(trouble->tries[i].peer);
+    const auto why = the_.jury.call_witness(ballot, failed, round.version->blobs[shard].hash, now);
+    if (!why) continue;
+    if (ballot.size() > 1) the_.jury.acquit(round.findings);
+    fail_task(round, failed.empty() ? the_.jury.failure(ballot, shard, *why) : the_.blame.verdict(*trouble),
+              now);
   }
   if (round.unfinished == unfinished) return;
-  deliver(round);
+  if (round.unfinished > 0) deliver(round);
   finish_if_done(round, now);
 }
 

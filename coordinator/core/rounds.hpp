@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "coordinator/core/dispatcher.hpp"
+#include "protocol/latency.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -28,6 +29,8 @@ class Rounds {
   // Throws if the request is wrong. A resent one runs again only what the driver still lacks.
   void submit(Session& session, const pb::Submit& submit, Time now);
   void cancel(RoundId id, Time now);
+  // Fails its rounds, and those that it submits later.
+  void cancel_all(Session& session, const std::string& by, Time now);
   // It has reconnected, or acknowledged results.
   void on_session_ready(Session& session);
 
@@ -39,7 +42,7 @@ class Rounds {
   void every_second(Time now);
   void flush(Time now);
 
-  [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
+  void count(pb::Status& status) const;
 
  private:
   Round* find(RoundId id);
@@ -69,6 +72,8 @@ class Rounds {
   bool explain_ = false;
   bool was_settling_ = true;
   std::uint64_t tasks_done_ = 0;
+  std::array<std::uint64_t, latency::buckets> by_latency_{};
+  Duration time_in_rounds_{};
 };
 
 }  // namespace warmgrid::coordinator

@@ -62,6 +62,7 @@ pb::Reply failure_reply(RequestNumber number, const Error& error) {
   pb::Reply reply;
   reply.set_number(raw(number));
   reply.mutable_failure()->set_bad_input(error.kind() == Error::Kind::input);
+  reply.mutable_failure()->set_cancelled(error.kind() == Error::Kind::cancelled);
   reply.mutable_failure()->set_message(error.what());
   return reply;
 }

@@ -11,13 +11,16 @@
 
 namespace warmgrid::coordinator {
 
+class Confinement;
+
 // What a request keeps until its driver releases it.
 struct Request {
   std::optional<VersionId> version;
   std::optional<GrantId> grant;
   std::optional<RoundId> round;
   std::vector<Hash> blobs;
-  bool pending = false;  // a call that has not been answered
+  std::shared_ptr<Confinement> confinement;  // of `version`
+  bool pending = false;                      // a call that has not been answered
 
   [[nodiscard]] bool empty() const { return !version && !grant && !round && blobs.empty() && !pending; }
 };
@@ -31,6 +34,17 @@ struct Session {
   std::optional<ConnectionId> connection;
   Time last_heard;  // or when the connection broke
   std::map<RequestNumber, Request> requests;
+
+  std::map<VersionId, std::weak_ptr<Confinement>> confinements;
+
+  // For those who watch the grid.
+  std::string program;
+  std::string host;
+  std::string dataset;  // empty until it uses one
+  std::string waiting;
+  std::string cancelled_by;
+  Time opened = never;
+  std::uint64_t rounds_done = 0;
 
   std::deque<RoundId> queue;  // not started yet
   std::size_t rounds = 0;     // these three count queued and started rounds

@@ -1,5 +1,7 @@
 #include "coordinator/core/status.hpp"
 
+#include "protocol/change.hpp"
+#include "protocol/errors.hpp"
 #include "protocol/manifest.hpp"
 
 namespace warmgrid::coordinator {
@@ -15,6 +17,31 @@ const char* state_of(const Peer& peer, const Replicas::Load& load) {
   return peer.benched ? "benched" : "ready";
 }
 
+double availability_of(const Peer& peer, Time now) {
+  const auto since = [&](bool counts, Time start) {
+    return counts ? std::chrono::duration<double>(now - start).count() : 0;
+  };
+  const pb::MemberRecord& past = peer.record;
+  const double up = static_cast<double>(past.seconds_up()) + since(peer.connected(), peer.since);
+  const double paused = static_cast<double>(past.seconds_paused()) + since(peer.paused(), peer.paused_since);
+  const double away = static_cast<double>(past.seconds_away()) + since(!peer.connected(), peer.absent_since);
+  return up > paused ? (up - paused) / (up + away) : 0;
+}
+
+void describe(const Session& session, const Identity& asker, Time now, pb::DriverStatus& status) {
+  status.set_id(public_id(session));
+  status.set_user(session.user.name);
+  status.set_program(session.program);
+  status.set_host(session.host);
+  status.set_dataset(session.dataset);
+  status.set_seconds((now - session.opened) / 1s);
+  status.set_open_rounds(session.rounds);
+  status.set_rounds(session.rounds_done);
+  status.set_waiting(session.waiting);
+  status.set_cancelled(!session.cancelled_by.empty());
+  status.set_yours(session.user == asker);
+}
+
 void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   const Replicas::Load& load = grid.replicas.load(peer.id);
   status.set_name(peer.name());
@@ -25,6 +52,9 @@ void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   *status.mutable_vitals() = peer.vitals;
   status.set_tasks(peer.tasks_done);
   status.set_speed(peer.speed);
+  status.set_availability(availability_of(peer, grid.out.now()));
+  status.set_departures(peer.record.departures());
+  status.set_seconds_present((grid.out.now() - peer.since) / 1s);
   if (!peer.connected()) return;
   for (const Hash& hash : load.shards) {
     Shard& shard = *grid.replicas.find(hash);
@@ -58,7 +88,54 @@ std::uint32_t min_replicas(const Grid& grid, const Version& version) {
   return least;
 }
 
-pb::Status status_of(Grid& grid) {
+std::string public_id(const Session& session) {
+  return hash_of(session.key.first.str() + session.key.second.str()).hex().substr(0, 12);
+}
+
+pb::ShardMap map_of(const Grid& grid, const Version& version) {
+  constexpr int most_copies = 1'000'000;
+  pb::ShardMap map;
+  map.set_shards(static_cast<std::uint32_t>(version.blobs.size()));
+  map.set_replicas(version.record.replicas());
+  std::vector<std::uint32_t> positions;
+  for (const Peer& peer : grid.members.peers()) {
+    positions.push_back(map.peers_size());
+    if (peer.presence != Peer::Presence::expelled) map.add_peers(peer.name());
+  }
+  for (ShardIndex index = 0; index < version.blobs.size(); ++index) {
+    for (const Holder& holder : grid.replicas.at(version.blobs[index].hash).holders) {
+      const pb::ShardMap::Copy copy = !grid.members[holder.peer].can_work() ? pb::ShardMap::AWAY
+                                      : holder.copy >= Copy::resident       ? pb::ShardMap::IN_RAM
+                                      : holder.copy == Copy::stored         ? pb::ShardMap::ON_DISK
+                                                                            : pb::ShardMap::COMING;
+      for (const std::uint32_t number :
+           {index, positions[raw(holder.peer)], static_cast<std::uint32_t>(copy)})
+        map.add_copies(number);
+    }
+    if (map.copies_size() > 3 * most_copies) fail("the dataset has too many copies to map");
+  }
+  return map;
+}
+
+void RepairLog::every_second() {
+  if (grid_.members.settling() || !update(seen_epoch_, grid_.replicas.epoch())) return;
+  std::map<VersionId, bool> whole;
+  for (const auto& [name, id] : grid_.datasets.names()) {
+    const Version& version = *grid_.datasets.find(id);
+    const std::uint32_t least = min_replicas(grid_, version);
+    const bool is_whole = least >= version.record.replicas();
+    if (is_whole || whole_.contains(id)) whole[id] = is_whole;
+    if (!whole_.contains(id) || whole_.at(id) == is_whole) continue;
+    if (is_whole)
+      grid_.out.log("\"{}\" has all its replicas", name);
+    else
+      grid_.out.log("\"{}\" has shards with {} of {}", name, least,
+                    count_of(version.record.replicas(), "replica"));
+  }
+  whole_ = std::move(whole);
+}
+
+pb::Status status_of(Grid& grid, const Identity& asker) {
   pb::Status status;
   for (const Peer& peer : grid.members.peers()) {
     if (peer.presence != Peer::Presence::expelled) describe(grid, peer, *status.add_peers());
@@ -66,13 +143,19 @@ pb::Status status_of(Grid& grid) {
   // Shorter names first, so that "peer-10" follows "peer-9".
   std::sort(status.mutable_peers()->pointer_begin(), status.mutable_peers()->pointer_end(),
             [](const pb::PeerStatus* a, const pb::PeerStatus* b) {
-              return std::pair(a->name().size(), a->name()) < std::pair(b->name().size(), b->name());
+              return a->name().size() != b->name().size() ? a->name().size() < b->name().size()
+                                                          : a->name() < b->name();
             });
   for (const auto& [name, id] : grid.datasets.names())
     describe(grid, *grid.datasets.find(id), *status.add_datasets());
   status.set_settling(grid.members.settling());
   status.set_drivers(static_cast<std::uint32_t>(grid.sessions.all().size()));
-  status.set_tasks(grid.rounds.tasks_done());
+  for (const auto& [key, session] : grid.sessions.all()) {
+    if (!session.dataset.empty()) describe(session, asker, grid.out.now(), *status.add_working_drivers());
+  }
+  status.set_version(WARMGRID_VERSION);
+  status.set_uptime_seconds(std::chrono::duration<double>(grid.out.now() - grid.started).count());
+  grid.rounds.count(status);
   status.set_backup_tasks(grid.dispatcher.backups());
   status.set_bytes_sent(grid.traffic.sent);
   status.set_bytes_received(grid.traffic.received);
@@ -83,6 +166,7 @@ pb::Status status_of(Grid& grid) {
       peer.mutable_vitals()->clear_workers();
       peer.mutable_vitals()->clear_paused();
       peer.mutable_facts()->clear_machine();
+      peer.mutable_facts()->clear_system();
     }
   }
   return status;

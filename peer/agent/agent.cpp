@@ -6,6 +6,7 @@
 #include <set>
 
 #include "peer/agent/channel.hpp"
+#include "peer/agent/errands.hpp"
 #include "peer/agent/owner_desk.hpp"
 #include "peer/agent/permits.hpp"
 #include "peer/agent/workshop.hpp"
@@ -64,6 +65,7 @@ class Agent {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
     if (options.farewell) give_up_.set(Time::clock::now() + farewell_patience);
     throttle_.set_rate(allowed_.bandwidth);
+    handle(event::Throttled{allowed_.bandwidth != 0});
     pump_.request();
   }
   ~Agent() { throttle_.set_rate(0); }
@@ -74,7 +76,7 @@ class Agent {
   bool run() {
     loop_.run();
     if (successor_) save_credentials(options_.folder / "peer.key", follow(credentials_, *successor_));
-    if (!exit_error_.empty()) fail("the coordinator refused this peer: {}", exit_error_);
+    if (!exit_error_.empty()) fail_input("the coordinator refused this peer: {}", exit_error_);
     return successor_.has_value();
   }
 
@@ -100,6 +102,8 @@ class Agent {
             .str());
     facts.set_transfer_port(server_ ? server_->port() : 0);
     facts.set_pid(::getpid());
+    facts.set_version(WARMGRID_VERSION);
+    facts.set_system(system_description());
     facts.set_sandboxed(allowed_.confinement.sandboxed);
     return startup;
   }
@@ -107,6 +111,7 @@ class Agent {
   void allow(const Allowance& next) {
     const Allowance before = std::exchange(allowed_, next);
     throttle_.set_rate(next.bandwidth);
+    if (next.bandwidth != before.bandwidth) handle(event::Throttled{next.bandwidth != 0});
     if (next.pause != before.pause) handle(event::Paused{next.pause});
     if (std::tie(next.cpus, next.shard_memory, next.disk, next.confinement) !=
         std::tie(before.cpus, before.shard_memory, before.disk, before.confinement)) {
@@ -124,6 +129,7 @@ class Agent {
   }
 
   Time flush(Time now) {
+    if (const auto news = warden_.take_news()) core_.handle(*news, now);
     Output output = core_.flush(now);
     for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
     warden_.set_memory(allowed_.memory_for_workers(core_.shard_bytes()));
@@ -148,17 +154,20 @@ class Agent {
   void act(action::Redial&) { dialer_.redial(); }
   static void act(action::Log& log) { log_line(log.text); }
   void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
+  void act(action::RunErrand& run) { errands_.run(run.errand, origin_, steward_.sandbox_trouble()); }
   void act(action::Verify& verify) { keeper_.verify(verify.blob); }
   void act(action::Hide& hide) { workshop_.hide(hide.worker, hide.blob); }
 
   void act(action::Welcomed& welcomed) {
     last_loss_.reset();
-    transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
+    diary_.refusal.clear();
+    origin_ = locator_.at_port(welcomed.transfer_port);
+    transfers_.set_origin(origin_);
     if (options_.farewell) leave_for_good();
   }
 
   void act(action::Exit& exit) {
-    exit_error_ = exit.error;
+    diary_.refusal = exit_error_ = exit.error;
     successor_ = exit.successor;
     loop_.stop();
   }
@@ -314,6 +323,9 @@ class Agent {
   transfer::Client transfers_{
       credentials_.link, [](Duration outage, const link::Address&) { return outage < transfer_patience; },
       &throttle_};
+  link::Endpoint origin_;
+  ErrandRunner errands_{credentials_.link, options_.folder, throttle_,
+                        [this](pb::ErrandReport report) { post(event::ErrandDone{std::move(report)}); }};
   TaskThread hasher_;
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;
@@ -344,7 +356,7 @@ bool run_agent(const AgentOptions& options) {
   while (true) {
     Agent agent(options);
     if (!agent.run()) {
-      log_line("left the grid");
+      log_line("stopped");
       return agent.has_said_farewell();
     }
     log_line("the coordinator has a new key; starting again");

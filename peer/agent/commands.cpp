@@ -22,6 +22,10 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::chrono::seconds leave_patience{30};
 
+// All that a peer keeps in its folder, beside its preferences. The key goes last, so leaving can be repeated.
+constexpr std::array own_files{"shards", "run",   "control", "state.json", "state.json.new",
+                               "log",    "log.1", "log.2",   "peer.key",   "lock"};
+
 void say(const std::string& line) { fmt::print(stderr, "{}\n", printable_lines(line)); }
 
 Service service_of(const Folder& folder) {
@@ -46,9 +50,13 @@ std::string state_of(const Json& status) {
   const std::string state = running ? "paused" : "not running, and paused";
   if (until == Diary::until_resumed) return state + " until `warmgrid-peer resume`";
   if (until > std::time(nullptr)) return state + " until " + local_time(until);
+  if (const std::string refusal = status.value("refusal", ""); !running && !refusal.empty())
+    return "shut out of the grid: " + refusal;
   if (!running) return "not running; `warmgrid-peer install` or `warmgrid-peer run` starts it";
   if (const std::string reason = status.at("paused"); !reason.empty()) return "paused, since " + reason;
   if (!status.at("connected")) return "trying to reach the coordinator";
+  if (const std::string standing = status.at("standing"); !standing.empty())
+    return standing + ", by the grid's decision";
   const bool busy =
       std::ranges::any_of(status.at("workers"), [](const Json& worker) { return worker.at("tasks") != 0; });
   return busy ? "working" : "ready for work";
@@ -86,6 +94,7 @@ std::string use_of(const Json& status) {
 
 Json offline_status(const Diary& diary) {
   return {{"running", false},
+          {"refusal", diary.refusal},
           {"paused_until", diary.paused_until},
           {"contribution", contribution_json(diary.contribution, diary.since)}};
 }
@@ -101,6 +110,16 @@ int set_pause(const Folder& folder, std::int64_t until) {
     status = offline_status(diary);
   }
   say("The peer is " + state_of(*status) + ".");
+  const Time deadline = Time::clock::now() + std::chrono::seconds(5);
+  for (; Diary(folder).paused_until != until; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    if (Time::clock::now() < deadline) continue;
+    say("warning: this could not be saved, and will not outlast a restart");
+    break;
+  }
+  if (const std::size_t left = status->value("workers", Json::array()).size();
+      until != 0 && left > 0 && status->at("paused") != "") {
+    fail("{} will not end; the disk may be stuck", count_of(left, "worker"));
+  }
   return 0;
 }
 
@@ -135,9 +154,9 @@ int join(const Folder& folder, const std::string& invitation, const std::string&
     fail_input(
         "this PC has joined a grid already; run `warmgrid-peer leave` first, or give --dir for another grid");
   }
-  // The agent clears these out as its own.
-  for (const char* own : {"run", "shards"}) {
-    if (fs::exists(folder / own) && !fs::exists(folder / "lock"))
+  // `leave` would remove them. A folder whose key alone has been removed is a peer's already.
+  for (const char* own : own_files) {
+    if (fs::exists(fs::symlink_status(folder / own)) && !fs::exists(folder / "shards/format-1"))
       fail_input("{} is in the way; give --dir a new folder", (folder / own).string());
   }
   const Credentials joined = link::enrol(invitation, pb::ROLE_PEER, name, folder / "peer.key");
@@ -208,19 +227,19 @@ int leave(const Folder& folder) {
   const std::optional<Json> status = ask(folder, "leave");
   await_exit(folder);
   if (const Service service = service_of(folder); service.is_installed()) service.remove();
-  const bool told = (status && status->at("connected")) || say_farewell(folder);
+  const bool told =
+      (status && status->at("connected")) || say_farewell(folder) || !Diary(folder).refusal.empty();
   {
-    // By name, since --dir may be a folder with other things in it. The key goes last, so this can be
-    // repeated.
+    // By name, since --dir may be a folder with other things in it.
     const FolderLock lock(folder);
-    for (const char* name : {"shards", "run", "control", "state.json", "state.json.new", "preferences.toml",
-                             "log", "log.1", "log.2", "peer.key", "lock"}) {
-      fs::remove_all(folder / name);
-    }
+    fs::remove(preferences_in(folder));
+    for (const char* name : own_files) fs::remove_all(folder / name);
   }
   std::error_code not_empty;
   fs::remove(folder, not_empty);
   say("This PC has left the grid, and its key and data are removed.");
+  if (status && status->at("standing") == "quarantined")
+    say("Its name stays taken, being in quarantine, until an admin revokes it.");
   if (!told)
     say("The coordinator could not be told. To free this PC's name there, an admin runs `warmgrid keys "
         "revoke`.");

@@ -28,6 +28,8 @@ Diary::Diary(const std::filesystem::path& folder) : file(folder / "state.json"),
     paused_until = json.at("paused_until");
     contribution = json.at("contribution");
     since = json.at("since");
+    refusal = json.at("refusal");
+    disk_share = json.at("disk_share");
   } catch (const std::exception&) {
     contribution = {};
   }
@@ -35,11 +37,10 @@ Diary::Diary(const std::filesystem::path& folder) : file(folder / "state.json"),
 }
 
 void Diary::save() const {
-  const nlohmann::json json{{"format", diary_format},
-                            {"since", since},
-                            {"paused_until", paused_until},
-                            {"contribution", contribution}};
-  replace_file(file, json.dump(2) + '\n');
+  const nlohmann::json json{{"format", diary_format},       {"since", since},
+                            {"paused_until", paused_until}, {"contribution", contribution},
+                            {"refusal", refusal},           {"disk_share", disk_share}};
+  replace_file(file, json.dump(2, ' ', true, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 }  // namespace warmgrid::peer

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <limits>
 #include <nlohmann/json_fwd.hpp>
+#include <string>
 
 namespace warmgrid::peer {
 
@@ -31,6 +32,8 @@ struct Diary {
   std::int64_t since = 0;  // these two in Unix time
   std::int64_t paused_until = 0;
   Contribution contribution;
+  std::string refusal;    // why the coordinator last turned this peer away, unless it has since let it in
+  double disk_share = 0;  // as last preferred
 };
 
 }  // namespace warmgrid::peer

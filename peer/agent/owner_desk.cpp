@@ -97,6 +97,7 @@ std::string OwnerDesk::status() const {
   }
   const Contribution given = contribution();
   const Json status{{"connected", activity.connected},
+                    {"standing", activity.standing},
                     {"paused", allowed.pause},
                     {"paused_until", the_.diary.paused_until},
                     {"idle", the_.steward.is_idle()},

@@ -5,8 +5,10 @@
 #include "peer/platform/machine.hpp"
 #include "peer/platform/power.hpp"
 #include "peer/platform/presence.hpp"
+#include "peer/sandbox/cgroup.hpp"
 #include "protocol/change.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/files.hpp"
 #include "protocol/log.hpp"
 
 namespace warmgrid::peer {
@@ -22,8 +24,10 @@ constexpr std::string_view unreadable{"\0!", 2};
 
 std::string preferences_text(const std::filesystem::path& file) {
   try {
-    return std::filesystem::exists(file) ? read_file(file, most_preferences_bytes)
-                                         : std::string(default_preferences());
+    std::string text = read_file(file, most_preferences_bytes);
+    if (text.empty())
+      fail("{} is empty; `warmgrid-peer preferences --defaults` prints a new one", file.string());
+    return text;
   } catch (const std::exception& error) {
     return std::string(unreadable) + error.what();
   }
@@ -91,6 +95,7 @@ struct Steward::Senses {
   Duration workers_before{};
   Time measured = Time::clock::now();
   double share = 0;
+  std::optional<double> cpu_limit = 0;
 };
 
 Steward::Steward(link::Loop& loop, const AgentOptions& options, Parts parts,
@@ -101,6 +106,7 @@ Steward::Steward(link::Loop& loop, const AgentOptions& options, Parts parts,
       on_change_(std::move(on_change)),
       physical_memory_(physical_memory()) {
   for (const BlobRef& shard : the_.shards) held_ += shard.size;
+  disk_floor_ = held_;
   disk_room_ = held_ + free_disk(options.folder);
   sandbox_problem_ = sandbox_problem(std::filesystem::absolute(options.folder / "run"));
   if (!sandbox_problem_.empty() && options.allow_unsandboxed)
@@ -108,7 +114,12 @@ Steward::Steward(link::Loop& loop, const AgentOptions& options, Parts parts,
   if (!sandbox_problem_.empty() && !options.allow_unsandboxed)
     sandbox_timer_.set(Time::clock::now() + sandbox_retry_period);
   if (!options.dedicated) {
-    read_preferences(preferences_text(preferences_in(options.folder)));
+    const std::filesystem::path file = preferences_in(options.folder);
+    if (!std::filesystem::exists(std::filesystem::symlink_status(file))) {
+      log_line(file.string() + " is missing; writing the defaults");
+      replace_file(file, default_preferences());
+    }
+    read_preferences(preferences_text(file));
     senses_ = std::make_unique<Senses>(options, text_, [this](bool asleep) {
       loop_.post([this, asleep] {
         asleep_ = asleep;
@@ -181,8 +192,16 @@ Allowance Steward::decide() {
     next.memory = ruling.memory / options_.share;
     // A mistake in the file costs no shard, and nor does a disk that others have filled.
     next.shard_memory = std::max(wishes.shard_memory(physical_memory_) / options_.share, wishes_ ? 0 : held_);
-    next.disk = std::max(wishes.disk.of(disk_room_), wishes.disk.fixed == 0 ? held_ : 0);
+    if (wishes_ && (update(the_.diary.disk_share, wishes.disk.share) || wishes.disk.fixed != 0))
+      disk_floor_ = 0;
+    next.disk = std::max(wishes.disk.of(disk_room_), disk_floor_);
     next.bandwidth = wishes.bandwidth;
+    // A paused peer's workers need the processor to end.
+    const auto all_cores = static_cast<double>(std::thread::hardware_concurrency());
+    const auto spare =
+        next.pause.empty() ? cores_to_spare(all_cores, senses_->share * all_cores) : std::nullopt;
+    if (const auto& cgroups = Cgroups::of_this_process(); cgroups && update(senses_->cpu_limit, spare))
+      cgroups->limit_cpu(spare);
     next.confinement.network = wishes.network;
     next.confinement.yielding = true;
     next.confinement.cores = next.cpus < cores ? next.cpus : 0;

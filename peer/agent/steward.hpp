@@ -30,7 +30,7 @@ class Steward {
   struct Parts {
     Workshop& workshop;
     const Warden& warden;
-    const Diary& diary;
+    Diary& diary;
     const std::vector<BlobRef>& shards;  // found at the start
   };
   // `on_change` is called on the loop, and never from the constructor.
@@ -42,6 +42,8 @@ class Steward {
   [[nodiscard]] bool is_idle() const { return idle_; }
   // What is wrong with the preferences, or nothing.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
+
+  [[nodiscard]] const std::string& sandbox_trouble() const { return sandbox_problem_; }
 
   // After the diary's pause has changed.
   void reconsider();
@@ -61,6 +63,7 @@ class Steward {
   std::uint64_t physical_memory_;
   std::uint64_t disk_room_ = 0;  // free at the start, and held
   std::uint64_t held_ = 0;
+  std::uint64_t disk_floor_ = 0;
   std::string sandbox_problem_;
   std::string text_;
   std::optional<Preferences> wishes_;  // empty until the file has made sense

@@ -20,6 +20,7 @@ void Warden::watch(WorkerId worker, std::shared_ptr<Child> child) {
 void Warden::forget(WorkerId worker) {
   const std::scoped_lock lock(mutex_);
   wards_.erase(worker);
+  has_news_ = true;
 }
 
 void Warden::set_memory(std::uint64_t bytes) { memory_ = bytes; }
@@ -29,6 +30,15 @@ void Warden::expect_work() {
   const std::scoped_lock lock(mutex_);
   alert_ = true;
   changed_.notify_one();
+}
+
+std::optional<event::Measured> Warden::take_news() {
+  if (!has_news_) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  has_news_ = false;
+  event::Measured news{cpu_time_, 0};
+  for (const auto& [id, ward] : wards_) news.memory += ward.usage.memory;
+  return news;
 }
 
 Usage Warden::usage_of(WorkerId worker) const {
@@ -80,6 +90,7 @@ void Warden::patrol(const std::stop_token& stop) {
       if (measured.usage.cpu > before.cpu) last_busy = now;
     }
     wards.clear();
+    has_news_ = true;
     alert_ = now < last_busy + idle_patrol;
     if (!alert_ && !changed_.wait_for(lock, stop, idle_patrol, [&] { return alert_.load(); })) continue;
     if (now >= last_busy + idle_patrol) last_busy = Time::clock::now();

@@ -20,6 +20,8 @@ class Warden {
   // Idle workers are measured seldom, until this is called.
   void expect_work();
 
+  // Both totals, if they have been measured since the last call.
+  std::optional<event::Measured> take_news();
   [[nodiscard]] Usage usage_of(WorkerId worker) const;
   // Of every worker that there has been.
   [[nodiscard]] Duration cpu_time() const;
@@ -40,6 +42,7 @@ class Warden {
   Duration cpu_time_{};
   std::atomic<std::uint64_t> memory_ = 0;
   std::atomic<bool> alert_ = false;
+  std::atomic<bool> has_news_ = false;
   std::jthread thread_{[this](const std::stop_token& stop) { patrol(stop); }};
 };
 

@@ -34,8 +34,8 @@ class Core::Impl {
 
   [[nodiscard]] std::uint64_t shard_bytes() const { return cache_.bytes(); }
   [[nodiscard]] Activity activity() const {
-    return {uplink_.is_up(), crew_.running(),       cache_.count(),
-            cache_.bytes(),  reports_.tasks_done(), reports_.bytes_fetched()};
+    return {uplink_.is_up(),       crew_.running(),          cache_.count(), cache_.bytes(),
+            reports_.tasks_done(), reports_.bytes_fetched(), standing_};
   }
 
   void handle(const Event& event, Time now) {
@@ -64,6 +64,7 @@ class Core::Impl {
  private:
   void hang_up(const std::string& why, Time now) {
     out_.add(action::Log{why});
+    uplink_.on_lost();
     on(event::Lost{}, now);
     out_.add(action::Redial{});
   }
@@ -116,6 +117,7 @@ class Core::Impl {
     if (welcome->has_successor()) return out_.add(action::Exit{.successor = welcome->successor()});
     if (!welcome->refusal().empty()) return out_.add(action::Exit{printable(welcome->refusal())});
     gate_.on_welcome(*welcome);
+    standing_.clear();
     slice_.unconfirm();
     out_.add(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
     out_.add(action::Log{"joined the grid"});
@@ -184,6 +186,11 @@ class Core::Impl {
         return;
       case pb::Change::kRevocations:
         return crew_.on_revocations(change.revocations(), now);
+      case pb::Change::kStanding:
+        standing_ = change.standing().substr(0, 32);
+        return;
+      case pb::Change::kErrand:
+        return out_.add(action::RunErrand{change.errand()});
       case pb::Change::kDismiss:
         if (leave_by_ != never) leave_by_ = now;
         return;
@@ -195,7 +202,7 @@ class Core::Impl {
   void permit(const pb::Change::Permit& permit) {
     const auto blob = Hash::from(permit.hash());
     const auto reader = LinkKey::from(permit.link_key());
-    if (blob && reader && cache_.has(*blob)) out_.add(action::Permit{*blob, *reader});
+    if (blob && reader && (cache_.has(*blob) || *blob == Hash{})) out_.add(action::Permit{*blob, *reader});
   }
 
   void erase_shard(ShardKey key) {
@@ -247,6 +254,15 @@ class Core::Impl {
   void on(const event::BlobNotStored& failed, Time) {
     cache_.on_lost(failed.blob, pb::Holding::NOT_STORED, failed.cause);
   }
+  void on(const event::Throttled& line, Time) {
+    reports_.vitals().set_throttled(line.throttled);
+    reports_.hurry();
+  }
+  void on(const event::Measured& measured, Time) {
+    reports_.vitals().set_cpu_micros(measured.cpu / 1us);
+    reports_.vitals().set_worker_memory(measured.memory);
+  }
+  void on(const event::ErrandDone& done, Time) { reports_.errand_report(done.report); }
   void on(const event::BlobCold& cold, Time now) { cache_.on_cold(cold.blob, now); }
   void on(const event::BlobRemoved& removed, Time) { cache_.on_removed(removed.blob); }
   void on(const event::Uploaded& uploaded, Time) { reports_.on_uploaded(uploaded); }
@@ -260,6 +276,7 @@ class Core::Impl {
   Cache cache_;
   Crew crew_;
   Time leave_by_ = never;
+  std::string standing_;
   Duration reported_round_trip_{};
 };
 

@@ -116,7 +116,8 @@ void Crew::run(const pb::Run& run, Time now) {
           .version = VersionId{run.version()},
           .operation = run.operation(),
           .parameters = run.parameters().data(),
-          .urgent = run.urgent()};
+          .urgent = run.urgent(),
+          .arrived = now};
   if (run.parameters().has_blob()) {
     const auto blob = BlobRef::from(run.parameters().blob());
     if (!blob) return forbid("its parameters are malformed");
@@ -215,7 +216,7 @@ void Crew::publish_workers() {
   the_.reports.hurry();
 }
 
-void Crew::staff(const SigningKey& user, Post& post) {
+void Crew::staff(const SigningKey& user, Post& post, Time now) {
   Worker& worker = post.worker;
   if (is_paused()) return;
   if (revoked_.keys.contains(user)) post.wanted_warm = false;
@@ -228,7 +229,7 @@ void Crew::staff(const SigningKey& user, Post& post) {
     running_[next_id(last_worker_)] = &post;
     recheck_all_ = true;  // it may have taken the last place
     post.wanted_warm = false;
-    return worker.start(last_worker_);
+    return worker.start(last_worker_, now);
   }
   // Only tasks justify pushing out another worker: the one that has been idle longest.
   Post* idlest = nullptr;
@@ -243,7 +244,7 @@ void Crew::flush(Time now) {
   if (update(held_, the_.reports.is_congested())) the_.out.add(action::HoldWorkers{held_});
   // Those with tasks get the free places first.
   for (auto& [key, post] : posts_) {
-    if (post.worker.open_tasks() > 0) staff(std::get<SigningKey>(key), post);
+    if (post.worker.open_tasks() > 0) staff(std::get<SigningKey>(key), post, now);
   }
   for (auto entry = posts_.begin(); entry != posts_.end();) {
     Post& post = entry->second;
@@ -257,7 +258,7 @@ void Crew::flush(Time now) {
         (!the_.slice.has_shards_of(post.worker.dataset()) || the_.out.is_due(post.used + idle_period, now))) {
       post.worker.stop();
     }
-    staff(std::get<SigningKey>(entry->first), post);
+    staff(std::get<SigningKey>(entry->first), post, now);
     post.worker.flush(held_, now);
     ++entry;
   }

@@ -57,7 +57,7 @@ class Crew {
   void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
               const std::string& why);
   bool is_prepared(const Hash& blob);
-  void staff(const SigningKey& user, Post& post);
+  void staff(const SigningKey& user, Post& post, Time now);
   void publish_workers();
 
   SigningKey grid_;

@@ -48,6 +48,16 @@ struct Budgeted {
   std::uint64_t disk;
 };
 
+struct Throttled {
+  bool throttled;
+};
+struct Measured {  // all the workers together
+  Duration cpu;
+  std::uint64_t memory;
+};
+struct ErrandDone {
+  pb::ErrandReport report;
+};
 struct FetchProgress {
   std::uint64_t bytes;
 };
@@ -109,10 +119,11 @@ struct WorkerExited {
 };
 }  // namespace event
 using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
-                           event::Budgeted, event::FetchProgress, event::FetchFailed, event::BlobReady,
-                           event::BlobNotStored, event::BlobCold, event::BlobDamaged, event::BlobRemoved,
-                           event::ParametersLoaded, event::Uploaded, event::WorkerStarted,
-                           event::WorkerOutput, event::WorkerStderr, event::Shown, event::WorkerExited>;
+                           event::Budgeted, event::Throttled, event::Measured, event::ErrandDone,
+                           event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
+                           event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
+                           event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
+                           event::Shown, event::WorkerExited>;
 
 namespace action {
 struct Send {
@@ -130,6 +141,10 @@ struct Log {
   std::string text;
 };
 
+// Answered by ErrandDone.
+struct RunErrand {
+  pb::Errand errand;
+};
 // Download and store. Answered by BlobReady, BlobNotStored or FetchFailed.
 struct Fetch {
   BlobRef blob;
@@ -184,10 +199,11 @@ struct HoldWorkers {
   bool hold;
 };
 }  // namespace action
-using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Exit, action::Log,
-                            action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
-                            action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
-                            action::KillWorker, action::Show, action::Hide, action::HoldWorkers>;
+using Action =
+    std::variant<action::Send, action::Redial, action::Welcomed, action::Exit, action::Log, action::RunErrand,
+                 action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
+                 action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
+                 action::KillWorker, action::Show, action::Hide, action::HoldWorkers>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {
@@ -217,6 +233,7 @@ struct Activity {
   std::uint64_t shard_bytes = 0;
   std::uint64_t tasks_done = 0;  // these two count from the core's start
   std::uint64_t bytes_fetched = 0;
+  std::string standing;
 };
 
 // Where a worker finds its shards, from the folder in which it starts.

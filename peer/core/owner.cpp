@@ -7,6 +7,11 @@ std::uint64_t Preferences::shard_memory(std::uint64_t physical) const {
   return (only_when_idle ? idle : std::min(idle, memory_in_use.of(physical))) / 4 * 3;
 }
 
+std::optional<double> cores_to_spare(double cores, double used_by_others) {
+  if (used_by_others < 0.2) return std::nullopt;
+  return std::max(0.02, cores - used_by_others - std::min(used_by_others, 0.5));
+}
+
 bool OwnerPolicy::Latch::follow(bool condition, Time now) {
   differs_since = condition == is_set ? never : std::min(differs_since, now);
   if (differs_since != never && now - differs_since >= (is_set ? to_clear : to_set)) {

@@ -51,6 +51,11 @@ struct Conditions {
   int minute_of_week = 0;
 };
 
+// Where the kernel would share a busy processor evenly between the grid and a login session, the grid holds
+// itself to this many cores. It leaves others more than they have, so they soon get all that they want.
+// Empty: no limit.
+std::optional<double> cores_to_spare(double cores, double used_by_others);
+
 class OwnerPolicy {
  public:
   struct Ruling {

@@ -36,15 +36,17 @@ void Reports::holding(const Hash& blob, pb::Holding::State state, const std::str
   grow(holding.ByteSizeLong());
 }
 
-void Reports::result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros) {
+void Reports::result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros,
+                     Duration held) {
   ++tasks_done_;
   if (data.size() > limits::inline_bytes) {
-    uploads_[next_id(last_upload_)] = {round, shard, micros, data.size()};
+    uploads_[next_id(last_upload_)] = {round, shard, micros, data.size(), held};
     uploading_ += data.size();
     return out_.add(action::Upload{last_upload_, std::string(data)});
   }
   pb::Results& results = results_of(round);
   results.set_busy_micros(results.busy_micros() + micros);
+  results.set_held_micros(held / 1us);
   grow(add_result(results, shard, data));
 }
 
@@ -69,6 +71,7 @@ void Reports::on_uploaded(const event::Uploaded& uploaded) {
   }
   pb::Results& results = results_of(*upload.round);
   results.set_busy_micros(results.busy_micros() + upload.micros);
+  results.set_held_micros(upload.held / 1us);
   pb::Results::Large& large = *results.add_large();
   large.set_shard(upload.shard);
   uploaded.blob->write_to(*large.mutable_blob());

@@ -15,7 +15,7 @@ class Reports {
   void start_over(bool connected);
 
   void holding(const Hash& blob, pb::Holding::State state, const std::string& cause = {});
-  void result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros);
+  void result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros, Duration held);
   void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
                std::string_view stderr_tail = {});
   void on_uploaded(const event::Uploaded& uploaded);
@@ -23,6 +23,7 @@ class Reports {
   void hurry() { urgent_ = true; }
 
   void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
+  void errand_report(const pb::ErrandReport& report) { *next().add_errand_reports() = report; }
   void heartbeat() { next().set_heartbeat(true); }
   void leaving(bool for_good) {
     next().set_leaving(true);
@@ -48,6 +49,7 @@ class Reports {
     ShardIndex shard;
     std::uint32_t micros;
     std::uint64_t bytes;
+    Duration held;
   };
 
   pb::FromPeer& next() {

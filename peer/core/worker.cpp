@@ -3,6 +3,7 @@
 namespace warmgrid::peer {
 namespace {
 
+constexpr Duration fetch_patience = 2s;  // for the app, after which peers that have it are asked
 constexpr Duration startup_patience = 60s;
 constexpr Duration frozen_patience = 60s;
 // Killing a worker loses what it has prepared, so a task that merely lost a race is given longer.
@@ -13,7 +14,8 @@ using State = Job::State;
 
 }  // namespace
 
-void Worker::start(WorkerId id) {
+void Worker::start(WorkerId id, Time now) {
+  started_by_ = now + fetch_patience;
   process_.emplace(id, the_.slice, the_.cache, the_.out);
   the_.out.add(action::StartWorker{id, app_});
 }
@@ -24,6 +26,7 @@ void Worker::stop() {
 
 void Worker::on_started(Time now) {
   process_->write(wire::Hello{wire::version, the_.facts.cpus()}, shard_folder);
+  started_by_ = never;
   ready_by_ = now + startup_patience;
 }
 
@@ -169,7 +172,8 @@ void Worker::on_result(const wire::Result& result, std::string_view bytes, Time 
   Job& job = entry->second;
   fruitless_exits_ = 0;
   if (result.status == wire::Status::ok) {
-    if (task->state == State::sent) the_.reports.result(job.round, task->shard, bytes, result.micros);
+    if (task->state == State::sent)
+      the_.reports.result(job.round, task->shard, bytes, result.micros, now - job.arrived);
     end(job, *task);
   } else if (result.status == wire::Status::unavailable) {
     const ShardKey key{job.version, task->shard};
@@ -215,6 +219,11 @@ void Worker::cancel_all(Time now) {
 }
 
 void Worker::hand_back(std::string_view why) {
+  refuse_all(why);
+  stop();
+}
+
+void Worker::refuse_all(std::string_view why) {
   while (!jobs_.empty()) {
     Job& job = jobs_.begin()->second;
     for (Job::Task& task : job.tasks) {
@@ -222,7 +231,6 @@ void Worker::hand_back(std::string_view why) {
     }
     erase_if_over(jobs_.begin());
   }
-  stop();
 }
 
 void Worker::probe(GrantId grant, Time now) {
@@ -301,6 +309,7 @@ void Worker::flush(bool held, Time now) {
   }
   if (!process_) return;
   process_->flush();
+  if (open_tasks_ > 0 && the_.out.is_due(started_by_, now)) refuse_all("it is still fetching the app");
   if (held) return answer_probes();
   if (stopping_) return;
 

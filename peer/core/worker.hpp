@@ -26,6 +26,7 @@ struct Job {
   std::optional<Hash> parameter_hash;  // of large parameters, which are then in `parameter_blob`
   SharedBlob parameter_blob;
   bool urgent = false;
+  Time arrived;
   std::vector<Task> tasks;
   std::size_t open = 0;  // tasks that are not over
 };
@@ -51,7 +52,7 @@ class Worker {
   // Whether starting it with no task waiting is worth while.
   [[nodiscard]] bool seems_sound() const { return fruitless_exits_ < most_fruitless_exits; }
 
-  void start(WorkerId id);
+  void start(WorkerId id, Time now);
   // Its unfinished tasks are run again by the next process, at no cost to them.
   void stop();
   void on_started(Time now);
@@ -90,6 +91,7 @@ class Worker {
   bool send(std::uint64_t first, Job& job);
   void blame_crash(const event::WorkerExited& exited, const std::string& message, Time now);
   void answer_probes();
+  void refuse_all(std::string_view why);
 
   BlobRef app_;
   std::string dataset_;
@@ -99,6 +101,7 @@ class Worker {
   bool stopping_ = false;
   std::string offence_;  // why we killed it, when that was its own fault
   int fruitless_exits_ = 0;
+  Time started_by_ = never;
   Time ready_by_ = never;
 
   std::uint64_t last_task_ = 0;

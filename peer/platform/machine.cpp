@@ -1,7 +1,10 @@
 #include "peer/platform/machine.hpp"
 
+#include <fmt/core.h>
+#include <gnu/libc-version.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
@@ -49,6 +52,35 @@ std::string host_name() {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
   return host.data();
+}
+
+std::string system_description() {
+  utsname system{};
+  ::uname(&system);
+  const std::string_view release = system.release;
+  return fmt::format("{}, Linux {}, glibc {}", system.machine,
+                     release.substr(0, release.find('.', release.find('.') + 1)), ::gnu_get_libc_version());
+}
+
+std::string python_version() {
+  for (const char* path : {"/usr/local/bin/python3", "/usr/bin/python3"}) {
+    std::error_code missing;
+    const std::filesystem::path program = std::filesystem::canonical(path, missing);
+    if (!missing && program.string().starts_with("/usr/"))
+      return program.filename().string().substr(std::min<std::size_t>(6, program.filename().string().size()));
+  }
+  return {};
+}
+
+std::vector<std::string> mpi_libraries() {
+  std::ostringstream cache;
+  cache << std::ifstream("/etc/ld.so.cache").rdbuf();
+  std::vector<std::string> found;
+  if (cache.view().find("libmpich.so.12") != std::string::npos ||
+      cache.view().find("libmpi.so.12") != std::string::npos)
+    found.emplace_back("MPICH");
+  if (cache.view().find("libmpi.so.40") != std::string::npos) found.emplace_back("Open MPI");
+  return found;
 }
 
 std::string machine_identity() {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace warmgrid::peer {
 
@@ -25,6 +26,13 @@ ProcessorTimes processor_times();
 
 std::uint64_t free_disk(const std::filesystem::path& folder);
 std::string host_name();
+
+// "x86_64, Linux 6.1, glibc 2.36".
+std::string system_description();
+// Of the python3 that a worker would run, such as "3.11". Empty if there is none.
+std::string python_version();
+// Of "MPICH" and "Open MPI", those that a worker could load.
+std::vector<std::string> mpi_libraries();
 // The same for every process on this PC. It is not for showing to others as it is.
 std::string machine_identity();
 // Makes the allocator return large blocks to the system when they are freed.

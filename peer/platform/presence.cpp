@@ -16,6 +16,7 @@ struct SeatSession {
   int idle = 0;
   int is_locked = 0;
   std::uint64_t idle_since_micros = 0;
+  std::string type;
   std::string kind;  // logind's class: "user", "greeter" and so on
 };
 
@@ -36,8 +37,9 @@ class PresenceReader {
     const char* seat = nullptr;
     const char* path = nullptr;
     for (std::uint32_t user = 0; list.read("(susso)", &name, &user, &name, &seat, &path);) {
-      if (*seat == '\0') continue;
       const SeatSession session = describe(path);
+      // A remote desktop has no seat.
+      if (*seat == '\0' && session.type != "x11" && session.type != "wayland") continue;
       if (session.known && (session.active == 0 || !session.kind.starts_with("user"))) continue;
       presence.has_desktop = true;
       // The empty optional is the least, so one unknown session makes the whole unknown.
@@ -68,6 +70,8 @@ class PresenceReader {
         all.read("v", "t", &session.idle_since_micros);
       else if (key == "Class" && all.read("v", "s", &text))
         session.kind = text;
+      else if (key == "Type" && all.read("v", "s", &text))
+        session.type = text;
       else
         ::sd_bus_message_skip(message, "v");
       session.known = ::sd_bus_message_exit_container(message) >= 0;

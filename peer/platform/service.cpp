@@ -14,6 +14,8 @@
 namespace warmgrid::peer {
 namespace {
 
+constexpr const char* slice_name = "warmgrid.slice";
+
 // One word of ExecStart. systemd expands "$" in arguments only.
 std::string unit_word(const std::string& word, bool is_program) {
   if (printable(word) != word || (is_program && word.find_first_of("\"'\\") != std::string::npos)) {
@@ -53,12 +55,12 @@ Description=warmgrid peer
 ExecStart={} run --dir {} --log {}
 Restart=on-failure
 RestartSec=30
+RestartPreventExitStatus=2
 # The agent ends its own workers, after handing their tasks over, and gives each a control group.
 KillMode=mixed
 Delegate=yes
 OOMPolicy=continue
-Slice=background.slice
-CPUWeight=1
+Slice=warmgrid.slice
 IOSchedulingClass=best-effort
 IOSchedulingPriority=7
 
@@ -69,6 +71,9 @@ WantedBy=default.target
                                        unit_word(folder_, false), unit_word(folder_ / "log", false));
   const bool was_installed = is_installed();
   std::filesystem::create_directories(unit_.parent_path());
+  // A weight counts only among siblings, and those of a slice are the desktop's own slices.
+  replace_file(unit_.parent_path() / slice_name,
+               "[Unit]\nDescription=warmgrid peers\n\n[Slice]\nCPUWeight=1\n", 0644);
   replace_file(unit_, text, 0644);
   if (systemctl({"daemon-reload"}) && systemctl({"enable", name_}) && systemctl({"restart", name_})) return;
   if (!was_installed) remove();
@@ -81,6 +86,11 @@ void Service::remove() const {
   systemctl({"disable", "--now", name_});
   std::filesystem::remove(unit_.parent_path() / "default.target.wants" / name_);
   std::filesystem::remove(unit_);
+  const auto is_a_peers = [](const std::filesystem::path& unit) {
+    return unit.filename().string().starts_with("warmgrid-peer");
+  };
+  if (std::ranges::none_of(kernel_folders(unit_.parent_path()), is_a_peers))
+    std::filesystem::remove(unit_.parent_path() / slice_name);
   systemctl({"daemon-reload"});
 }
 

@@ -44,7 +44,8 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
   const auto show = [&](std::initializer_list<const char*> paths) {
     for (const char* path : paths) add({"--ro-bind-try", path, path});
   };
-  add({"--seccomp", std::to_string(filter_fd), "--info-fd", std::to_string(info_fd)});
+  add({"--hostname", "localhost", "--seccomp", std::to_string(filter_fd), "--info-fd",
+       std::to_string(info_fd)});
   show({"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"});
   if (spec.confinement.network) {
     add({"--share-net"});

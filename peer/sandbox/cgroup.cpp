@@ -36,11 +36,23 @@ std::optional<Cgroups> Cgroups::take_over(const std::filesystem::path& group) {
                      tell_kernel(group / "workers/cgroup.subtree_control", controllers);
   if (!taken) return std::nullopt;
   tell_kernel(group / "workers/memory.swap.max", "0");
+  tell_kernel(group / "cgroup.subtree_control", "+cpu");
+  tell_kernel(group / "workers/cpu.weight", "1");
+  constexpr std::uint64_t agents_threads = 128;
+  if (const std::uint64_t all = labelled_number(kernel_text(group / "pids.max"), "");
+      all > 2 * agents_threads) {
+    tell_kernel(group / "workers/pids.max", std::to_string(all - agents_threads));
+  }
   return Cgroups(group / "workers");
 }
 
 void Cgroups::limit_memory(std::uint64_t bytes) const {
   tell_kernel(workers_ / "memory.max", std::to_string(bytes));
+}
+
+void Cgroups::limit_cpu(std::optional<double> cores) const {
+  tell_kernel(workers_ / "cpu.max",
+              (cores ? std::to_string(static_cast<int>(*cores * 100'000)) : "max") + " 100000");
 }
 
 std::filesystem::path Cgroups::add(const std::string& name, std::uint32_t processes) const {

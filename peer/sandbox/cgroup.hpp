@@ -14,6 +14,7 @@ class Cgroups {
   static std::optional<Cgroups> take_over(const std::filesystem::path& group);
 
   void limit_memory(std::uint64_t bytes) const;  // of all the workers together
+  void limit_cpu(std::optional<double> cores) const;
   // Empty if it cannot be made.
   [[nodiscard]] std::filesystem::path add(const std::string& name, std::uint32_t processes) const;
   static bool ran_out_of_memory(const std::filesystem::path& group);

@@ -3,15 +3,19 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "console/pages/page.hpp"
 #include "protocol/errors.hpp"
-#include "sim/report/assets.hpp"
 #include "sim/report/restart.hpp"
 #include "sim/world/random.hpp"
+
+namespace warmgrid::embedded {
+extern const std::string_view churn_html, churn_js;
+}
 
 namespace warmgrid::sim {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 constexpr std::size_t latency_buckets = 240;
 
@@ -52,10 +56,6 @@ Json latencies_of(const Scenario& scenario, const Outcome& outcome) {
                       {"max", in_seconds(bucket.latency(1))}});
   }
   return points;
-}
-
-void fill(std::string& page, std::string_view mark, std::string_view content) {
-  page.replace(page.find(mark), mark.size(), content);
 }
 
 }  // namespace
@@ -107,16 +107,7 @@ std::string make_report(const Scenario& scenario, const Outcome& outcome, const 
                   {"latencies", latencies_of(scenario, outcome)},
                   {"choices", choices}};
 
-  // With "<" escaped, no text can end the script element that holds it.
-  std::string text;
-  for (const char c : data.dump(-1, ' ', true, Json::error_handler_t::replace))
-    text += c == '<' ? "\\u003c" : std::string(1, c);
-  // From the end of the page backwards, so that no mark is looked for in what was filled in.
-  std::string page(assets::page);
-  fill(page, "/*SCRIPT*/", assets::script);
-  fill(page, "/*CHART_LIBRARY*/", assets::chart_library);
-  fill(page, "/*DATA*/", text);
-  return page;
+  return pages::render({"warmgrid churn report", embedded::churn_html, embedded::churn_js}, data);
 }
 
 }  // namespace warmgrid::sim

@@ -68,6 +68,7 @@ class PeerHost : public Member {
   void act(peer::action::Welcomed& welcomed);
   void act(peer::action::Exit& exit);
   void act(peer::action::Log& log);
+  void act(peer::action::RunErrand&) {}
   void act(peer::action::Fetch& fetch);
   void act(peer::action::Verify& verify);
   void act(peer::action::Drop& drop);

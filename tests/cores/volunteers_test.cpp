@@ -45,6 +45,22 @@ TEST_F(Cores, CheckingAShareRepeatsAboutThatShare) {
   }
 }
 
+TEST_F(Cores, ABrokenPeerDoesNotFailACheckedRound) {
+  join_many(3);
+  const Handle data = put(12);
+  peers[2].fails_everything = true;
+  EXPECT_THAT(round(data, {.check = 1}).failures, testing::IsEmpty());
+  EXPECT_EQ(state_of(2), "benched");
+}
+
+TEST_F(Cores, ACheckFailsWhereNoSecondPeerHasRoom) {
+  join();
+  join({.budget = KiB});
+  const RoundReport report = round(put(2, 1), {.check = 1});
+  ASSERT_EQ(report.failures.size(), 2);
+  EXPECT_THAT(report.failures[0].message(), testing::HasSubstr("no second peer has room"));
+}
+
 class Storms : public Cores, public testing::WithParamInterface<int> {};
 INSTANTIATE_TEST_SUITE_P(Seeded, Storms, testing::Range(0, 40));
 

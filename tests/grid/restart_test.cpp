@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "client/session.hpp"
-#include "peer/core/core.hpp"
 #include "tests/grid/workload.hpp"
+#include "tests/support/crowd.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -169,64 +169,12 @@ TEST(Clock, AJumpOfThirtyDaysEitherWayChangesNothing) {
   }));
 }
 
-// The real core of a peer that holds nothing, on a real connection.
-class LightPeer {
- public:
-  LightPeer(link::Loop& loop, const Credentials& keys, const fs::path& address)
-      : locator_(address, keys.coordinator.link_key),
-        core_(keys, {.entropy = random_bytes<Seed>()}),
-        pump_(loop, [this](Time now) { return flush(now); }),
-        dialer_(loop, keys.link, link::control_bounds,
-                {.locate = [this] { return locator_.locate(); },
-                 .on_opened = [this] { handle(peer::event::Connected{}); },
-                 .on_message = [this](std::string_view bytes) { handle(peer::event::Received{bytes}); },
-                 .on_lost = [this](link::Dialer::Loss) { handle(peer::event::Lost{}); }}) {}
-
- private:
-  void handle(const peer::Event& event) {
-    core_.handle(event, std::chrono::steady_clock::now());
-    pump_.request();
-  }
-  Time flush(Time now) {
-    const peer::Output output = core_.flush(now);
-    for (const peer::Action& action : output.actions) {
-      if (const auto* send = std::get_if<peer::action::Send>(&action)) dialer_.send(send->bytes);
-      if (std::holds_alternative<peer::action::Redial>(action)) dialer_.redial();
-    }
-    return output.wake_at;
-  }
-
-  link::Locator locator_;
-  peer::Core core_;
-  link::Pump pump_;
-  link::Dialer dialer_;
-};
-
 TEST(Restart, TwoThousandPeersReconnectWithNoFalseDeath) {
   link::raise_descriptor_limit();
   if (::sysconf(_SC_OPEN_MAX) < 10'000) GTEST_SKIP() << "this needs 10,000 file descriptors";
   const LocalGrid grid({"--peers", "2", "--grace", "0s"});
   const Workload work(grid.connect());
-  const auto admin =
-      client::Session::open({.home = grid.home(), .on_notice = {}}, client::Session::As::admin);
-  const Credentials invitation = issue(admin->credentials(), pb::ROLE_PEER_INVITATION, "crowd");
-  std::vector<Credentials> keys;
-  std::deque<client::Ticket> admissions;
-  for (int i = 0; i < 2000; ++i) {
-    pb::Call call;
-    *call.mutable_admit() =
-        keys.emplace_back(issue(invitation, pb::ROLE_PEER, "crowd-" + std::to_string(i))).stored.chain();
-    admissions.push_back(admin->call(call));
-  }
-  for (const client::Ticket& admission : admissions) admission.wait();
-
-  link::Loop loop;
-  std::deque<LightPeer> crowd;
-  for (const Credentials& key : keys) crowd.emplace_back(loop, key, grid.folder("coordinator") / "address");
-  const std::jthread thread([&](const std::stop_token& stop) {
-    const std::stop_callback on_stop(stop, [&] { loop.stop(); });
-    loop.run();
-  });
+  const Crowd crowd(grid.home(), 2000);
   const auto all_here = [&] {
     return work.sums_right(200) &&
            testing::Value(grid.status().peers, Each(Field(&Peer::state, Not("gone"))));

@@ -83,6 +83,12 @@ TEST_F(Checking, AnOperationThatNeverRepeatsBlamesNobody) {
   const Finished run =
       grid_.run({"exec", "floats", "--check", "all", "--", "cat", "/proc/sys/kernel/random/uuid"});
   EXPECT_THAT(run.err, testing::HasSubstr("three different results"));
+  EXPECT_EQ(grid_
+                .run({"put", "many", grid_.files().write("lines", std::string(200, '\n')), "--shard-size",
+                      "1", "--replicas", "3"})
+                .status,
+            0);
+  EXPECT_EQ(grid_.run({"exec", "many", "--check", "all", "--", "shuf", "-i", "0-1", "-n", "1"}).status, 1);
   EXPECT_THAT(grid_.ok({"status"}), testing::Not(testing::HasSubstr("quarantined")));
   EXPECT_EQ(grid_.ok({"exec", "floats", "--check", "50%", "--reduce", "sum", "--", "wc", "-c"}), "196608\n");
 }

@@ -59,7 +59,7 @@ TEST_F(Desktop, WorkFollowsTheOwnersComingAndGoing) {
       {{}, {.locked = true}},
       {{}, {.screen_saver = true}},
       {{}, {.kind = "greeter"}},
-      {{}, {.seat = ""}}};
+      {{.seat = "", .type = "x11"}, {.seat = ""}}};
   for (const auto& [here, away] : changes) {
     desktop.set(here);
     ASSERT_TRUE(pc_.becomes("paused", "it is in use"));

@@ -23,6 +23,7 @@ class FakeDesktop {
     std::optional<std::uint64_t> mutter_idle_ms;
     bool screen_saver = false;
     bool hangs = false;
+    std::string type = "tty";
   };
 
   explicit FakeDesktop(const Scratch& home)
@@ -90,9 +91,10 @@ class FakeDesktop {
       return reply("a(susso)", 1, "7", Volunteer::account(), "owner", state_.seat.c_str(),
                    "/org/freedesktop/login1/session/_37");
     if (method == "GetAll") {
-      return reply("a{sv}", 6, "Seat", "(so)", "seat0", "/org/seat", "Active", "b", 1, "Class", "s",
-                   state_.kind.c_str(), "IdleHint", "b", int{state_.idle_hint}, "IdleSinceHintMonotonic", "t",
-                   std::uint64_t{1}, "LockedHint", "b", int{state_.locked});
+      return reply("a{sv}", 7, "Type", "s", state_.type.c_str(), "Seat", "(so)", "seat0", "/org/seat",
+                   "Active", "b", 1, "Class", "s", state_.kind.c_str(), "IdleHint", "b",
+                   int{state_.idle_hint}, "IdleSinceHintMonotonic", "t", std::uint64_t{1}, "LockedHint", "b",
+                   int{state_.locked});
     }
     if (method == "GetIdletime" && state_.mutter_idle_ms) return reply("t", *state_.mutter_idle_ms);
     if (method == "GetActive") return reply("b", int{state_.screen_saver});

@@ -104,12 +104,36 @@ TEST_F(Owner, BandwidthIsHeldToBothWays) {
   start = std::chrono::steady_clock::now();
   EXPECT_EQ(work.data.run<std::string>(work.app.op("echo"), 0, std::string(MiB, 'x')).size(), MiB + 1);
   EXPECT_GT(std::chrono::steady_clock::now() - start, 1700ms);
+}
 
-  grid_.ok({"peer", "undrain", "peer-1"});
-  start = std::chrono::steady_clock::now();
+TEST_F(Owner, ASlowLineHoldsUpNobodyElse) {
+  pc_.prefer("bandwidth = '32KiB/s'");
+  ASSERT_NO_FATAL_FAILURE(start());
+  const Workload work(grid_.connect(), {.shards = 8, .shard_bytes = 4 * MiB});
+  EXPECT_TRUE(work.sums_right());
+  EXPECT_LT(pc_.in_grid().shards, 8);
+}
+
+TEST_F(Owner, LosingThePreferencesLiftsNoLimit) {
+  pc_.prefer("pause_below_memory = '100%'");
+  pc_.start();
+  fs::remove(pc_.folder() / "preferences.toml");
+  EXPECT_TRUE(eventually([&] { return pc_.status()["preferences_error"] != ""; }));
+  EXPECT_EQ(pc_.status()["paused"], "other programs need the memory");
+}
+
+TEST_F(Owner, StatusTellsOfTheGridsDecisions) {
+  ASSERT_NO_FATAL_FAILURE(start());
   grid_.ok({"peer", "drain", Volunteer::name});
-  EXPECT_GT(std::chrono::steady_clock::now() - start, 1700ms);
-  EXPECT_EQ(pc_.status()["contribution"]["bytes_sent"], 3 * MiB);
+  EXPECT_TRUE(eventually([&] { return pc_.status()["standing"] == "drained"; }));
+  grid_.ok({"keys", "revoke", Volunteer::name});
+  EXPECT_EQ(pc_.agent().wait().status, 2);
+  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("shut out of the grid: this key is revoked"));
+}
+
+TEST_F(Owner, JoiningRefusesAFolderWhoseFilesLeavingWouldRemove) {
+  fs::create_directories(pc_.home() / "work/log");
+  EXPECT_THAT(pc_.run({"join", "unread", "--dir", pc_.home() / "work"}).err, HasSubstr("log is in the way"));
 }
 
 TEST_F(Owner, LeavingRemovesEverythingAndFreesTheName) {

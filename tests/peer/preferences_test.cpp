@@ -68,6 +68,15 @@ RC_GTEST_PROP(Preferences, ASpanCoversExactlyItsMinutes, ()) {
   RC_ASSERT(week[6 * 1440 + from] && week[(6 * 1440 + from + length - 1) % week.size()]);
 }
 
+TEST(OwnerPolicy, AnOwnerWhoSharesACoreEvenlySoonHasIt) {
+  double owner = 0.5;
+  for (int second = 0; second < 3; ++second)
+    owner = std::max(0.5, 1 - peer::cores_to_spare(1, owner).value());
+  EXPECT_GE(owner, 0.98);
+  EXPECT_EQ(peer::cores_to_spare(8, 1), 6.5);
+  EXPECT_FALSE(peer::cores_to_spare(8, 0.1));
+}
+
 TEST(OwnerPolicy, AMomentsLoadIsIgnoredAndALullDoesNotEndTheBackOff) {
   peer::OwnerPolicy policy;
   Time now{};

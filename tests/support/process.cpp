@@ -44,6 +44,7 @@ Process::~Process() {
   ::waitpid(pid_, nullptr, 0);
 }
 
+std::string Process::out() const { return content_of(out_); }
 std::string Process::err() const { return content_of(err_); }
 
 bool Process::has_ended() const { return pid_ == 0 || !is_running(pid_); }

@@ -26,6 +26,7 @@ std::uint32_t spin(const warmgrid::Shard& shard, std::uint32_t micros) {
 int main() {
   warmgrid::Worker worker;
   worker.on("echo", [](const warmgrid::Shard&, std::string_view parameters) { return parameters; });
+  worker.on("index", [](const warmgrid::Shard& shard, std::string_view) { return shard.index(); });
   worker.on("spin", spin);
   return worker.serve();
 }

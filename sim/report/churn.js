@@ -1,30 +1,5 @@
 // Fills in the report's page from the data that is embedded in it.
-/* global Chart */
-"use strict";
-
-const element = (id) => document.getElementById(id);
-const data = JSON.parse(element("data").textContent);
-const colours = ["#2f7ed8", "#e07b18"];
-
-const rounded = (value) => Number(value.toPrecision(3)).toLocaleString("en");
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-
-function size(bytes) {
-  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
-  const step = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
-  return `${rounded(bytes / 1000 ** step)} ${units[step]}`;
-}
-
-function time(seconds) {
-  if (seconds < 1) return `${rounded(seconds * 1000)} ms`;
-  return seconds < 10000 ? `${rounded(seconds)} s` : `${rounded(seconds / 3600)} h`;
-}
-
-function add(parent, tag, text) {
-  const child = parent.appendChild(document.createElement(tag));
-  child.textContent = text;
-  return child;
-}
+/* global element, data, add, chart, rounded, counted, size, time */
 
 function writeText() {
   element("command").textContent = data.command;
@@ -60,27 +35,12 @@ function axis(format, logarithmic) {
   return { type: "logarithmic", afterBuildTicks: atPowers, ticks: { callback: format } };
 }
 
-function draw(id, type, labels, series, format, options) {
-  const datasets = Object.entries(series).map(([label, values], i) => ({
-    label,
-    data: values,
-    borderColor: colours[i],
-    backgroundColor: colours[i],
-    borderWidth: 1.5,
-    pointRadius: values.length > 20 ? 0 : 2,
-  }));
-  const label = (item) => `${item.dataset.label}: ${format(type === "bar" ? item.parsed.x : item.parsed.y)}`;
-  const plugins = { legend: { display: datasets.length > 1 }, tooltip: { callbacks: { label } } };
-  return new Chart(element(id), { type, data: { labels, datasets }, options: { ...options, plugins } });
-}
-
 function overTime(id, points, fields, format, logarithmic) {
   const series = Object.fromEntries(
     Object.entries(fields).map(([label, field]) => [label, points.map((point) => ({ x: point.at, y: point[field] }))]),
   );
   const x = { type: "linear", min: 0, max: data.hours, title: { display: true, text: "hours" } };
-  const interaction = { mode: "index", intersect: false };
-  draw(id, "line", undefined, series, format, { interaction, scales: { x, y: axis(format, logarithmic) } });
+  chart(id, "line", series, format, { scales: { x, y: axis(format, logarithmic) } });
 }
 
 function sideBySide(id, fields, format) {
@@ -91,13 +51,8 @@ function sideBySide(id, fields, format) {
   // The axis starts well below the least value, so that every bar can be seen.
   const least = Math.min(...Object.values(series).flat().filter((value) => value > 0), 1e18);
   const x = { ...axis(format, true), min: 10 ** Math.floor(Math.log10(least / 2)) };
-  draw(id, "bar", choices.map((choice) => choice.label), series, format, { indexAxis: "y", scales: { x } });
+  chart(id, "bar", series, format, { labels: choices.map((choice) => choice.label), indexAxis: "y", scales: { x } });
 }
-
-const style = getComputedStyle(document.documentElement);
-Chart.defaults.animation = false;
-Chart.defaults.color = style.getPropertyValue("--faint");
-Chart.defaults.borderColor = style.getPropertyValue("--rule");
 
 writeText();
 sideBySide("stalls", { p99: "p99", longest: "max" }, time);

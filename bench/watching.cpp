@@ -1,0 +1,102 @@
+// What a profile, and an open console, cost the rate of empty rounds.
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "bench/timing.hpp"
+#include "tests/support/local_grid.hpp"
+
+namespace warmgrid::bench {
+namespace {
+
+using namespace test;
+
+constexpr int pairs = 21;
+
+double rate(const LocalGrid& grid, Words words = {}) {
+  words.insert(words.end(), {"bench", "rounds", "--shards", "64", "--seconds", "2", "--json"});
+  return nlohmann::json::parse(grid.ok(words)).at("per_s");
+}
+
+// Each goes first in every other pair.
+void compare(std::string_view label, const std::function<double()>& plain,
+             const std::function<double()>& watched) {
+  std::vector<double> ratios;
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double first = pair % 2 == 0 ? plain() : watched();
+    ratios.push_back(pair % 2 == 0 ? watched() / first : first / plain());
+  }
+  fmt::print("{}: {:.3f} of the round rate (quartiles {:.3f} and {:.3f})\n", label, median(ratios),
+             quantile(ratios, 0.25), quantile(ratios, 0.75));
+}
+
+// A console, and its overview open in a browser on the same cores. Both are stopped while they are not
+// wanted.
+class OpenConsole {
+ public:
+  explicit OpenConsole(const LocalGrid& grid) : console_(grid.start({"console"})) {
+    if (!eventually([&] { return console_->out().ends_with('\n'); }))
+      throw std::runtime_error(console_->err());
+    Words words{"setsid",
+                "chromium",
+                "--headless",
+                "--disable-gpu",
+                "--no-first-run",
+                "--disable-background-networking",
+                "--disable-component-update",
+                "--disable-sync",
+                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+                "--remote-debugging-port=0",
+                "--window-size=1280,1000",
+                "--user-data-dir=" + (grid.files() / "chromium").string(),
+                console_->out().substr(0, console_->out().size() - 1)};
+    if (::geteuid() == 0) words.emplace_back("--no-sandbox");
+    browser_.emplace(words);
+    std::this_thread::sleep_for(10s);
+    const std::uint64_t before = requests();
+    std::this_thread::sleep_for(3s);
+    if (browser_->has_ended() || requests() < before + 2)
+      throw std::runtime_error("the page is not asking for anything: " + browser_->err());
+    signal(SIGSTOP);
+  }
+  OpenConsole(const OpenConsole&) = delete;
+  OpenConsole& operator=(const OpenConsole&) = delete;
+  ~OpenConsole() { signal(SIGKILL); }
+
+  void signal(int number) const {
+    ::kill(console_->pid(), number);
+    ::kill(-browser_->pid(), number);
+  }
+
+ private:
+  // Its first thread wakes only for them.
+  [[nodiscard]] std::uint64_t requests() const {
+    return proc_number(console_->pid(), "status", "voluntary_ctxt_switches");
+  }
+
+  std::unique_ptr<Process> console_;
+  std::optional<Process> browser_;
+};
+
+}  // namespace
+}  // namespace warmgrid::bench
+
+int main() {
+  using namespace warmgrid::bench;
+  fmt::print("{}\n", hardware());
+  const LocalGrid grid({"--peers", "2", "--cpus", "1"});
+  const auto plain = [&] { return rate(grid); };
+  compare("profiled", plain, [&] {
+    return rate(grid, {"profile", "-o", grid.files() / "profile.html", "--", built("bin/warmgrid")});
+  });
+  const OpenConsole console(grid);
+  compare("with the console open", plain, [&] {
+    console.signal(SIGCONT);
+    const double watched = rate(grid);
+    console.signal(SIGSTOP);
+    return watched;
+  });
+  return 0;
+}

@@ -1,0 +1,14 @@
+// Asking the built-in knn app, for `warmgrid knn` and `warmgrid bench knn`.
+#pragma once
+
+#include "warmgrid/driver.hpp"
+#include "worker/apps/knn/knn.hpp"
+
+namespace warmgrid::cli {
+
+// Throws if the app cannot search the dataset.
+std::uint32_t knn_width(const Dataset& data);
+
+knn::Request knn_request(const std::vector<float>& values, const Dataset& data, std::uint32_t k);
+
+}  // namespace warmgrid::cli

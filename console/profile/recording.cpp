@@ -1,0 +1,163 @@
+#include "console/profile/recording.hpp"
+
+#include <poll.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "client/profiling.hpp"
+#include "console/watch/monitor.hpp"
+#include "protocol/messages.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+constexpr std::size_t most_marks = 10'000;
+constexpr std::size_t most_uses = 200;  // of one peer; every other one is then dropped
+
+class RecordFolder {
+ public:
+  RecordFolder()
+      : path_(std::filesystem::absolute(std::filesystem::temp_directory_path()) / "warmgrid-profile-XXXXXX") {
+    if (::mkdtemp(path_.data()) == nullptr) fail_errno("cannot create {}", path_);
+  }
+  RecordFolder(const RecordFolder&) = delete;
+  RecordFolder& operator=(const RecordFolder&) = delete;
+  ~RecordFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+// Ctrl-C ends the command, and the report is still written.
+pid_t start_command(std::vector<std::string>& command) {
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  sigset_t restored;
+  ::sigemptyset(&restored);
+  ::sigaddset(&restored, SIGINT);
+  ::sigaddset(&restored, SIGXFSZ);
+  ::posix_spawnattr_setsigdefault(&attributes, &restored);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  pid_t pid = 0;
+  const int error = ::posix_spawnp(&pid, words[0], nullptr, &attributes, words.data(), environ);
+  ::posix_spawnattr_destroy(&attributes);
+  if (error != 0)
+    fail_input("cannot run {}: {}", printable(command[0]), std::generic_category().message(error));
+  std::signal(SIGINT, SIG_IGN);
+  return pid;
+}
+
+class Observer {
+ public:
+  Observer(client::Session& session, Recording& recording) : session_(session), recording_(recording) {}
+
+  // Returns how long it took.
+  Duration look() {
+    const Time start = Time::clock::now();
+    const double at = recording_.seconds_at(client::profiling::micros(start.time_since_epoch()));
+    try {
+      const pb::Status status = ask_status(session_, std::chrono::seconds(1));
+      if (status.uptime_seconds() < uptime_) last_event_ = 0;
+      uptime_ = status.uptime_seconds();
+      for (const pb::PeerStatus& peer : status.peers()) note_use(peer, std::max(at, 0.0));
+      note_events(at);
+      away_ = false;
+    } catch (const Error& error) {
+      if (!std::exchange(away_, true)) recording_.marks.push_back({at, {}, error.what()});
+    }
+    return Time::clock::now() - start;
+  }
+
+ private:
+  void note_use(const pb::PeerStatus& peer, double at) {
+    std::vector<Recording::Use>& uses = recording_.uses[peer.name()];
+    const std::uint64_t micros = peer.vitals().cpu_micros();
+    std::uint64_t& before = cpu_micros_.try_emplace(peer.name(), micros).first->second;
+    const double cpu = (uses.empty() ? 0 : uses.back().cpu_seconds) +
+                       static_cast<double>(micros - std::min(before, micros)) / 1e6;
+    if (peer.state() != "gone") before = micros;
+    if (uses.size() >= most_uses)
+      std::erase_if(uses, [odd = true](const Recording::Use&) mutable { return odd = !odd; });
+    uses.push_back({at, cpu, peer.vitals().worker_memory(), peer.resident_bytes()});
+  }
+
+  void note_events(double at) {
+    pb::Call call;
+    call.set_events(last_event_);
+    const pb::Reply reply = session_.call(std::move(call)).wait_for(std::chrono::seconds(1));
+    last_event_ = reply.events().last();
+    for (const pb::Event& event : reply.events().events()) {
+      const double when = at - static_cast<double>(event.age_micros()) / 1e6;
+      if (when >= 0 && recording_.marks.size() < most_marks)
+        recording_.marks.push_back({when, event.peer(), event.text()});
+    }
+  }
+
+  client::Session& session_;
+  Recording& recording_;
+  std::map<std::string, std::uint64_t> cpu_micros_;
+  std::uint64_t last_event_ = 0;
+  double uptime_ = 0;
+  bool away_ = false;
+};
+
+}  // namespace
+
+// A process that was killed may have left half a record.
+void Recording::for_each_round(const std::function<void(const pb::ProfiledRound&)>& visit) const {
+  pb::ProfiledRound round;
+  for (std::string_view rest : files) {
+    for (std::uint32_t size = 0; rest.copy(reinterpret_cast<char*>(&size), sizeof size) == sizeof size;) {
+      if (size > rest.size() - sizeof size || !parse(round, rest.substr(sizeof size, size))) break;
+      rest.remove_prefix(sizeof size + size);
+      if (round.answered() != 0) visit(round);
+    }
+  }
+}
+
+Recording record_run(client::Session& session, std::vector<std::string> command, std::uint32_t peers) {
+  const RecordFolder folder;
+  ::setenv(client::profiling::folder_variable, folder.path().c_str(), 1);
+  ::setenv(client::profiling::peers_variable, std::to_string(peers).c_str(), 1);
+  Recording recording{.peers = peers,
+                      .started_micros = client::profiling::micros(Time::clock::now().time_since_epoch())};
+  Observer observer(session, recording);
+  Duration cost = observer.look();
+  const pid_t pid = start_command(command);
+  const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+  // A large grid is asked less often, so that looking costs it little.
+  for (pollfd ended{process.get(), POLLIN}; process; cost = observer.look()) {
+    if (::poll(&ended, 1,
+               static_cast<int>(
+                   std::clamp<std::int64_t>(50 * cost / std::chrono::milliseconds(1), 250, 5000))) > 0)
+      break;
+  }
+  int status = 0;
+  rusage usage{};
+  while (::wait4(pid, &status, 0, &usage) < 0 && errno == EINTR) {
+  }
+  std::signal(SIGINT, SIG_DFL);
+  recording.seconds = recording.seconds_at(client::profiling::micros(Time::clock::now().time_since_epoch()));
+  observer.look();
+  recording.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  for (const timeval& time : {usage.ru_utime, usage.ru_stime})
+    recording.driver_cpu_seconds +=
+        static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
+  recording.driver_memory = usage.ru_maxrss * KiB;
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
+    recording.files.push_back(read_file(entry.path(), 2 * client::profiling::most_bytes));
+  }
+  return recording;
+}
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,22 @@
+// The two files that a profile is written as.
+#pragma once
+
+#include "console/cli/output_file.hpp"
+#include "console/profile/analysis.hpp"
+
+namespace warmgrid::cli {
+
+struct ScalePoint {
+  std::uint32_t peers;
+  double seconds;  // in rounds
+  double speed_up;
+  double efficiency;
+};
+
+std::string report_page(const std::vector<std::string>& command, const Recording& recording,
+                        const Analysis& analysis, const std::vector<ScalePoint>& scale);
+
+// In Chrome's trace format, which Perfetto opens. Returns how many rounds fitted in it.
+std::size_t write_chrome_trace(const Recording& recording, OutputFile& file);
+
+}  // namespace warmgrid::cli

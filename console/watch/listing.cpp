@@ -1,0 +1,100 @@
+#include "console/watch/listing.hpp"
+
+#include <fmt/core.h>
+
+#include "protocol/text.hpp"
+#include "warmgrid/element.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+// A pid means something only on its own machine.
+Json local_pid(const pb::PeerStatus& peer, std::uint32_t pid, bool is_local) {
+  return is_local && peer.state() != "gone" && peer.host() == "127.0.0.1" ? Json(pid) : Json();
+}
+
+std::string_view element_in(const pb::Layout& layout) {
+  return element_name(static_cast<Element>(layout.element()));
+}
+
+}  // namespace
+
+std::string row_type(const pb::Layout& layout) {
+  if (layout.element() == pb::ELEMENT_TEXT) return "lines";
+  if (layout.element() == pb::ELEMENT_BYTES) return count_of(layout.row_bytes(), "byte");
+  std::string type(element_in(layout));
+  for (const std::uint64_t size : layout.row_shape()) type += fmt::format("[{}]", size);
+  return type;
+}
+
+Json datasets_json(const pb::Status& status) {
+  Json list = Json::array();
+  for (const pb::DatasetStatus& data : status.datasets()) {
+    list.push_back({{"name", data.name()},
+                    {"row_type", row_type(data.layout())},
+                    {"bytes", data.bytes()},
+                    {"shards", data.shards()},
+                    {"min_replicas", data.min_replicas()},
+                    {"replicas", data.replicas()},
+                    {"rows", data.rows()},
+                    {"version", data.version()},
+                    {"format", data.format()},
+                    {"element", element_in(data.layout())},
+                    {"row_bytes", data.layout().row_bytes()},
+                    {"missing_at_origin", data.missing_at_origin()}});
+  }
+  return list;
+}
+
+Json peers_json(const pb::Status& status, bool is_local) {
+  Json list = Json::array();
+  for (const pb::PeerStatus& peer : status.peers()) {
+    Json workers = Json::array();
+    for (const pb::WorkerFacts& worker : peer.vitals().workers()) {
+      workers.push_back({{"pid", local_pid(peer, worker.pid(), is_local)},
+                         {"dataset", worker.dataset()},
+                         {"app", to_hex(worker.app())}});
+    }
+    list.push_back({{"name", peer.name()},
+                    {"state", peer.state()},
+                    {"pid", local_pid(peer, peer.facts().pid(), is_local)},
+                    {"shards", peer.shards()},
+                    {"resident_bytes", peer.resident_bytes()},
+                    {"bytes_fetched", peer.vitals().bytes_fetched()},
+                    {"host", peer.host()},
+                    {"cpus", peer.facts().cpus()},
+                    {"memory_budget", peer.facts().memory()},
+                    {"disk_budget", peer.facts().disk()},
+                    {"sandboxed", peer.facts().sandboxed()},
+                    {"speed", peer.speed()},
+                    {"tasks", peer.tasks()},
+                    {"note", peer.note()},
+                    {"availability", peer.availability()},
+                    {"departures", peer.departures()},
+                    {"seconds_present", peer.seconds_present()},
+                    {"version", peer.facts().version()},
+                    {"system", peer.facts().system()},
+                    {"workers", workers}});
+  }
+  return list;
+}
+
+Json drivers_json(const pb::Status& status) {
+  Json list = Json::array();
+  for (const pb::DriverStatus& driver : status.working_drivers()) {
+    list.push_back({{"id", driver.id()},
+                    {"user", driver.user()},
+                    {"program", driver.program()},
+                    {"host", driver.host()},
+                    {"dataset", driver.dataset()},
+                    {"seconds", driver.seconds()},
+                    {"open_rounds", driver.open_rounds()},
+                    {"rounds", driver.rounds()},
+                    {"waiting", driver.waiting()},
+                    {"cancelled", driver.cancelled()},
+                    {"yours", driver.yours()}});
+  }
+  return list;
+}
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,61 @@
+// Asks for the grid's status every second, and turns its counters into rates.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "client/session.hpp"
+
+namespace warmgrid::cli {
+
+// As the admin if this home has that key, and otherwise as its user. It outwaits any restart of the
+// coordinator.
+std::shared_ptr<client::Session> open_with_all_rights();
+
+pb::Status ask_status(client::Session& session, Duration patience = std::chrono::minutes(10));
+
+// What happened between two looks. Rates are for a second.
+struct Sample {
+  double unix_time = 0;
+  double rounds = 0;
+  double tasks = 0;
+  std::optional<double> median_seconds;  // of the rounds that ended
+  std::optional<double> p99_seconds;
+  double coordinator_bytes = 0;  // of blobs, both ways
+  double fetched_bytes = 0;      // of shards, by all peers
+  std::uint32_t working_peers = 0;
+  std::uint32_t other_peers = 0;
+};
+
+// What an operator should look into, the worst first.
+struct Concern {
+  bool grave = false;
+  std::string text;
+};
+std::vector<Concern> concerns_of(const pb::Status& status);
+
+class Monitor {
+ public:
+  struct View {
+    std::shared_ptr<const pb::Status> status;  // the latest that came
+    std::string trouble;                       // why it is not current
+    std::deque<Sample> history;                // of the last five minutes
+  };
+
+  // Throws if the first look fails.
+  explicit Monitor(std::shared_ptr<client::Session> session);
+
+  [[nodiscard]] View view() const;
+  // Looks at once, on the caller's thread.
+  void refresh();
+
+ private:
+  std::shared_ptr<client::Session> session_;
+  mutable std::mutex mutex_;
+  View view_;
+  std::shared_ptr<const pb::Status> sampled_;
+  std::jthread thread_;
+};
+
+}  // namespace warmgrid::cli

@@ -1,0 +1,30 @@
+// A small HTTP server on loopback, with Beast kept out of the header.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace warmgrid::http {
+
+struct Request {
+  bool is_post = false;  // otherwise a GET
+  std::string path;
+  std::string query;
+  std::string host;
+  std::string origin;
+  std::string authorization;
+  std::string body;
+};
+
+struct Response {
+  unsigned status = 200;
+  std::string type;
+  std::string body;
+};
+
+// Serves until SIGINT or SIGTERM. `handle` is called on several threads, and may block for a while.
+void serve(std::uint16_t port, const std::function<void(std::uint16_t)>& on_listening,
+           const std::function<Response(const Request&)>& handle);
+
+}  // namespace warmgrid::http

@@ -1,0 +1,65 @@
+// Notes where one round's time goes, for a driver that is being profiled.
+#pragma once
+
+#include "coordinator/core/membership.hpp"
+
+namespace warmgrid::coordinator {
+
+class Tracer {
+ public:
+  explicit Tracer(Time submitted) : submitted_(submitted) {}
+
+  void on_dispatched(const Peer& peer, std::size_t tasks, bool again, Time now) {
+    if (trace_.parts_size() >= most_parts) return;
+    owed_.emplace(peer.id, Owed{trace_.parts_size(), tasks});
+    pb::Trace::Part& part = *trace_.add_parts();
+    part.set_peer(peer.name());
+    part.set_cpus(peer.facts.cpus());
+    part.set_sent(micros(now));
+    part.set_again(again);
+  }
+
+  // A peer's answers are set against the oldest of its parts that is still owed some.
+  void on_answered(PeerId peer, const pb::Results& results, std::uint32_t tasks, std::uint64_t bytes,
+                   Time now) {
+    const auto owed = owed_.lower_bound(peer);
+    if (owed == owed_.end() || owed->first != peer) return;
+    pb::Trace::Part& part = *trace_.mutable_parts(owed->second.part);
+    part.set_ended(micros(now));
+    part.set_tasks(part.tasks() + tasks);
+    part.set_bytes(part.bytes() + bytes);
+    part.set_busy(part.busy() + std::min<std::uint64_t>(results.busy_micros(), 1ULL << 40));
+    part.set_held(std::min(results.held_micros(), part.ended() - part.sent()));
+    owed->second.tasks -= std::min<std::size_t>(tasks, owed->second.tasks);
+    if (owed->second.tasks == 0) owed_.erase(owed);
+  }
+
+  void on_lost(PeerId peer, Time now) {
+    while (const auto owed = owed_.extract(peer)) {
+      pb::Trace::Part& part = *trace_.mutable_parts(owed.mapped().part);
+      part.set_ended(micros(now));
+      part.set_unfinished(true);
+    }
+  }
+
+  pb::Trace finish(Time now) {
+    while (!owed_.empty()) on_lost(owed_.begin()->first, now);
+    trace_.set_total(micros(now));
+    return std::move(trace_);
+  }
+
+ private:
+  static constexpr int most_parts = 20'000;
+
+  struct Owed {
+    int part;
+    std::size_t tasks;
+  };
+  [[nodiscard]] std::uint64_t micros(Time now) const { return (now - submitted_) / 1us; }
+
+  Time submitted_;
+  pb::Trace trace_;
+  std::multimap<PeerId, Owed> owed_;
+};
+
+}  // namespace warmgrid::coordinator

@@ -1,0 +1,21 @@
+// Times messages to a transfer server and back.
+#pragma once
+
+#include <stop_token>
+
+#include "protocol/keys.hpp"
+#include "protocol/link/address.hpp"
+#include "protocol/transfer/throttle.hpp"
+
+namespace warmgrid::transfer {
+
+struct Rally {
+  std::uint32_t repetitions = 0;
+  Duration time{};
+};
+
+// Blocks for about a quarter of a second, or three round trips. Throws if the server cannot be reached.
+Rally play_ping_pong(const LinkKeyPair& keys, const link::Endpoint& server, std::uint64_t bytes,
+                     Throttle& throttle, const std::stop_token& stop);
+
+}  // namespace warmgrid::transfer

@@ -1,0 +1,18 @@
+# The console, top, the profiler and the doctor.
+add_executable(crowd crowd.cpp)
+target_link_libraries(crowd PRIVATE warmgrid_local_grid)
+add_executable(grid_driver grid_driver.cpp)
+target_link_libraries(grid_driver PRIVATE warmgrid::driver)
+
+warmgrid_add_test(console_test SOURCES profile_test.cpp watch_test.cpp LIBRARIES warmgrid_local_grid nlohmann_json::nlohmann_json)
+add_dependencies(console_test crowd grid_app grid_driver)
+
+# Debian's own Python has its Selenium.
+file(STRINGS browser_test.py cases REGEX "^    def test_")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS browser_test.py)
+foreach(case IN LISTS cases)
+  string(REGEX MATCH "test_[a-z0-9_]+" case ${case})
+  add_test(NAME Browser.${case} COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/browser_test.py Browser.${case})
+  set_tests_properties(Browser.${case} PROPERTIES
+    TIMEOUT 300 ENVIRONMENT WARMGRID_BUILD=${PROJECT_BINARY_DIR} SKIP_REGULAR_EXPRESSION "skipped=1")
+endforeach()
