@@ -16,14 +16,6 @@ constexpr auto idle_time = 30s;
 constexpr int slowdown_trials = 5;
 constexpr int pause_trials = 40;
 
-double cpu_seconds(pid_t pid) {
-  clockid_t clock{};
-  timespec time{};
-  if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
-    throw std::runtime_error("no clock");
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
-}
-
 void measure_idle(const Volunteer& pc, std::string_view label) {
   const pid_t agent = pc.agent().pid();
   std::this_thread::sleep_for(3s);

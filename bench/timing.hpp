@@ -34,6 +34,14 @@ inline double quantile(std::vector<double> samples, double fraction) {
 
 inline double median(const std::vector<double>& samples) { return quantile(samples, 0.5); }
 
+inline double cpu_seconds(pid_t pid) {
+  clockid_t clock{};
+  timespec time{};
+  if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
+    throw std::runtime_error("no clock");
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
 inline std::string hardware() {
   utsname system{};
   ::uname(&system);

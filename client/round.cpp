@@ -86,6 +86,7 @@ void record_timing(Round::Impl& round) {
   round.ticket.session().wait_until(Time::min(), [&](Core& core) {
     Answers& answers = core.answers_of(round.ticket.number());
     if (answers.trace) record.set_answered(profiling::micros(answers.traced.time_since_epoch()));
+    record.set_resent(answers.resent);
     record.set_allocated_trace(answers.trace.release());
     return true;
   });

@@ -104,6 +104,7 @@ template <class Tell>
 void Session::on_loop(Tell tell) {
   const std::scoped_lock lock(mutex_);
   tell();
+  has_news_ = true;
   pump_.request();
 }
 
@@ -157,6 +158,7 @@ Time Session::flush(Time now) {
           });
         });
   }
+  const bool wakes = std::exchange(has_news_, false) || output.gave_up;
   lock.unlock();
   for (const Action& action : output.actions) {
     std::visit(Overloaded{[&](const action::Send& send) { dialer_.send(send.bytes); },
@@ -170,7 +172,7 @@ Time Session::flush(Time now) {
                           [](const action::Upload&) {}},
                action);
   }
-  changed_.notify_all();
+  if (wakes) changed_.notify_all();
   return output.wake_at;
 }
 
@@ -183,22 +185,25 @@ Ticket Session::store(SharedBlob blob, bool keep) {
 }
 
 Ticket Session::submit(pb::Submit submit, const Core::RoundOptions& options) {
-  std::optional<RequestNumber> number;
-  while (!number) {
-    // A round whose deadline has passed is failed by the core before it is sent.
-    const bool late = !wait_until(options.deadline, [](Core& core) { return core.has_room(); });
-    with_core([&](Core& core) {
-      if (late || core.has_room()) number = core.submit(std::move(submit), options);
-    });
-  }
-  return {shared_from_this(), *number};
+  std::unique_lock lock(mutex_);
+  // A round whose deadline has passed is failed by the core before it is sent.
+  const auto has_room = [&] { return core_.has_room(); };
+  if (options.deadline == never)
+    changed_.wait(lock, has_room);
+  else
+    changed_.wait_until(lock, options.deadline, has_room);
+  const RequestNumber number = core_.submit(std::move(submit), options);
+  ask_for_flush();
+  return {shared_from_this(), number};
 }
 
 void Session::release(RequestNumber number) {
   const std::scoped_lock lock(mutex_);
   if (const auto upload = uploads_.extract(number)) transfers_.cancel(upload.mapped());
   // Most rounds end with nothing to tell the coordinator, and so need not wake the loop.
-  if (core_.release(number) && !std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
+  if (!core_.release(number)) return;
+  has_news_ = true;
+  ask_for_flush();
 }
 
 transfer::Outcome Session::download(const BlobRef& blob, const std::function<bool(Core&)>& give_up) {

@@ -73,13 +73,18 @@ class Session : public std::enable_shared_from_this<Session> {
   template <class Change>
   auto with_core(Change change) {
     const std::scoped_lock lock(mutex_);
-    if (!std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
+    has_news_ = true;
+    ask_for_flush();
     return change(core_);
   }
 
  private:
   template <class Tell>
   void on_loop(Tell tell);
+  // With the core locked.
+  void ask_for_flush() {
+    if (!std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
+  }
   Time flush(Time now);
 
   Credentials credentials_;
@@ -88,6 +93,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::condition_variable changed_;
   Core core_;
   bool flush_asked_ = false;
+  bool has_news_ = false;  // for those who wait; a round that is merely sent is none
   std::map<RequestNumber, transfer::TransferId> uploads_;
   link::Loop loop_;
   link::Locator locator_;

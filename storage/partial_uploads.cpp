@@ -42,11 +42,11 @@ PartialUploads::Upload* PartialUploads::begin(const LinkKey& key, const BlobRef&
   if (!make_room(&key, most_bytes_ / shares, cost, now) || !make_room(nullptr, most_bytes_, cost, now))
     return nullptr;
   try {
-    Upload upload{
-        .blob = std::make_shared<Blob>(Blob{blob, std::string(chunk_list), std::string(blob.size, '\0')}),
-        .ticket = ++last_ticket_,
-        .wanted = std::string(chunk_count(blob.size), '\1'),
-        .last_write = now};
+    Upload upload{.blob = buffers_.make(blob),
+                  .ticket = ++last_ticket_,
+                  .wanted = std::string(chunk_count(blob.size), '\1'),
+                  .last_write = now};
+    upload.blob->chunk_list = chunk_list;
     return &uploads_.emplace(std::pair(key, blob), std::move(upload)).first->second;
   } catch (const std::bad_alloc&) {
     return nullptr;

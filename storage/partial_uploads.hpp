@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "protocol/blob.hpp"
+#include "protocol/transfer/buffers.hpp"
 
 namespace warmgrid::storage {
 
@@ -44,6 +44,7 @@ class PartialUploads {
   bool make_room(const LinkKey* key, std::uint64_t most, std::uint64_t bytes, Time now);
 
   std::uint64_t most_bytes_;
+  transfer::Buffers buffers_;
   std::uint64_t last_ticket_ = 0;
   std::map<std::pair<LinkKey, BlobRef>, Upload> uploads_;
 };

@@ -85,6 +85,7 @@ void Core::land(RequestNumber number, Round& round) {
 void Core::stop_round(RequestNumber number, const Error& why) {
   Round& round = rounds_.at(number);
   if (!round.answers.error) round.answers.error = why;
+  out_.gave_up = true;
   if (round.sent && (round.in_flight || round.lingers)) draft_.add_releases(raw(number));
   round.lingers = false;
   land(number, round);
@@ -165,6 +166,7 @@ bool Core::on_transfers_blocked(Duration outage, const std::string& address) {
 }
 
 void Core::fail_all(const Error& error) {
+  out_.gave_up = true;
   for (auto& [number, call] : calls_) {
     if (!call.state.is_over()) call.state.error = error;
   }
@@ -275,7 +277,7 @@ void Core::send_unsent() {
       if (std::exchange(round->second.sent, true)) {
         const std::vector<ShardIndex> shards = round->second.answers.unanswered();
         submit.mutable_shards()->Assign(shards.begin(), shards.end());
-        round->second.lingers = true;
+        round->second.lingers = round->second.answers.resent = true;
       }
       size += submit.ByteSizeLong();
     } else if (Call& call = calls_.at(number); !call.state.error) {

@@ -36,6 +36,7 @@ using Action = std::variant<action::Send, action::Redial, action::Welcomed, acti
 struct Output {
   std::vector<Action> actions;
   Time wake_at = never;
+  bool gave_up = false;  // on some request, so those who wait should look
 };
 
 struct CallState {

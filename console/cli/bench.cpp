@@ -74,13 +74,15 @@ void check_answers(Round& round) {
 }  // namespace
 
 int bench_rounds(const BenchArguments& arguments) {
-  if (arguments.task_time > std::chrono::minutes(10)) fail_input("--task-time is at most 10m");
+  const bool spins = arguments.task_time.has_value();
+  if (spins && (arguments.task_time->count() < 1 || *arguments.task_time > std::chrono::minutes(10)))
+    fail_input("--task-time is whole milliseconds, from 1ms to 10m");
   const Grid grid = connect(connect_options());
   const Dataset data = scratch_dataset(grid, arguments.shards);
-  const bool spins = arguments.task_time.count() > 0;
+
   const Operation op = grid.deploy(built_in_app("echo")).op(spins ? "spin" : "index");
   const std::string parameters = spins
-                                     ? encode(static_cast<std::uint32_t>(arguments.task_time.count() * 1000))
+                                     ? encode(static_cast<std::uint32_t>(arguments.task_time->count() * 1000))
                                      : std::string(payload_bytes, 'x');
   return time_rounds(arguments, [&] {
     Round round = data.start(op, parameters);

@@ -76,7 +76,7 @@ struct BenchArguments {
   std::uint32_t shards = 64;
   std::uint32_t queries = 1;
   double seconds = 3;
-  std::chrono::milliseconds task_time{};
+  std::optional<std::chrono::milliseconds> task_time;
   bool singly = false;
   bool json = false;
 };

@@ -74,7 +74,13 @@ int set_replicas(const std::string& name, std::uint32_t replicas) {
   pb::Call call;
   call.mutable_set_replicas()->set_name(name);
   call.mutable_set_replicas()->set_replicas(replicas);
-  open_with_all_rights()->call(std::move(call)).wait();
+  const auto session = open_with_all_rights();
+  session->call(std::move(call)).wait();
+  if (const auto ready = std::ranges::count(ask_status(*session).peers(), "ready", &pb::PeerStatus::state);
+      ready < replicas) {
+    say(fmt::format("warning: the grid has {} ready, so the rest are made when more join",
+                    count_of(ready, "peer")));
+  }
   say(fmt::format("\"{}\" is to have {}. `warmgrid ls` shows when it has.", name,
                   count_of(replicas, "replica")));
   return 0;

@@ -7,6 +7,7 @@ namespace warmgrid::cli {
 namespace {
 
 constexpr double notable_slowness = 1.5;
+constexpr std::uint64_t least_telling_rounds = 5;
 constexpr double notable_share = 0.1;  // of the rounds' time
 
 double in_seconds(std::uint64_t micros) { return static_cast<double>(micros) / 1e6; }
@@ -28,6 +29,19 @@ double length_of_union(std::vector<std::pair<double, double>> spans) {
   return length;
 }
 
+std::string cause_of(const Analysis::Peer& peer) {
+  if (peer.slowness() >= notable_slowness)
+    return fmt::format("it took {:.1f} times as long as the others for a byte", peer.slowness());
+  if (peer.unfinished > 0)
+    return fmt::format("it was lost or late in {}, and others ran its tasks",
+                       count_of(peer.unfinished, "round"));
+  if (peer.own_bytes > 1.1 * peer.others_bytes) {
+    return fmt::format("it had {:.1f} times the others' data, which smaller shards would even out",
+                       peer.own_bytes / peer.others_bytes);
+  }
+  return "it computed as fast as the others, so look to its line, its cores or its other work";
+}
+
 class PeerTally {
  public:
   // Returns the part that was answered last, if any was.
@@ -39,7 +53,7 @@ class PeerTally {
       const PartTimes times(round, part);
       peer.tasks += part.tasks();
       peer.compute += times.computed - times.began;
-      peer.unfinished += part.unfinished() ? 1 : 0;
+      peer.unfinished += part.unfinished() && !part.again() ? 1 : 0;
       if (!part.again()) first_tries.push_back(&part);
       if (part.tasks() > 0 && !part.unfinished() && (last == nullptr || part.ended() > last->ended()))
         last = &part;
@@ -68,6 +82,8 @@ class PeerTally {
     for (const pb::Trace::Part* part : parts) {
       const auto own_bytes = static_cast<double>(part->bytes());
       if (own_bytes == 0 || own_bytes == bytes) continue;
+      peers[part->peer()].own_bytes += own_bytes;
+      peers[part->peer()].others_bytes += (bytes - own_bytes) / static_cast<double>(parts.size() - 1);
       peers[part->peer()].own_pace += in_seconds(part->busy()) / own_bytes;
       peers[part->peer()].others_pace += (busy - in_seconds(part->busy())) / (bytes - own_bytes);
     }
@@ -99,7 +115,7 @@ PartTimes::PartTimes(const pb::ProfiledRound& round, const pb::Trace::Part& part
   const double span = in_seconds(part.ended()) - in_seconds(part.sent());
   const double held = part.unfinished() ? span : in_seconds(part.held());
   const double threads = std::max(1U, std::min(part.cpus(), part.tasks()));
-  sent = in_seconds(round.window() + part.sent()) + driver_trip(round) / 2;
+  sent = in_seconds(round.window() + part.sent()) + driver_trip(round) / (round.resent() ? 1 : 2);
   arrived = sent + (span - held) / 2;
   computed = arrived + held;
   began = computed - std::min(held, in_seconds(part.busy()) / threads);
@@ -113,7 +129,7 @@ Analysis::Analysis(const Recording& recording) {
   PeerTally tally;
   recording.for_each_round([&](const pb::ProfiledRound& record) {
     const double answered = in_seconds(record.answered()) - in_seconds(record.started());
-    networks.push_back(driver_trip(record));
+    networks.push_back(record.resent() ? 0 : driver_trip(record));
     computes.push_back(0);
     if (const pb::Trace::Part* last = tally.add(record)) {
       const PartTimes times(record, *last);
@@ -139,9 +155,9 @@ Analysis::Analysis(const Recording& recording) {
   // Somebody is always last, so a culprit must account for well over its share.
   for (Peer& peer : peers) {
     const bool slow = peer.slowness() >= notable_slowness && compute.total >= notable_share * round.total;
-    const bool late = peer.imbalance >= notable_share * round.total &&
+    const bool late = peer.rounds >= least_telling_rounds && peer.imbalance >= notable_share * round.total &&
                       peer.imbalance * static_cast<double>(peers.size()) >= 1.8 * imbalance;
-    peer.culprit = slow || late;
+    peer.culprit = slow || late || peer.unfinished > 0;
   }
   std::ranges::stable_sort(peers, std::greater{},
                            [](const Peer& peer) { return std::pair(peer.culprit, peer.imbalance); });
@@ -162,11 +178,9 @@ std::vector<std::string> Analysis::findings() const {
   constexpr std::size_t most_named = 5;
   for (std::size_t i = 0; i < std::min(peers.size(), most_named) && peers[i].culprit; ++i) {
     const Peer& peer = peers[i];
-    lines.push_back(
-        fmt::format("{} held rounds up: it was last in {} of {}, which cost {}, and took {:.1f} times as "
-                    "long as the others for a byte.",
-                    peer.name, peer.last, count_of(peer.rounds, "round"), format_seconds(peer.imbalance),
-                    peer.slowness()));
+    lines.push_back(fmt::format("{} held rounds up: {}. It was last in {} of {}, which cost {}.", peer.name,
+                                cause_of(peer), peer.last, count_of(peer.rounds, "round"),
+                                format_seconds(peer.imbalance)));
   }
   if (peers.size() > 1 && !peers[0].culprit) lines.emplace_back("No peer stands out as slow.");
   return lines;

@@ -43,6 +43,8 @@ struct Analysis {
     double imbalance = 0;
     double own_pace = 0;  // these two sum its time for a byte, and the other peers', over the same rounds
     double others_pace = 0;
+    double own_bytes = 0;  // likewise, its data and the others' mean
+    double others_bytes = 0;
     bool culprit = false;
 
     [[nodiscard]] double slowness() const { return others_pace > 0 ? own_pace / others_pace : 1; }

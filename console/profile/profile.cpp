@@ -6,6 +6,24 @@
 #include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
+namespace {
+
+void add_point(std::vector<ScalePoint>& scale, std::uint32_t peers, const Analysis& run) {
+  if (run.peers.size() > peers || std::ranges::any_of(run.peers, &Analysis::Peer::unfinished)) {
+    return say(fmt::format(
+        "warning: the run on {} is left out of the scaling, since some of its tasks had to go elsewhere",
+        count_of(peers, "peer")));
+  }
+  const double seconds = run.busy_seconds / static_cast<double>(run.round.count);
+  const ScalePoint first = scale.empty() ? ScalePoint{peers, seconds} : scale.front();
+  const double speed_up = first.seconds / seconds;
+  scale.push_back({peers, seconds, speed_up, speed_up * first.peers / peers});
+  say(fmt::format("On {}: {} at {} each, a speed-up of {:.2f} and an efficiency of {:.0f}%.",
+                  count_of(peers, "peer"), count_of(run.round.count, "round"), format_seconds(seconds),
+                  speed_up, 100 * scale.back().efficiency));
+}
+
+}  // namespace
 
 int profile(const ProfileArguments& arguments) {
   if (arguments.command.empty())
@@ -27,16 +45,17 @@ int profile(const ProfileArguments& arguments) {
   Recording recording;
   std::optional<Analysis> analysis;
   std::vector<ScalePoint> scale;
+  int status = 0;
   for (const std::uint32_t peers : counts) {
-    recording = record_run(*session, arguments.command, peers);
-    analysis.emplace(recording);
-    if (recording.status != 0 || peers == 0 || analysis->round.count == 0) break;
-    const ScalePoint first = scale.empty() ? ScalePoint{peers, analysis->busy_seconds} : scale.front();
-    const double speed_up = first.seconds / analysis->busy_seconds;
-    scale.push_back({peers, analysis->busy_seconds, speed_up, speed_up * first.peers / peers});
-    say(fmt::format("On {}: {} in rounds, a speed-up of {:.2f} and an efficiency of {:.0f}%.",
-                    count_of(peers, "peer"), format_seconds(analysis->busy_seconds), speed_up,
-                    100 * scale.back().efficiency));
+    Recording next = record_run(*session, arguments.command, peers);
+    Analysis found(next);
+    status = next.status;
+    if (status != 0) say(fmt::format("warning: the command exited with status {}", status));
+    if (analysis && (status != 0 || found.round.count == 0)) break;
+    recording = std::move(next);
+    analysis = std::move(found);
+    if (status != 0 || peers == 0 || analysis->round.count == 0) break;
+    add_point(scale, peers, *analysis);
   }
 
   page.write(report_page(arguments.command, recording, *analysis, scale));
@@ -53,7 +72,7 @@ int profile(const ProfileArguments& arguments) {
   say(fmt::format(
       "Wrote {}, and {} for Perfetto{}.", arguments.output, trace_name,
       traced < analysis->round.count ? fmt::format(" with the first {}", count_of(traced, "round")) : ""));
-  return recording.status;
+  return status;
 }
 
 }  // namespace warmgrid::cli

@@ -36,7 +36,9 @@ class RecordFolder {
   std::string path_;
 };
 
-// Ctrl-C ends the command, and the report is still written.
+std::atomic<pid_t> running_command = 0;
+
+// A signal ends the command, and the report is still written. The terminal sends Ctrl-C to both of us.
 pid_t start_command(std::vector<std::string>& command) {
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
@@ -54,6 +56,9 @@ pid_t start_command(std::vector<std::string>& command) {
   if (error != 0)
     fail_input("cannot run {}: {}", printable(command[0]), std::generic_category().message(error));
   std::signal(SIGINT, SIG_IGN);
+  running_command = pid;
+  for (const int signal : {SIGTERM, SIGHUP})
+    std::signal(signal, [](int number) { ::kill(running_command, number); });
   return pid;
 }
 
@@ -146,7 +151,7 @@ Recording record_run(client::Session& session, std::vector<std::string> command,
   rusage usage{};
   while (::wait4(pid, &status, 0, &usage) < 0 && errno == EINTR) {
   }
-  std::signal(SIGINT, SIG_DFL);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_DFL);
   recording.seconds = recording.seconds_at(client::profiling::micros(Time::clock::now().time_since_epoch()));
   observer.look();
   recording.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);

@@ -8,7 +8,7 @@ namespace warmgrid::cli {
 
 struct ScalePoint {
   std::uint32_t peers;
-  double seconds;  // in rounds
+  double seconds;  // of a round, where rounds that overlap share their time
   double speed_up;
   double efficiency;
 };

@@ -52,7 +52,7 @@ function drawTimeline() {
 
 function showScaling() {
   element("scaling").hidden = false;
-  table("scale", [column("Peers", "peers", whole), column("Time in rounds", "seconds"), column("Speed-up", "speed_up", rounded),
+  table("scale", [column("Peers", "peers", whole), column("Time for a round", "seconds"), column("Speed-up", "speed_up", rounded),
     column("Efficiency", "efficiency", percent)], data.scale);
   const along = (value) => data.scale.map((point) => ({ x: point.peers, y: value(point) }));
   const plot = (id, measured, ideal, format) => chart(id, "line", { measured: along(measured), ideal: along(ideal) }, format, {

@@ -71,6 +71,7 @@ Json peers_json(const pb::Status& status, bool is_local) {
                     {"note", peer.note()},
                     {"availability", peer.availability()},
                     {"departures", peer.departures()},
+                    {"draining", peer.draining()},
                     {"seconds_present", peer.seconds_present()},
                     {"version", peer.facts().version()},
                     {"system", peer.facts().system()},

@@ -69,9 +69,9 @@ const datasets = new Table("datasets-table", [
   },
 ], (row) => row.name);
 
-function peerButtons({ name, state }) {
+function peerButtons({ name, state, draining }) {
   if (!data.admin) return {};
-  const [label, action] = state === "quarantined" ? ["Pardon", "pardon"] : state.startsWith("drain") ? ["Undrain", "undrain"] : ["Drain", "drain"];
+  const [label, action] = state === "quarantined" ? ["Pardon", "pardon"] : draining ? ["Undrain", "undrain"] : ["Drain", "drain"];
   return { [label]: () => act(action, { name }), Revoke: revoke("revoke-peer", name, name) };
 }
 

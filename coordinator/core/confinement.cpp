@@ -13,7 +13,9 @@ Confinement::Confinement(const Membership& members, Replicas& replicas, const Ve
   }
   if (able.size() < peers)
     fail("the run is to use {}, but the grid has {} ready", count_of(peers, "peer"), able.size());
-  std::ranges::sort(able, {}, &Peer::name);
+  std::ranges::sort(able, {}, [](const Peer* peer) {
+    return std::pair(peer->name().size(), std::string_view(peer->name()));
+  });
   able.resize(peers);
 
   // Shards are shared out by cores. A peer keeps those that it holds already, up to its share.

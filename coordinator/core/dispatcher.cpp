@@ -59,7 +59,8 @@ PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task
     const bool tried = trouble != nullptr && trouble->tried(holder.peer);
     if ((tried && !may_repeat) || round.has_voted(shard, holder.peer)) continue;
     if (trouble != nullptr && std::ranges::count(trouble->refusers, holder.peer) > 0) continue;
-    const bool is_pinned = round.confinement && holder.peer == server && !members_[server].suspect;
+    const bool is_pinned =
+        round.confinement && holder.peer == server && !members_[server].suspect && members_[server].stays();
     const std::tuple order{tried, is_pinned ? 0 : *rank, holder.peer != server};
     if (best == no_peer || order < best_order) {
       best = holder.peer;

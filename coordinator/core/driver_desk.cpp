@@ -28,7 +28,8 @@ void DriverDesk::on_joined(Session& session, ConnectionId connection, const pb::
 }
 
 DriverDesk::Verdict DriverDesk::on_message(Session& session, std::string_view bytes, Time now) {
-  pb::FromDriver message;
+  InArena<pb::FromDriver> room;
+  pb::FromDriver& message = *room;
   if (!parse(message, bytes)) return Verdict::malformed;
   session.last_heard = now;
   if (message.heartbeat()) grid_.sessions.echo_heartbeat(session);

@@ -59,7 +59,8 @@ void PeerDesk::take_vitals(Peer& peer, const pb::Vitals& vitals, Time now) {
 }
 
 bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
-  pb::FromPeer message;
+  InArena<pb::FromPeer> room;
+  pb::FromPeer& message = *room;
   if (!parse(message, bytes) || !std::ranges::all_of(message.results(), is_well_formed)) return false;
   peer.last_heard = now;
   peer.unacknowledged_bytes += bytes.size();

@@ -216,7 +216,9 @@ void Placement::remove_surplus(Shard& shard) {
   };
   auto solid = static_cast<std::size_t>(std::ranges::count_if(shard.holders, is_solid));
   const std::uint32_t needed = std::max(shard.replicas, shard.witnesses);
-  if (!shard.pins.empty() || shard.holders.size() <= needed || solid < needed) return;
+  if (std::ranges::any_of(shard.pins, [&](PeerId pin) { return members_[pin].stays(); }) ||
+      shard.holders.size() <= needed || solid < needed)
+    return;
 
   bool warming = false;
   for (const Holder& holder : std::vector(shard.holders)) {

@@ -7,7 +7,11 @@ namespace {
 
 constexpr std::uint64_t least_busy_micros = 1000;  // shorter work says more about noise than speed
 constexpr double speed_learning_rate = 0.2;
+// A change of speed that has the shards shared out again. Long rounds are timed better, and have more to
+// gain.
 constexpr double notable_speed_ratio = 1.15;
+constexpr double notable_in_long_rounds = 1.03;
+constexpr std::uint64_t long_busy_micros = 50'000;
 constexpr int balancing_passes = 8;
 
 }  // namespace
@@ -129,7 +133,9 @@ void Serving::measure(std::vector<Effort>& efforts) {
     const double surprise = std::clamp(log_rate(effort) - offset / count - std::log(speed), -1.0, 1.0);
     speed = std::clamp(speed * std::exp(speed_learning_rate * surprise), 1.0 / 16, 16.0);
     double& assigned = assigned_speeds_.try_emplace(effort.peer, 1).first->second;
-    if (std::max(speed / assigned, assigned / speed) < notable_speed_ratio) continue;
+    if (std::max(speed / assigned, assigned / speed) <
+        (longest < long_busy_micros ? notable_speed_ratio : notable_in_long_rounds))
+      continue;
     assigned = speed;
     replicas_.touch_all_on(effort.peer);
   }

@@ -53,6 +53,7 @@ void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   status.set_tasks(peer.tasks_done);
   status.set_speed(peer.speed);
   status.set_availability(availability_of(peer, grid.out.now()));
+  status.set_draining(peer.record.draining());
   status.set_departures(peer.record.departures());
   status.set_seconds_present((grid.out.now() - peer.since) / 1s);
   if (!peer.connected()) return;

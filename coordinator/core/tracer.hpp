@@ -10,6 +10,12 @@ class Tracer {
   explicit Tracer(Time submitted) : submitted_(submitted) {}
 
   void on_dispatched(const Peer& peer, std::size_t tasks, bool again, Time now) {
+    // More for a peer that is still at work joins its part, whose trip can then only be estimated.
+    if (const auto owed = owed_.find(peer.id); owed != owed_.end()) {
+      owed->second.tasks += tasks;
+      owed->second.usual_trip = peer.vitals.round_trip_micros();
+      return;
+    }
     if (trace_.parts_size() >= most_parts) return;
     owed_.emplace(peer.id, Owed{trace_.parts_size(), tasks});
     pb::Trace::Part& part = *trace_.add_parts();
@@ -19,23 +25,24 @@ class Tracer {
     part.set_again(again);
   }
 
-  // A peer's answers are set against the oldest of its parts that is still owed some.
   void on_answered(PeerId peer, const pb::Results& results, std::uint32_t tasks, std::uint64_t bytes,
                    Time now) {
-    const auto owed = owed_.lower_bound(peer);
-    if (owed == owed_.end() || owed->first != peer) return;
+    const auto owed = owed_.find(peer);
+    if (owed == owed_.end()) return;
     pb::Trace::Part& part = *trace_.mutable_parts(owed->second.part);
     part.set_ended(micros(now));
     part.set_tasks(part.tasks() + tasks);
     part.set_bytes(part.bytes() + bytes);
     part.set_busy(part.busy() + std::min<std::uint64_t>(results.busy_micros(), 1ULL << 40));
-    part.set_held(std::min(results.held_micros(), part.ended() - part.sent()));
+    const std::uint64_t span = part.ended() - part.sent();
+    const auto& trip = owed->second.usual_trip;
+    part.set_held(trip ? span - std::min(span, *trip) : std::min(span, results.held_micros()));
     owed->second.tasks -= std::min<std::size_t>(tasks, owed->second.tasks);
     if (owed->second.tasks == 0) owed_.erase(owed);
   }
 
   void on_lost(PeerId peer, Time now) {
-    while (const auto owed = owed_.extract(peer)) {
+    if (const auto owed = owed_.extract(peer)) {
       pb::Trace::Part& part = *trace_.mutable_parts(owed.mapped().part);
       part.set_ended(micros(now));
       part.set_unfinished(true);
@@ -54,12 +61,13 @@ class Tracer {
   struct Owed {
     int part;
     std::size_t tasks;
+    std::optional<std::uint64_t> usual_trip;
   };
   [[nodiscard]] std::uint64_t micros(Time now) const { return (now - submitted_) / 1us; }
 
   Time submitted_;
   pb::Trace trace_;
-  std::multimap<PeerId, Owed> owed_;
+  std::map<PeerId, Owed> owed_;
 };
 
 }  // namespace warmgrid::coordinator

@@ -194,6 +194,8 @@ class Server {
 void run_server(const ServerOptions& options) {
   // Uploads are buffered whole; this gives each buffer back to the system when it is freed.
   ::mallopt(M_MMAP_THRESHOLD, MiB);
+  // Fixing that also fixes this one, at so little that every chunk would be given back and faulted in again.
+  ::mallopt(M_TRIM_THRESHOLD, 8 * MiB);
   link::raise_descriptor_limit();
   Server(options).run();
 }

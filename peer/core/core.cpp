@@ -144,7 +144,8 @@ class Core::Impl {
     }
     reports_.on_acknowledged(message.acknowledged_bytes());
     if (message.has_frame()) {
-      pb::Frame frame;
+      InArena<pb::Frame> room;
+      pb::Frame& frame = *room;
       const std::string_view problem = gate_.open(message.frame(), frame);
       if (!problem.empty()) return hang_up("refused a frame: " + std::string(problem), now);
       for (const pb::Change& change : frame.changes()) apply(change, now);

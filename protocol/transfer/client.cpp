@@ -87,6 +87,7 @@ struct Client::Impl {
   }
 
   link::Loop loop;
+  Buffers buffers;
   Channels channels;
   OnBlocked on_blocked;
   Duration outage{};
@@ -120,8 +121,9 @@ TransferId Client::download(const BlobRef& blob, std::vector<link::Endpoint> hol
   impl_->loop.post([impl = impl_.get(), id, blob, holders = std::move(holders), done = std::move(done),
                     progress = std::move(progress)]() mutable {
     if (blob.size > limits::blob_bytes) return done(too_large(blob));
-    impl->add(id, blob.size,
-              {std::make_unique<Download>(blob, holders, std::move(progress)), std::move(done)});
+    impl->add(
+        id, blob.size,
+        {std::make_unique<Download>(blob, holders, impl->buffers, std::move(progress)), std::move(done)});
   });
   return id;
 }

@@ -22,8 +22,9 @@ constexpr Duration stall_time = 1s;
 
 }  // namespace
 
-Download::Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Client::Progress progress)
-    : blob_{.ref = blob}, progress_(std::move(progress)) {
+Download::Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Buffers& buffers,
+                   Client::Progress progress)
+    : ref_(blob), buffers_(buffers), progress_(std::move(progress)) {
   std::set<link::Endpoint> seen;
   for (const link::Endpoint& holder : holders) {
     if (seen.size() < holders_per_download && seen.insert(holder).second)
@@ -86,21 +87,20 @@ void Download::ask(Source& source, const Request& request, std::function<void(st
 void Download::ask_for_list(Source& source) {
   if (source.channel->room_to_read() == 0) return;
   source.errand = std::make_shared<Errand>(Errand{.breaks = source.channel->breaks()});
-  ask(source, request_for(Request::LIST, blob_.ref),
+  ask(source, request_for(Request::LIST, ref_),
       [this, &source](std::string_view list) { take_list(source, list); });
 }
 
 void Download::ask_for_pieces(Source& source, Time now) {
   Errand& errand = *source.errand;
   while (const std::uint64_t room = source.channel->room_to_read()) {
-    const bool all_asked =
-        errand.claims.empty() || errand.asked_to == chunk_end(blob_.ref, errand.claims.back());
+    const bool all_asked = errand.claims.empty() || errand.asked_to == chunk_end(ref_, errand.claims.back());
     if (all_asked && !claim_chunk(errand, now)) return;
     const std::uint64_t offset = errand.asked_to;
-    const std::uint64_t length = std::min(room, chunk_end(blob_.ref, errand.claims.back()) - offset);
+    const std::uint64_t length = std::min(room, chunk_end(ref_, errand.claims.back()) - offset);
     errand.asked_to += length;
 
-    Request request = request_for(Request::READ, blob_.ref);
+    Request request = request_for(Request::READ, ref_);
     request.set_offset(offset);
     request.set_length(length);
     ask(source, request, [this, &source, offset, length](std::string_view piece) {
@@ -123,16 +123,16 @@ bool Download::claim_chunk(Errand& errand, Time now) {
 }
 
 void Download::take_list(Source& source, std::string_view list) {
-  if (!chunk_list_matches(blob_.ref, list)) return drop_as_damaged(source);
+  if (!chunk_list_matches(ref_, list)) return drop_as_damaged(source);
   source.errand->listed = true;
   if (std::exchange(has_list_, true)) return;
   try {
-    blob_.bytes.resize(blob_.ref.size);
+    blob_ = buffers_.make(ref_);
   } catch (const std::bad_alloc&) {
-    return end({.error = fmt::format("no memory for a blob of {}", format_size(blob_.ref.size))});
+    return end({.error = fmt::format("no memory for a blob of {}", format_size(ref_.size))});
   }
-  blob_.chunk_list = list;
-  lacking_ = chunk_count(blob_.ref.size);
+  blob_->chunk_list = list;
+  lacking_ = chunk_count(ref_.size);
   had_.resize(lacking_);
   for (std::size_t index = 0; index < lacking_; ++index) unclaimed_.push_back(index);
   end_if_whole();
@@ -147,12 +147,12 @@ void Download::take_piece(Source& source, std::uint64_t offset, std::uint64_t le
   errand.stalled = false;
   errand.last_progress = Time::clock::now();
 
-  const bool completes = offset + length == chunk_end(blob_.ref, index);
+  const bool completes = offset + length == chunk_end(ref_, index);
   const std::string_view chunk = completes && offset == start ? piece : errand.partial.append(piece);
   if (!completes) return;
   if (!had_[index]) {
-    if (!chunk_matches(blob_.chunk_list, index, chunk)) return drop_as_damaged(source);
-    chunk.copy(blob_.bytes.data() + start, chunk.size());
+    if (!chunk_matches(blob_->chunk_list, index, chunk)) return drop_as_damaged(source);
+    chunk.copy(blob_->bytes.data() + start, chunk.size());
     had_[index] = true;
     --lacking_;
     source.first_denied = source.first_setback = never;
@@ -186,7 +186,7 @@ void Download::take_denial(Source& source, Time now) {
 }
 
 void Download::end_if_whole() {
-  if (lacking_ == 0) end({.blob = std::make_shared<const Blob>(std::move(blob_))});
+  if (lacking_ == 0) end({.blob = blob_});
 }
 
 void Download::release_claims(const Errand& errand) {
@@ -205,11 +205,11 @@ void Download::drop(Source& source, std::string_view reason) {
   end_errand(source);
   source.dropped = true;
   if (source.holder) return;
-  end({.error = fmt::format("cannot fetch blob {}: the origin {}", blob_.ref.hash.hex(), reason)});
+  end({.error = fmt::format("cannot fetch blob {}: the origin {}", ref_.hash.hex(), reason)});
 }
 
 void Download::drop_as_damaged(Source& source) {
-  source.channel->complain(blob_.ref);
+  source.channel->complain(ref_);
   drop(source, "has a damaged copy");
 }
 

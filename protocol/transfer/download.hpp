@@ -5,6 +5,7 @@
 #include <list>
 #include <vector>
 
+#include "protocol/transfer/buffers.hpp"
 #include "protocol/transfer/transfer.hpp"
 
 namespace warmgrid::transfer {
@@ -12,7 +13,8 @@ namespace warmgrid::transfer {
 // Each source claims a chunk whenever its channel has room, so the faster ones do more of the work.
 class Download final : public Transfer {
  public:
-  Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Client::Progress progress);
+  Download(const BlobRef& blob, const std::vector<link::Endpoint>& holders, Buffers& buffers,
+           Client::Progress progress);
 
   void advance(Channels& channels, Time now) override;
 
@@ -57,7 +59,9 @@ class Download final : public Transfer {
   void drop(Source& source, std::string_view reason);
   void drop_as_damaged(Source& source);
 
-  Blob blob_;
+  BlobRef ref_;
+  Buffers& buffers_;
+  std::shared_ptr<Blob> blob_;  // once the chunk list has come
   Client::Progress progress_;
   std::list<Source> sources_;
   bool has_list_ = false;

@@ -217,6 +217,7 @@ class Browser(Browsing):
         self.view("machines")
         self.shows("#machines-table", "1 to 100 of 5,001")
         self.find("#machines-filter").send_keys("crowd-4999")
+        self.until(lambda: len(self.page.find_elements("css selector", "#machines-table tbody tr")) == 1)
         self.button("Drain crowd-4999").click()
         self.shows("#machines-table", "crowd-4999 drained")
         self.view("shards")

@@ -84,7 +84,8 @@ class Browsing(unittest.TestCase):
 
     def button(self, label):
         def search():
-            return [b for b in self.page.find_elements("css selector", "td button") if b.accessible_name == label]
+            script = "return [...document.querySelectorAll('td button')].filter((b) => b.ariaLabel === arguments[0])"
+            return self.page.execute_script(script, label)
         self.until(search, label)
         return search()[0]
 

@@ -65,16 +65,25 @@ TEST_F(Profile, NamesTheSlowPeerAndAccountsForTheTime) {
 
 TEST_F(Profile, MarksALostPeerAndOutlastsItsCommand) {
   const Workload work(grid_.connect());
-  const auto running = start({}, {"sum", "100", "6", "0"});
+  const auto running = start({}, {"sum", "100", "10", "0"});
   ASSERT_TRUE(eventually([&] { return grid_.status().tasks > 12; }));
-  kill_now(grid_.peer(3).pid);
-  EXPECT_EQ(running->wait().status, 0);
+  const pid_t victim = grid_.peer(3).pid;
+  ::kill(victim, SIGSTOP);
+  EXPECT_TRUE(eventually([&] { return grid_.peer(3).state == "suspect"; }));
+  kill_now(victim);
+  EXPECT_THAT(running->wait().err, testing::HasSubstr("peer-3 held rounds up: it was lost or late"));
   EXPECT_THAT(report()["marks"].dump(), testing::HasSubstr(R"("peer":"peer-3","text":"peer-3 is gone)"));
   EXPECT_THAT(trace().dump(), testing::HasSubstr("peer-3 is gone"));
 
   const Finished failed = start({}, {"no_such_operation", "0", "1", "0"})->wait();
   EXPECT_EQ(failed.status, 3);
   EXPECT_EQ(report()["status"], 3);
+  const std::uint64_t tasks = grid_.status().tasks;
+  const auto endless = start({}, {"sum", "10", "100000", "0"});
+  ASSERT_TRUE(eventually([&] { return grid_.status().tasks > tasks + 24; }));
+  ::kill(endless->pid(), SIGTERM);
+  EXPECT_EQ(endless->wait().status, 128 + SIGTERM);
+  EXPECT_EQ(report()["status"], 128 + SIGTERM);
   EXPECT_THAT(grid_.run({"profile", "-o", grid_.files() / "p.html", "--", "true"}).err,
               testing::HasSubstr("finished no round"));
   EXPECT_EQ(grid_.run({"profile", "-o", grid_.files() / "p.html", "--", "/no/such/program"}).status, 2);
@@ -90,7 +99,7 @@ TEST_F(Profile, ScaleKeepsEachRunToItsPeersAndPutsTheGridBack) {
   EXPECT_EQ(status.peers[1].tasks, 3 * 6);
   EXPECT_EQ(status.peers[2].tasks, 0);
   const Json scale = report()["scale"];
-  EXPECT_GE(scale[0]["seconds"], 0.72);
+  EXPECT_GE(scale[0]["seconds"], 0.24);
   EXPECT_DOUBLE_EQ(scale[1]["efficiency"],
                    scale[0]["seconds"].get<double>() / scale[1]["seconds"].get<double>() / 2);
   EXPECT_TRUE(eventually([&] { return grid_.status().total(&GridStatus::Peer::shards) == 12; }));

@@ -7,6 +7,14 @@ namespace {
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+TEST_F(Cores, LongRoundsAreSharedOutCloselyBySpeed) {
+  join();
+  join({.speed = 0.25});
+  const Handle data = put(64);
+  for (int learning = 0; learning < 20; ++learning) round(data);
+  EXPECT_LT(round(data).took, 110ms);  // 104 ms is the best that whole tasks allow
+}
+
 TEST_F(Cores, ABrokenConnectionMovesTasksAtOnce) {
   join_many(3);
   const Handle data = put(12);

@@ -16,17 +16,12 @@
 namespace {
 
 using warmgrid::Shard;
+using warmgrid::test::is_marked;
 using namespace std::chrono_literals;
 
 struct Prepared {
   std::uint64_t serial;
 };
-
-bool is_marked() {
-  rlimit limit{};
-  return ::getrlimit(warmgrid::test::marker_resource, &limit) == 0 &&
-         limit.rlim_cur == warmgrid::test::marker_value;
-}
 
 void nap(const Shard& shard, std::chrono::milliseconds time) {
   const auto end = std::chrono::steady_clock::now() + time;

@@ -16,4 +16,9 @@ inline bool mark(pid_t peer) {
   return ::prlimit(peer, marker_resource, &limit, nullptr) == 0;
 }
 
+inline bool is_marked() {
+  rlimit limit{};
+  return ::getrlimit(marker_resource, &limit) == 0 && limit.rlim_cur == marker_value;
+}
+
 }  // namespace warmgrid::test

@@ -71,7 +71,7 @@ TEST(Echo, EchoesSpinsAndListsItsOperations) {
   const Answer spun = peer.run({"spin", {slot}, encode(5000U)});
   EXPECT_EQ(spun.bytes, encode(9U));
   EXPECT_GE(spun.micros, 4000);
-  EXPECT_THAT(peer.run({"ecko", {slot}}), IsError(R"(no operation "ecko"; it has "echo", "spin")"));
+  EXPECT_THAT(peer.run({"ecko", {slot}}), IsError(R"(no operation "ecko"; it has "echo", "index", "spin")"));
 
   const auto endless = peer.start({"spin", {slot}, encode(~0U)});
   peer.await_on_board(endless);

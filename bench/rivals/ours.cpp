@@ -1,0 +1,63 @@
+// ours DATA: warmgrid's figures on two peers, as a line of JSON.
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <thread>
+
+#include "bench/rivals/uneven.hpp"
+#include "bench/timing.hpp"
+#include "tests/grid/grid_app.hpp"
+#include "tests/support/local_grid.hpp"
+
+namespace warmgrid::bench {
+namespace {
+
+using namespace test;
+
+double measure(const LocalGrid& grid, Words words, const char* figure = "p50_ms") {
+  words.insert(words.begin(), "bench");
+  words.insert(words.end(), {"--seconds", "1.5", "--json"});
+  return nlohmann::json::parse(grid.ok(words)).at(figure);
+}
+
+double uneven_round(const LocalGrid& local) {
+  if (!mark(local.peer(2).pid)) throw std::runtime_error("cannot mark a peer");
+  const Grid grid = local.connect();
+  std::vector<std::uint64_t> rows(uneven_tasks);
+  std::iota(rows.begin(), rows.end(), 0);
+  const Dataset data = grid.put("uneven", rows, 1, {.shard_size = sizeof rows[0]});
+  const Operation op = grid.deploy(built("bench/uneven_app")).op("work");
+  // The median passes over the first few, in which the coordinator learns the peers' speeds.
+  std::vector<double> times(25);
+  for (double& time : times) {
+    const Stopwatch watch;
+    data.map<Nothing>(op);
+    time = watch.milliseconds();
+  }
+  return median(times);
+}
+
+}  // namespace
+}  // namespace warmgrid::bench
+
+int main(int argc, char** argv) {
+  using namespace warmgrid::bench;
+  if (argc != 2) return 2;
+  const LocalGrid grid({"--peers", "2", "--cpus", "1"});
+  if (!grid.peer(1).sandboxed) throw std::runtime_error("the workers have no sandbox");
+  nlohmann::json figures{{"empty_2", measure(grid, {"rounds", "--shards", "2"})},
+                         {"empty_64", measure(grid, {"rounds", "--shards", "64"})},
+                         {"tasks", measure(grid, {"tasks"}, "per_s")},
+                         {"single_tasks", measure(grid, {"tasks", "--singly"}, "per_s")}};
+  const Stopwatch loading;
+  grid.ok({"put", "vectors", argv[1], "--format", "float32:128", "--replicas", "1"});
+  figures["load"] = loading.milliseconds();
+  grid.ok({"replicas", "vectors", "2"});
+  while (grid.status().datasets.at(0).min_replicas < 2) std::this_thread::sleep_for(200ms);
+  ::sync();
+  figures["query"] = measure(grid, {"knn", "vectors"});
+  figures["batch"] = measure(grid, {"knn", "vectors", "--queries", "100"});
+  figures["uneven"] = uneven_round(grid);
+  std::cout << figures << '\n';
+  return 0;
+}
