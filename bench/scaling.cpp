@@ -48,8 +48,8 @@ void measure_memory(std::uint64_t gibibytes) {
   if (put.status != 0) throw std::runtime_error(put.err);
   const std::string query = grid.ok({"bench", "knn", "d", "--seconds", "2"});
   const pid_t coordinator = grid.status().coordinator;
-  fmt::print("{} GiB: the coordinator peaks at {} MiB, and keeps {} MiB; queries: {}", gibibytes,
-             proc_number(coordinator, "status", "VmHWM") / 1024,
+  fmt::print("{} GiB: the coordinator peaks at {} MiB, and keeps {} MiB; queries, with one replica: {}",
+             gibibytes, proc_number(coordinator, "status", "VmHWM") / 1024,
              proc_number(coordinator, "status", "VmRSS") / 1024, query);
 }
 
@@ -79,8 +79,14 @@ int main() {
   warmgrid::link::raise_descriptor_limit();
   fmt::print("{}\n| peers | shards | the coordinator's CPU for a round, µs | for each peer and shard |\n",
              hardware());
-  for (const auto& [peers, shards] :
-       {std::pair{2, 64}, {2, 1000}, {2, 10'000}, {10, 10'000}, {100, 10'000}, {1000, 1000}, {1000, 10'000}})
+  for (const auto& [peers, shards] : {std::pair{2, 64},
+                                      {2, 1000},
+                                      {2, 10'000},
+                                      {10, 10'000},
+                                      {100, 10'000},
+                                      {1000, 64},
+                                      {1000, 1000},
+                                      {1000, 10'000}})
     measure_rounds(peers, shards);
   for (const std::uint64_t gibibytes : {1, 10}) measure_memory(gibibytes);
   measure_idle();

@@ -1,6 +1,4 @@
 // What a profile, and an open console, cost the rate of empty rounds.
-#include <unistd.h>
-
 #include <csignal>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -39,20 +37,10 @@ class OpenConsole {
   explicit OpenConsole(const LocalGrid& grid) : console_(grid.start({"console"})) {
     if (!eventually([&] { return console_->out().ends_with('\n'); }))
       throw std::runtime_error(console_->err());
-    Words words{"setsid",
-                "chromium",
-                "--headless",
-                "--disable-gpu",
-                "--no-first-run",
-                "--disable-background-networking",
-                "--disable-component-update",
-                "--disable-sync",
-                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-                "--remote-debugging-port=0",
-                "--window-size=1280,1000",
-                "--user-data-dir=" + (grid.files() / "chromium").string(),
-                console_->out().substr(0, console_->out().size() - 1)};
-    if (::geteuid() == 0) words.emplace_back("--no-sandbox");
+    const std::string address = console_->out().substr(0, console_->out().size() - 1);
+    Words words = headless_chromium(grid.files() / "chromium",
+                                    {"--remote-debugging-port=0", "--window-size=1280,1000", address});
+    words.insert(words.begin(), "setsid");
     browser_.emplace(words);
     std::this_thread::sleep_for(10s);
     const std::uint64_t before = requests();

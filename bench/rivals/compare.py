@@ -28,6 +28,7 @@ class Work(NamedTuple):
 
 WORK = [
     Work("query", "one top-10 query over 1 GiB", {"Open MPI": 1 / 1.1}),
+    Work("same_kernel", "the same, with the rivals' scan loop", {"Open MPI": 1 / 1.1}),
     Work("batch", "100 such queries in one round", {"FAISS": 3}),
     Work("uneven", "a CPU-bound round, one peer four times slower", {"Open MPI": 2.2}),
     Work("empty_64", "empty round, 64 shards", {"Ray": 30, "Open MPI": 1 / 3}),
@@ -50,8 +51,10 @@ def command_for(system: str, environments: Path) -> list[str]:
 
 
 def run_apart(command: list[str], scratch: Path) -> dict[str, Any]:
-    """In namespaces with nothing but loopback, whose processes all end with the command."""
-    unshare = ["unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    """On two cores, in namespaces with nothing but loopback, whose processes all end with the command."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    unshare = ["taskset", "--cpu-list", cores,
+               "unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
     setup = 'ip link set lo up; hostname localhost; mount -t tmpfs tmpfs /dev/shm; "$@"'
     os.sync()
     with tempfile.TemporaryDirectory(dir=scratch, prefix="") as home:
@@ -86,20 +89,18 @@ def figure_text(work: Work, figure: float) -> str:
     return f"{number}/s" if work.is_rate else f"{number} ms"
 
 
-def ratio_text(faster: float) -> str:
-    return f"{faster:.3g}x as fast" if faster >= 1 else f"{1 / faster:.3g}x as slow"
-
-
 def print_table(results: Results) -> None:
-    print(f"| work | {' | '.join(results)} | warmgrid is | target |\n|{' --- |' * (len(results) + 3)}")
+    print(f"| work | {' | '.join(results)} | warmgrid's speed | target |\n|{' --- |' * (len(results) + 3)}")
     for work in WORK:
         figures = medians(results, work)
         ratios, verdicts = [], []
         for rival, wanted in work.targets.items():
             if rival in figures:
                 faster = speed(work, figures["warmgrid"]) / speed(work, figures[rival])
-                ratios.append(f"{ratio_text(faster)} as {rival}")
-                verdicts.append(f"{ratio_text(wanted)}: {'met' if faster >= wanted else 'MISSED'}")
+                each = [speed(work, ours[work.key]) / speed(work, theirs[work.key])
+                        for ours, theirs in zip(results["warmgrid"], results[rival])]
+                ratios.append(f"{faster:.3g} times {rival}'s ({min(each):.3g} to {max(each):.3g})")
+                verdicts.append(f"{wanted:.2g}: {'met' if faster >= wanted else 'MISSED'}")
         cells = [figure_text(work, figures[system]) if system in figures else "" for system in results]
         print(f"| {work.title} | {' | '.join(cells)} | {'; '.join(ratios)} | {'; '.join(verdicts)} |")
     for system, runs in results.items():

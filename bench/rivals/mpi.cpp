@@ -66,22 +66,26 @@ void answer_for_each_shard() {
   }
 }
 
-double stream_tasks() {
+// An order goes to one worker, which answers for `tasks` tasks.
+double stream_tasks(int tasks) {
   Order order{1};
   while (rank != 0) {
     MPI_Recv(order.data(), sizeof order, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (order[0] == 0) return 0;
-    answer();
+    for (int task = 0; task < tasks; ++task) answer();
   }
   const auto send = [&](int worker) {
     MPI_Send(order.data(), sizeof order, MPI_BYTE, worker, 0, MPI_COMM_WORLD);
   };
-  for (int task = 0; task < tasks_in_flight; ++task) send(1 + task % workers);
+  for (int sent = 0; sent < tasks_in_flight / tasks; ++sent) send(1 + sent % workers);
+  std::array<int, workers + 1> answers{};
   const Stopwatch watch;
   double done = 0;
-  for (; watch.milliseconds() < 1500; ++done) send(take_answer());
+  for (; watch.milliseconds() < 1500; ++done) {
+    if (const int worker = take_answer(); ++answers[worker] % tasks == 0) send(worker);
+  }
   const double rate = done / watch.milliseconds() * 1000;
-  for (int task = 0; task < tasks_in_flight; ++task) take_answer();
+  for (int left = tasks_in_flight - answers[1] % tasks - answers[2] % tasks; left > 0; --left) take_answer();
   order[0] = 0;
   for (int worker = 1; worker <= workers; ++worker) send(worker);
   return rate;
@@ -136,15 +140,16 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const double empty_2 = time_rounds(add_up);
   const double empty_64 = time_rounds(answer_for_each_shard);
-  const double tasks = stream_tasks();
+  const double tasks = stream_tasks(32);
+  const double single_tasks = stream_tasks(1);
   const double uneven = time_rounds(split_evenly);
   const auto [load, query] = search(argv[1]);
   if (rank == 0) {
     fmt::print(
-        R"({{"empty_2": {0}, "empty_64": {1}, "tasks": {2}, "single_tasks": {2}, "uneven": {3}, "load": {4}, "query": {5}, "note": "{6}.{7}.{8}"}})"
+        R"({{"empty_2": {0}, "empty_64": {1}, "tasks": {2}, "single_tasks": {9}, "same_kernel": {5}, "uneven": {3}, "load": {4}, "query": {5}, "note": "{6}.{7}.{8}"}})"
         "\n",
         empty_2, empty_64, tasks, uneven, load, query, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-        OMPI_RELEASE_VERSION);
+        OMPI_RELEASE_VERSION, single_tasks);
   }
   MPI_Finalize();
   return 0;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "bench/rivals/uneven.hpp"
+#include "bench/rivals/work.hpp"
 #include "bench/timing.hpp"
 #include "tests/grid/grid_app.hpp"
 #include "tests/support/local_grid.hpp"
@@ -20,13 +21,38 @@ double measure(const LocalGrid& grid, Words words, const char* figure = "p50_ms"
   return nlohmann::json::parse(grid.ok(words)).at(figure);
 }
 
+// Also holds the built-in app's whole answer against this one's.
+double query_with_the_rivals_loop(const LocalGrid& local) {
+  const Grid grid = local.connect();
+  const Dataset data = grid.dataset("vectors");
+  const Operation op = grid.deploy(built("bench/rival_app")).op("scan");
+  const std::string bytes = data.read(data.shards() - 1).substr(0, data.row_bytes());
+  const auto query = decode<std::vector<float>>(bytes);
+  std::vector<Hit> all;
+  std::vector<double> times(45);
+  for (double& time : times) {
+    const Stopwatch watch;
+    all.clear();
+    for (const std::vector<Hit>& hits : data.map<std::vector<Hit>>(op, query))
+      all.insert(all.end(), hits.begin(), hits.end());
+    std::ranges::partial_sort(all, all.begin() + hits_wanted, {}, &Hit::distance);
+    time = watch.milliseconds();
+  }
+  std::string rows;
+  for (int i = 0; i < hits_wanted; ++i)
+    rows += std::to_string(all[i].row) + (i + 1 < hits_wanted ? ' ' : '\n');
+  if (local.ok({"knn", "vectors", local.files().write("query", bytes), "--format", "float32:128"}) != rows)
+    throw std::runtime_error("the two scans disagree");
+  return median(times);
+}
+
 double uneven_round(const LocalGrid& local) {
   if (!mark(local.peer(2).pid)) throw std::runtime_error("cannot mark a peer");
   const Grid grid = local.connect();
   std::vector<std::uint64_t> rows(uneven_tasks);
   std::iota(rows.begin(), rows.end(), 0);
   const Dataset data = grid.put("uneven", rows, 1, {.shard_size = sizeof rows[0]});
-  const Operation op = grid.deploy(built("bench/uneven_app")).op("work");
+  const Operation op = grid.deploy(built("bench/rival_app")).op("work");
   // The median passes over the first few, in which the coordinator learns the peers' speeds.
   std::vector<double> times(25);
   for (double& time : times) {
@@ -57,6 +83,8 @@ int main(int argc, char** argv) {
   ::sync();
   figures["query"] = measure(grid, {"knn", "vectors"});
   figures["batch"] = measure(grid, {"knn", "vectors", "--queries", "100"});
+  figures["same_kernel"] = query_with_the_rivals_loop(grid);
+  figures["note"] = "on " + hardware();
   figures["uneven"] = uneven_round(grid);
   std::cout << figures << '\n';
   return 0;

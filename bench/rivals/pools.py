@@ -68,7 +68,7 @@ class RayPool:
             def run(self, position: int, first: int, order: bytes) -> Any:
                 return task(self.shards[position], first, order)
 
-        node = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "object_store_memory": 2 << 30}
+        node: dict[str, Any] = dict(node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=2 << 30)
         self.cluster = ray.cluster_utils.Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **node})
         for worker in range(2):
             self.cluster.add_node(num_cpus=1, resources={f"worker{worker}": 1}, **node)
@@ -152,7 +152,8 @@ def measure_pool(pool: Pool, data: Any) -> Figures:
         row = next(rows)
         assert sorted(hit for hits in pool.run(data[row].tobytes()) for hit in hits)[0][1] == row
 
-    return figures | {"query": median_round(query)}
+    figures["query"] = figures["same_kernel"] = median_round(query)
+    return figures
 
 
 def measure_faiss(data: Any) -> Figures:
@@ -163,7 +164,8 @@ def measure_faiss(data: Any) -> Figures:
     index = faiss.IndexFlatL2(WIDTH)
     index.add(data)
     assert index.search(data[7:8], 10)[1][0][0] == 7
-    blas = {f"{library['internal_api']} {library['version']}, kernel {library.get('architecture')}"
+    blas = {f"{library['internal_api']} {library['version']}, kernel {library.get('architecture')}, "
+            f"{library.get('threading_layer')}"
             for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"}
     return {"note": f"{faiss.__version__} {faiss.get_compile_options().strip()}; {'; '.join(sorted(blas))}",
             "query": median_round(lambda: index.search(data[:1], 10)),
@@ -177,7 +179,7 @@ def main(rival: str, file: str) -> None:
     if rival == "faiss":
         figures = measure_faiss(data)
     else:
-        figures = measure_pool(RayPool() if rival == "ray" else DaskPool(), data)
+        figures = measure_pool(RayPool(), data) if rival == "ray" else measure_pool(DaskPool(), data)
     print("\n" + json.dumps(figures), flush=True)
     os._exit(0)  # the rest ends with the namespace
 

@@ -17,12 +17,16 @@ using Seconds = std::chrono::duration<double>;
 constexpr std::size_t payload_bytes = 64;
 constexpr std::size_t most_timed_rounds = 10'000'000;
 
-// Its name is removed at once, so nothing is left however the command ends.
+// Its name is removed as soon as it is loaded, so the data goes when the command does.
 Dataset scratch_dataset(const Grid& grid, std::uint32_t shards) {
   std::vector<Nonce> rows(shards);
   std::ranges::generate(rows, random_bytes<Nonce>);
   const std::string name = "bench-" + rows[0].hex().substr(0, 8);
-  Dataset data = grid.put(name, rows, 1, {.shard_size = sizeof(Nonce)});
+  ProgressBar bar;
+  Dataset data =
+      grid.put(name, rows, 1, {.shard_size = sizeof(Nonce), .on_progress = [&](const PutProgress& progress) {
+                                 bar.show("preparing", progress.fraction);
+                               }});
   grid.remove(name);
   return data;
 }
@@ -76,7 +80,7 @@ void check_answers(Round& round) {
 int bench_rounds(const BenchArguments& arguments) {
   const bool spins = arguments.task_time.has_value();
   if (spins && (arguments.task_time->count() < 1 || *arguments.task_time > std::chrono::minutes(10)))
-    fail_input("--task-time is whole milliseconds, from 1ms to 10m");
+    fail_input("--task-time is from 1ms to 10m");
   const Grid grid = connect(connect_options());
   const Dataset data = scratch_dataset(grid, arguments.shards);
 
@@ -99,19 +103,24 @@ int bench_tasks(const BenchArguments& arguments) {
   std::uint64_t answered = 0;
   std::uint32_t shard = 0;
   RoundOptions options;
+  const auto take_oldest = [&] {
+    check_answers(rounds.front());
+    answered += rounds.front().tasks();
+    rounds.pop_front();
+  };
   const auto step = [&] {
     while (rounds.size() < window) {
       if (arguments.singly) options.shards = {shard++ % arguments.shards};
       rounds.push_back(data.start(op, std::string(payload_bytes, 'x'), options));
     }
-    check_answers(rounds.front());
-    answered += rounds.front().tasks();
-    rounds.pop_front();
+    take_oldest();
   };
   warm_up(arguments, step);
+  while (!rounds.empty()) take_oldest();
   answered = 0;
   const Time start = Time::clock::now();
   while (answered == 0 || Time::clock::now() - start < Seconds(arguments.seconds)) step();
+  while (!rounds.empty()) take_oldest();
   const double rate = static_cast<double>(answered) / Seconds(Time::clock::now() - start).count();
   if (arguments.json)
     print_json({{"per_s", rate}, {"tasks", answered}});
@@ -140,8 +149,12 @@ int bench_knn(const BenchArguments& arguments) {
     const auto answer = data.reduce<knn::Answer>(
         op, knn_request(queries, data, k),
         [](knn::Answer total, const knn::Answer& more) { return knn::merge(std::move(total), more, k); });
-    if (answer.neighbours.empty() || answer.neighbours[0].distance > 0)
-      fail("a row was not found to be nearest to itself");
+    for (std::size_t query = 0; query < arguments.queries; ++query) {
+      const bool is_finite = std::ranges::all_of(std::span(queries).subspan(query * width, width),
+                                                 [](float value) { return std::isfinite(value); });
+      if (is_finite && answer.neighbours.at(query * answer.per_query).distance != 0)
+        fail("a row was not found to be nearest to itself");
+    }
   });
 }
 

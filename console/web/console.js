@@ -201,7 +201,11 @@ async function refresh() {
   } catch (error) {
     if (turn === latest) tell("health", `Out of date: ${error.message}.`, "bad");
   }
-  if (turn === latest) timer = setTimeout(refresh, Math.min(Math.max(1000, 10 * (performance.now() - started)), 5000));
+  if (turn === latest) refreshIn(Math.min(Math.max(1000, 10 * (performance.now() - started)), 5000));
+}
+
+function refreshIn(milliseconds) {
+  timer = setTimeout(refresh, milliseconds);
 }
 
 function turnToView() {

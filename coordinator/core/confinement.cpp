@@ -7,15 +7,10 @@ namespace warmgrid::coordinator {
 Confinement::Confinement(const Membership& members, Replicas& replicas, const Version& version,
                          std::uint32_t peers)
     : members_(members), replicas_(replicas), version_(version), servers_(version.blobs.size(), no_peer) {
-  std::vector<const Peer*> able;
-  for (const Peer& peer : members.peers()) {
-    if (peer.stays()) able.push_back(&peer);
-  }
+  std::vector<const Peer*> able = members.by_name();
+  std::erase_if(able, [](const Peer* peer) { return !peer->stays(); });
   if (able.size() < peers)
     fail("the run is to use {}, but the grid has {} ready", count_of(peers, "peer"), able.size());
-  std::ranges::sort(able, {}, [](const Peer* peer) {
-    return std::pair(peer->name().size(), std::string_view(peer->name()));
-  });
   able.resize(peers);
 
   // Shards are shared out by cores. A peer keeps those that it holds already, up to its share.

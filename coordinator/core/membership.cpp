@@ -38,6 +38,17 @@ void Membership::add(const Identity& identity, const pb::MemberRecord& record) {
   if (record.expected()) ++unreported_;
 }
 
+std::vector<const Peer*> Membership::by_name() const {
+  std::vector<const Peer*> sorted;
+  for (const Peer& peer : peers_) {
+    if (peer.presence != Peer::Presence::expelled) sorted.push_back(&peer);
+  }
+  std::ranges::sort(sorted, {}, [](const Peer* peer) {
+    return std::pair(peer->name().size(), std::string_view(peer->name()));
+  });
+  return sorted;
+}
+
 Peer* Membership::peer_named(std::string_view name) {
   const auto peer = std::ranges::find_if(peers_, [&](const Peer& other) {
     return other.name() == name && other.presence != Peer::Presence::expelled;

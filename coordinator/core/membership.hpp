@@ -81,6 +81,8 @@ class Membership {
   std::deque<Peer>& peers() { return peers_; }
   [[nodiscard]] const std::deque<Peer>& peers() const { return peers_; }
   Peer& peer_with(const LinkKey& key) { return (*this)[ids_.at(key)]; }
+  // Without the expelled. Shorter names come first, so that "peer-10" follows "peer-9".
+  [[nodiscard]] std::vector<const Peer*> by_name() const;
   Peer* peer_named(std::string_view name);
 
   pb::Frame& frame_to(PeerId id) {

@@ -134,7 +134,7 @@ void Serving::measure(std::vector<Effort>& efforts) {
     speed = std::clamp(speed * std::exp(speed_learning_rate * surprise), 1.0 / 16, 16.0);
     double& assigned = assigned_speeds_.try_emplace(effort.peer, 1).first->second;
     if (std::max(speed / assigned, assigned / speed) <
-        (longest < long_busy_micros ? notable_speed_ratio : notable_in_long_rounds))
+        (effort.busy_micros < long_busy_micros ? notable_speed_ratio : notable_in_long_rounds))
       continue;
     assigned = speed;
     replicas_.touch_all_on(effort.peer);

@@ -98,10 +98,10 @@ pb::ShardMap map_of(const Grid& grid, const Version& version) {
   pb::ShardMap map;
   map.set_shards(static_cast<std::uint32_t>(version.blobs.size()));
   map.set_replicas(version.record.replicas());
-  std::vector<std::uint32_t> positions;
-  for (const Peer& peer : grid.members.peers()) {
-    positions.push_back(map.peers_size());
-    if (peer.presence != Peer::Presence::expelled) map.add_peers(peer.name());
+  std::vector<std::uint32_t> positions(grid.members.peers().size());
+  for (const Peer* peer : grid.members.by_name()) {
+    positions[raw(peer->id)] = map.peers_size();
+    map.add_peers(peer->name());
   }
   for (ShardIndex index = 0; index < version.blobs.size(); ++index) {
     for (const Holder& holder : grid.replicas.at(version.blobs[index].hash).holders) {
@@ -138,15 +138,7 @@ void RepairLog::every_second() {
 
 pb::Status status_of(Grid& grid, const Identity& asker) {
   pb::Status status;
-  for (const Peer& peer : grid.members.peers()) {
-    if (peer.presence != Peer::Presence::expelled) describe(grid, peer, *status.add_peers());
-  }
-  // Shorter names first, so that "peer-10" follows "peer-9".
-  std::sort(status.mutable_peers()->pointer_begin(), status.mutable_peers()->pointer_end(),
-            [](const pb::PeerStatus* a, const pb::PeerStatus* b) {
-              return a->name().size() != b->name().size() ? a->name().size() < b->name().size()
-                                                          : a->name() < b->name();
-            });
+  for (const Peer* peer : grid.members.by_name()) describe(grid, *peer, *status.add_peers());
   for (const auto& [name, id] : grid.datasets.names())
     describe(grid, *grid.datasets.find(id), *status.add_datasets());
   status.set_settling(grid.members.settling());

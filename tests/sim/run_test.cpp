@@ -149,19 +149,8 @@ TEST(Sim, TheReportDrawsItselfInABrowserAndKeepsTextAsText) {
       files.write("<img src=x>/<!--<script>.toml",
                   "preset = \"overnet\"\nhours = 3\n[pool]\npeers = 12\n[work]\nshards = 24\n");
   ASSERT_EQ(sim_command({"run", scenario, "--report", files / "page.html"}).status, 0);
-  Words browser{"chromium",
-                "--headless",
-                "--disable-gpu",
-                "--no-first-run",
-                "--disable-background-networking",
-                "--disable-component-update",
-                "--disable-sync",
-                "--host-resolver-rules=MAP * ~NOTFOUND",
-                "--user-data-dir=" + (files / "profile").string(),
-                "--dump-dom",
-                "file://" + (files / "page.html").string()};
-  if (::geteuid() == 0) browser.emplace_back("--no-sandbox");
-  const Finished shown = test::run(browser);
+  const Finished shown = test::run(
+      headless_chromium(files / "profile", {"--dump-dom", "file://" + (files / "page.html").string()}));
   if (shown.out.empty() && shown.err.find("sandbox") != std::string::npos)
     GTEST_SKIP() << "Chromium's sandbox cannot start here";
   const std::string page = shown.out.substr(0, shown.out.find("<script id=\"data\""));

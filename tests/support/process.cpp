@@ -44,6 +44,21 @@ Process::~Process() {
   ::waitpid(pid_, nullptr, 0);
 }
 
+Words headless_chromium(const std::filesystem::path& folder, const Words& more) {
+  Words words{"chromium",
+              "--headless",
+              "--disable-gpu",
+              "--no-first-run",
+              "--disable-background-networking",
+              "--disable-component-update",
+              "--disable-sync",
+              "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+              "--user-data-dir=" + folder.string()};
+  if (::geteuid() == 0) words.emplace_back("--no-sandbox");
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
 std::string Process::out() const { return content_of(out_); }
 std::string Process::err() const { return content_of(err_); }
 

@@ -48,6 +48,9 @@ inline Finished run(Words command, const Words& environment = {}) {
 // A file of the build, such as "bin/warmgrid".
 std::filesystem::path built(const std::filesystem::path& relative);
 
+// The command for a Chromium that reaches nothing but 127.0.0.1, and keeps its files in `folder`.
+Words headless_chromium(const std::filesystem::path& folder, const Words& more);
+
 // False for a zombie too.
 bool is_running(pid_t pid);
 // A number from /proc/PID/status or the like, such as "RssAnon". Sizes there are in KiB.

@@ -1,0 +1,18 @@
+// The rivals' own work, as a warmgrid app.
+#include "bench/rivals/uneven.hpp"
+#include "bench/rivals/work.hpp"
+#include "tests/grid/grid_app.hpp"
+#include "warmgrid/worker.hpp"
+
+int main() {
+  warmgrid::Worker worker;
+  worker.on("work", [slow = warmgrid::test::is_marked()](const warmgrid::Shard&) {
+    warmgrid::bench::uneven_task(slow);
+  });
+  worker.on("scan", [](const warmgrid::Shard& shard, const std::vector<float>& query) {
+    std::vector<Hit> hits(hits_wanted);
+    nearest_rows(shard.as<float>().data(), shard.rows(), shard.first_row(), query.data(), hits.data());
+    return hits;
+  });
+  return worker.serve();
+}
