@@ -74,7 +74,8 @@ void measure_idle() {
 }  // namespace
 }  // namespace warmgrid::bench
 
-int main() {
+// The argument "rounds" leaves out the rest, which needs 20 GiB of disk.
+int main(int argc, char** argv) {
   using namespace warmgrid::bench;
   warmgrid::link::raise_descriptor_limit();
   fmt::print("{}\n| peers | shards | the coordinator's CPU for a round, µs | for each peer and shard |\n",
@@ -88,6 +89,7 @@ int main() {
                                       {1000, 1000},
                                       {1000, 10'000}})
     measure_rounds(peers, shards);
+  if (argc > 1 && argv[1] == std::string_view("rounds")) return 0;
   for (const std::uint64_t gibibytes : {1, 10}) measure_memory(gibibytes);
   measure_idle();
   return 0;

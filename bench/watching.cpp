@@ -11,10 +11,10 @@ namespace {
 
 using namespace test;
 
-constexpr int pairs = 21;
+constexpr int pairs = 31;
 
 double rate(const LocalGrid& grid, Words words = {}) {
-  words.insert(words.end(), {"bench", "rounds", "--shards", "64", "--seconds", "2", "--json"});
+  words.insert(words.end(), {"bench", "rounds", "--shards", "64", "--seconds", "1.5", "--json"});
   return nlohmann::json::parse(grid.ok(words)).at("per_s");
 }
 

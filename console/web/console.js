@@ -133,11 +133,17 @@ function showFiltered(name, table, rows, text, ifEmpty) {
   write(element(`${name}-empty`), rows.length > 0 ? "Nothing matches. Clear the filter to see everything." : ifEmpty);
 }
 
+// Drawing is most of what the page costs its PC, so the curves follow the figures only every few seconds.
+let chartsDrawn = -Infinity;
+
 function showCharts(history) {
+  const redraws = performance.now() - chartsDrawn > 4000 || history.length < 5 || !Chart.getChart("rounds");
+  if (redraws) chartsDrawn = performance.now();
   const now = history[history.length - 1] || { rounds: 0, tasks: 0, median: null, ready: 0, other: 0, fetched: 0 };
   const rate = (bytes) => `${size(bytes)}/s`;
   const plot = (id, title, fields, format, ticks = {}) => {
     write(element(`${id}-title`), title);
+    if (!redraws) return;
     const series = Object.entries(fields).map(([label, field]) => [label, history.map((sample) => ({ x: sample.at - now.at, y: sample[field] }))]);
     const x = { type: "linear", max: 0, suggestedMin: -30, ticks: { maxTicksLimit: 7, callback: (at) => (at === 0 ? "now" : `${at} s`) } };
     const y = { beginAtZero: true, ticks: { maxTicksLimit: 5, callback: format, ...ticks } };

@@ -11,6 +11,12 @@ constexpr Duration new_operation_patience = 60s;
 constexpr int slowness_factor = 4;
 constexpr Duration granularity = 10ms;  // so that a large pool is not scanned for every timer
 
+// The answers of many peers queue on the coordinator's line and in its loop. Taken for silence, that would
+// bring probes and backups, and so a longer queue.
+Duration crowding_of(std::ptrdiff_t owing_peers) {
+  return std::max<std::ptrdiff_t>(owing_peers - 8, 0) * 250us;
+}
+
 Duration round_trip(const Peer& peer) {
   return std::min<Duration>(std::chrono::microseconds(peer.vitals.round_trip_micros()), 2s);
 }
@@ -52,6 +58,7 @@ Duration Watchdog::on_answered(PeerId peer, GrantId grant, RoundId round, std::u
   watch.heard = now;
   // Results prove life as well as an answer would, and the answer may be queued behind more of them.
   if (watch.probed) watch.probed = now;
+  watch.silent = false;
   if (watch.late) check_at_ = now;
   on_withdrawn(peer, grant, round, tasks, now);
   return gap;
@@ -61,6 +68,7 @@ void Watchdog::on_probe_answered(PeerId peer, GrantId grant, Time now) {
   Watch* watch = find(peer, grant);
   if (watch == nullptr) return;
   watch->probed.reset();
+  watch->silent = false;
   watch->heard = now;
   check_at_ = std::min(check_at_, watch->late ? now : now + first_probe);
 }
@@ -99,7 +107,7 @@ std::uint64_t Watchdog::tasks_on(PeerId peer) const {
 }
 
 // Returns when to look again.
-Time Watchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Time now) {
+Time Watchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Duration crowding, Time now) {
   Time next = never;
   const auto passed = [&](Time when) {
     if (now < when) next = std::min(next, when);
@@ -108,12 +116,13 @@ Time Watchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Time now) 
   if (!watch.probed && !watch.parts.empty()) {
     const Duration interval =
         std::clamp((watch.heard - watch.progressed) / 4, first_probe, longest_probe_interval);
-    if (passed(watch.heard + interval + round_trip(peer))) {
+    if (passed(watch.heard + interval + round_trip(peer) + crowding)) {
       out_.note_to(peer.connection).add_probes(raw(grant));
       watch.probed = now;
     }
   }
-  watch.silent = watch.probed && passed(*watch.probed + probe_patience + 3 * round_trip(peer));
+  watch.silent = watch.probed &&
+                 (watch.silent || passed(*watch.probed + probe_patience + 3 * round_trip(peer) + crowding));
   const bool slow = !watch.parts.empty() && passed(watch.progressed + watch.parts.begin()->second.patience);
   watch.late = watch.silent || slow;
   return next;
@@ -122,13 +131,18 @@ Time Watchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Time now) 
 std::vector<PeerId> Watchdog::check(Time now) {
   std::vector<PeerId> changed;
   if (now < check_at_) return changed;
-  check_at_ = never;
+  const auto owes = [](const auto& entry) {
+    return std::ranges::any_of(entry.second, [](const auto& watch) { return !watch.second.parts.empty(); });
+  };
+  const Duration crowding = crowding_of(std::ranges::count_if(peers_, owes));
+  // It shrinks as they answer, so the last of them is found as soon as a lone one would be.
+  check_at_ = crowding > granularity ? now + first_probe : never;
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     Peer& peer = members_[entry->first];
     bool late = false;
     bool silent = false;
     for (auto& [grant, watch] : entry->second) {
-      check_at_ = std::min(check_at_, examine(peer, grant, watch, now));
+      check_at_ = std::min(check_at_, examine(peer, grant, watch, crowding, now));
       late |= watch.late;
       silent |= watch.silent;
     }

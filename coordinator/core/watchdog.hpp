@@ -50,7 +50,7 @@ class Watchdog {
   using Watches = std::map<GrantId, Watch>;
 
   Watch* find(PeerId peer, GrantId grant);
-  Time examine(const Peer& peer, GrantId grant, Watch& watch, Time now);
+  Time examine(const Peer& peer, GrantId grant, Watch& watch, Duration crowding, Time now);
 
   Membership& members_;
   Outbox& out_;

@@ -7,6 +7,22 @@ namespace {
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+TEST_F(Cores, ACrowdThatAnswersLateTogetherIsNotSuspectedButItsLastIs) {
+  for (int i = 0; i < 600; ++i) add_peer("peer-" + std::to_string(i)).start();
+  run_for(2s);
+  const Handle data = put(1200);
+  round(data);
+  for (PeerHost& peer : peers) peer.set_workers_frozen(true);
+  timeline.after(250ms, [&] {
+    for (PeerHost& peer : peers) peer.set_workers_frozen(false);
+  });
+  round(data);
+  EXPECT_EQ(status().backup_tasks(), 0);
+  peers[0].set_workers_frozen(true);
+  EXPECT_LT(round(data).took, 200ms);
+  EXPECT_GT(status().backup_tasks(), 0);
+}
+
 TEST_F(Cores, LongRoundsAreSharedOutCloselyBySpeed) {
   join();
   join({.speed = 0.25});
