@@ -118,7 +118,7 @@ TEST_F(Owner, LosingThePreferencesLiftsNoLimit) {
   pc_.prefer("pause_below_memory = '100%'");
   pc_.start();
   fs::remove(pc_.folder() / "preferences.toml");
-  EXPECT_TRUE(eventually([&] { return pc_.status()["preferences_error"] != ""; }));
+  EXPECT_TRUE(eventually([&] { return !pc_.status()["preferences_error"].get<std::string>().empty(); }));
   EXPECT_EQ(pc_.status()["paused"], "other programs need the memory");
 }
 

@@ -157,7 +157,7 @@ TEST_P(Descendants, NoneSurvivesAPauseOrAKillThatRacesItsLaunch) {
     std::this_thread::sleep_for(trial * 700us);
     const auto pausing = pc_.launch({"pause"});
     ASSERT_EQ(resuming->wait().status + pausing->wait().status, 0);
-    if (pc_.status()["paused"] == "") continue;
+    if (pc_.status()["paused"].get<std::string>().empty()) continue;
     ASSERT_TRUE(eventually([&] { return unruly_processes().empty(); })) << trial;
   }
   for (int trial = 0; trial < 12; ++trial) {
