@@ -125,8 +125,10 @@ void RepairLog::every_second() {
     const Version& version = *grid_.datasets.find(id);
     const std::uint32_t least = min_replicas(grid_, version);
     const bool is_whole = least >= version.record.replicas();
-    if (is_whole || whole_.contains(id)) whole[id] = is_whole;
-    if (!whole_.contains(id) || whole_.at(id) == is_whole) continue;
+    // One from the catalog counts as having been whole, or a loss just after the start would go untold.
+    const bool is_known = whole_.contains(id) || !grid_.replicas.at(version.blobs.front().hash).fresh;
+    if (is_whole || is_known) whole[id] = is_whole;
+    if (!is_known || (!whole_.contains(id) || whole_.at(id)) == is_whole) continue;
     if (is_whole)
       grid_.out.log("\"{}\" has all its replicas", name);
     else

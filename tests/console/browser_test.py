@@ -118,14 +118,16 @@ class Browser(Browsing):
         self.assertIn(MARKUP + "\\x1b[2J", failing.communicate()[1])
         self.warmgrid("profile", "-o", self.files / "report.html", "--",
                       BUILD / "bin/warmgrid", "exec", MARKUP, "--", "echo", MARKUP)
-        sleeper = self.start("exec", MARKUP, "--", "sleep", 600)
+        # Under a name of its own, since the page may still list the drivers before it.
+        (self.files / "sleeper").symlink_to(BUILD / "bin/warmgrid")
+        sleeper = self.start("exec", MARKUP, "--", "sleep", 600, program=self.files / "sleeper")
         for view in ("overview", "machines", "shards", "events", "keys", "drivers"):
             self.view(view)
             self.shows(f"#{view}-view", MARKUP)
             self.assertEqual(self.page.find_elements("css selector", "img, b"), [])
         self.shows("#drivers-table", "running")
         self.screenshot("drivers")
-        self.button("Cancel warmgrid exec").click()
+        self.button("Cancel sleeper").click()
         self.find("#question-yes").click()
         self.assertIn("admin has cancelled this driver", sleeper.communicate(timeout=60)[1])
 
