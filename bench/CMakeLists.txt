@@ -21,8 +21,13 @@ warmgrid_add_bench(watching SOURCES watching.cpp LIBRARIES nlohmann_json::nlohma
 warmgrid_add_bench(scaling SOURCES scaling.cpp)
 warmgrid_add_bench(delay SOURCES delay.cpp LIBRARIES nlohmann_json::nlohmann_json)
 
-# What scripts/rivals runs.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_executable(mpi_rounds mpi_rounds.c)
+target_link_libraries(mpi_rounds PRIVATE PkgConfig::mpich)
+warmgrid_add_bench(resilient SOURCES resilient.cpp)
+add_dependencies(bench_resilient mpi_rounds)
+
+# What scripts/rivals runs.
 add_library(rival_work SHARED rivals/work.cpp)
 target_link_libraries(rival_work PRIVATE plain_scan)
 add_executable(rival_app rivals/app.cpp rivals/work.cpp)

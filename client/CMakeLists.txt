@@ -9,3 +9,6 @@ add_library(warmgrid::driver ALIAS warmgrid_driver)
 target_include_directories(warmgrid_driver PUBLIC include)
 target_link_libraries(warmgrid_driver PUBLIC
   warmgrid_client_core warmgrid_formats warmgrid_link warmgrid_transfer warmgrid_worker_headers)
+
+add_subdirectory(jobs)
+add_subdirectory(mpi)

@@ -15,6 +15,12 @@ namespace {
 constexpr std::size_t buffered_bytes = 256 << 10;
 constexpr std::chrono::milliseconds buffered_time{100};
 
+Fd create_record(const char* kind) {
+  const char* folder = std::getenv(folder_variable);
+  std::string name = fmt::format("{}/{}-XXXXXX", folder != nullptr ? folder : "/nonexistent", kind);
+  return Fd(::mkostemp(name.data(), O_CLOEXEC));
+}
+
 class Recorder {
  public:
   void add(const pb::ProfiledRound& round) {
@@ -44,15 +50,9 @@ class Recorder {
     buffer_.clear();
   }
 
-  static Fd create() {
-    const char* folder = std::getenv(folder_variable);
-    std::string name = fmt::format("{}/rounds-XXXXXX", folder != nullptr ? folder : "/nonexistent");
-    return Fd(::mkostemp(name.data(), O_CLOEXEC));
-  }
-
   std::mutex mutex_;
   pid_t pid_ = ::getpid();
-  Fd file_ = create();
+  Fd file_ = create_record("rounds");
   std::string buffer_;
   std::uint64_t written_ = 0;
   std::uint64_t flushed_ = 0;
@@ -84,5 +84,10 @@ std::uint32_t peers() {
 }
 
 void record(const pb::ProfiledRound& round) noexcept { recorder().add(round); }
+
+void record(const pb::ProfiledJob& job) noexcept {
+  const std::string bytes = job.SerializeAsString();
+  [[maybe_unused]] const ssize_t ignored = ::write(create_record("job").get(), bytes.data(), bytes.size());
+}
 
 }  // namespace warmgrid::client::profiling

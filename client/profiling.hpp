@@ -18,5 +18,6 @@ inline std::uint64_t micros(Duration time) { return time / std::chrono::microsec
 
 // From any thread. It never fails: a profile is not worth a driver.
 void record(const pb::ProfiledRound& round) noexcept;
+void record(const pb::ProfiledJob& job) noexcept;
 
 }  // namespace warmgrid::client::profiling

@@ -159,12 +159,23 @@ Time Session::flush(Time now) {
         });
   }
   const bool wakes = std::exchange(has_news_, false) || output.gave_up;
+  const std::optional<Error> given_up =
+      !follower_.on_given_up || !core_.has_given_up()
+          ? std::nullopt
+          : std::optional(core_.refusal().value_or(
+                Error(Error::Kind::failed, "the coordinator has been out of reach for too long")));
   lock.unlock();
-  for (const Action& action : output.actions) {
+  if (given_up) follower_.on_given_up(*given_up);
+
+  for (Action& action : output.actions) {
     std::visit(Overloaded{[&](const action::Send& send) { dialer_.send(send.bytes); },
                           [&](const action::Redial&) { dialer_.redial(); },
                           [&](const action::Welcomed& welcomed) {
                             transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
+                            if (follower_.on_welcome) follower_.on_welcome();
+                          },
+                          [&](action::Heard& heard) {
+                            if (follower_.on_talk) follower_.on_talk(heard.talk);
                           },
                           [&](const action::Notice& notice) {
                             if (on_notice_) on_notice_(notice.text);
@@ -174,6 +185,12 @@ Time Session::flush(Time now) {
   }
   if (wakes) changed_.notify_all();
   return output.wake_at;
+}
+
+void Session::tell(pb::JobTalk talk) {
+  const std::scoped_lock lock(mutex_);
+  core_.tell(std::move(talk));
+  pump_.request();
 }
 
 Ticket Session::call(pb::Call call) {

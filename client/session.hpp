@@ -58,6 +58,18 @@ class Session : public std::enable_shared_from_this<Session> {
   // Gives up when `give_up`, which is called with the core locked, says so.
   transfer::Outcome download(const BlobRef& blob, const std::function<bool(Core&)>& give_up = {});
 
+  // For a job that is run from here, which lives on the session's loop so that its packets change no thread.
+  struct Follower {
+    std::function<void()> on_welcome;
+    std::function<void(pb::JobTalk&)> on_talk;
+    std::function<void(const Error&)> on_given_up;
+  };
+  link::Loop& loop() { return loop_; }
+  transfer::Client& transfers() { return transfers_; }
+  // Call these two on the loop.
+  void follow_job(Follower follower) { follower_ = std::move(follower); }
+  void tell(pb::JobTalk talk);
+
   // Calls `look` with the core locked until it returns true. False if `deadline` comes first;
   // Time::min() looks once.
   template <class Look>
@@ -95,6 +107,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool flush_asked_ = false;
   bool has_news_ = false;  // for those who wait; a round that is merely sent is none
   std::map<RequestNumber, transfer::TransferId> uploads_;
+  Follower follower_;
   link::Loop loop_;
   link::Locator locator_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};

@@ -4,14 +4,14 @@ target_link_libraries(warmgrid_pages PUBLIC warmgrid_protocol nlohmann_json::nlo
 
 add_library(warmgrid_cli STATIC
   cli/bench.cpp cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/keys.cpp cli/knn.cpp cli/local_grid.cpp
-  cli/local_settings.cpp cli/status.cpp cli/sums.cpp cli/terminal.cpp
+  cli/local_settings.cpp cli/mpirun.cpp cli/status.cpp cli/sums.cpp cli/terminal.cpp
   profile/analysis.cpp profile/chrome_trace.cpp profile/profile.cpp profile/recording.cpp profile/report.cpp
   watch/bench_net.cpp watch/doctor.cpp watch/listing.cpp watch/metrics.cpp watch/monitor.cpp watch/top.cpp
   web/console.cpp web/http.cpp)
 warmgrid_embed(warmgrid_cli profile/report.html profile/report.js web/console.html web/console.js web/map.js)
 # Beast is slow to compile, and ncurses has macros with everyday names.
 set_source_files_properties(watch/top.cpp web/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver PRIVATE warmgrid_pages Boost::headers PkgConfig::ncurses)
+target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver warmgrid_mpi PRIVATE warmgrid_pages Boost::headers PkgConfig::ncurses)
 
 add_executable(warmgrid cli/main.cpp)
 target_link_libraries(warmgrid PRIVATE warmgrid_cli CLI11::CLI11)

@@ -17,5 +17,8 @@ target_link_libraries(classify PRIVATE warmgrid::driver)
 target_compile_definitions(classify PRIVATE KNN_APP="$<TARGET_FILE:warmgrid-knn>")
 add_dependencies(classify warmgrid-knn)
 
+add_executable(mpi-search mpi/search.c)
+target_link_libraries(mpi-search PRIVATE PkgConfig::mpich)
+
 add_custom_target(examples)
-add_dependencies(examples count kmeans classify)
+add_dependencies(examples count kmeans classify mpi-search)

@@ -1,5 +1,5 @@
 add_library(warmgrid_peer_core STATIC
-  core/cache.cpp core/core.cpp core/crew.cpp core/owner.cpp core/process.cpp core/reports.cpp core/worker.cpp)
+  core/cache.cpp core/core.cpp core/crew.cpp core/owner.cpp core/process.cpp core/reports.cpp core/seats.cpp core/worker.cpp)
 target_link_libraries(warmgrid_peer_core PUBLIC warmgrid_protocol)
 
 # All that is particular to Linux.
@@ -10,7 +10,8 @@ target_link_libraries(warmgrid_peer_system PUBLIC warmgrid_link PkgConfig::syste
 
 add_library(warmgrid_peer_agent STATIC
   agent/agent.cpp agent/channel.cpp agent/commands.cpp agent/diary.cpp agent/owner_desk.cpp agent/preferences.cpp
-  agent/steward.cpp agent/warden.cpp agent/workshop.cpp)
+  agent/steward.cpp agent/warden.cpp agent/workshop.cpp agent/file_cache.cpp agent/seat_hall.cpp agent/seat_process.cpp
+  agent/stage.cpp)
 target_link_libraries(warmgrid_peer_agent
   PUBLIC warmgrid_peer_core warmgrid_peer_system warmgrid_blob_server warmgrid_transfer warmgrid_log
   PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

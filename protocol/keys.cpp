@@ -19,6 +19,8 @@ std::string_view tag_of(Purpose purpose) {
       return "warmgrid welcome\n";
     case Purpose::revocations:
       return "warmgrid revocations\n";
+    case Purpose::job:
+      return "warmgrid job\n";
     case Purpose::frame:
       return "warmgrid frame\n";
   }

@@ -35,7 +35,7 @@ struct LinkKeyPair {
   static LinkKeyPair from(const LinkSecret& secret);
 };
 
-enum class Purpose { certificate, grant, welcome, frame, revocations };
+enum class Purpose { certificate, grant, welcome, frame, revocations, job };
 
 // A grid's id is its public root key.
 class Signer {

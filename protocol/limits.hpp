@@ -29,6 +29,14 @@ inline constexpr std::size_t files_per_dataset = 10'000;
 inline constexpr std::size_t shards_per_peer = 60'000;  // a worker maps each; Linux allows 65,530 maps
 inline constexpr std::uint32_t replicas = 16;
 
+inline constexpr std::size_t files_per_job = 20'000;
+inline constexpr std::size_t job_order_bytes = 2 * MiB;
+inline constexpr std::size_t job_name_bytes = 1 * KiB;
+inline constexpr std::size_t seats_per_job = 1024;
+inline constexpr std::size_t seats_per_peer = 256;
+inline constexpr std::size_t packet_bytes = 4 * MiB;  // of a packet's body
+inline constexpr std::size_t packet_head_bytes = 4 * KiB;
+
 // What one driver may have unanswered, and open, at the coordinator.
 inline constexpr std::size_t rounds_in_flight = 4096;
 inline constexpr std::size_t tasks_in_flight = 262'144;

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <span>
 
+#include <cstring>
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 
@@ -146,6 +147,12 @@ std::string format_duration(std::chrono::duration<double> time) {
 
 std::string count_of(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string describe_status(int status) {
+  const char* name = status > 128 ? ::sigabbrev_np(status - 128) : nullptr;
+  return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                         : fmt::format("exited with status {}", status);
 }
 
 std::string name_problem(std::string_view name) {

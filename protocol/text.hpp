@@ -34,6 +34,9 @@ std::string format_duration(std::chrono::duration<double> time);
 // "1 shard", "3 shards".
 std::string count_of(std::uint64_t count, std::string_view noun);
 
+// From a status as a shell gives it: "exited with status 3", "was killed by SIGSEGV".
+std::string describe_status(int status);
+
 // Why `name` cannot name a dataset, peer or user; empty if it can.
 std::string name_problem(std::string_view name);
 

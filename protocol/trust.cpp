@@ -212,4 +212,24 @@ Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof) {
   return {*user, *app, grant.dataset(), proof.code()};
 }
 
+pb::JobProof sign_job(const Credentials& user, const pb::JobGrant& grant) {
+  pb::JobProof proof;
+  *proof.mutable_grant() = user.signer.sign(user.grid, Purpose::job, grant.SerializeAsString());
+  *proof.mutable_user() = user.stored.chain();
+  return proof;
+}
+
+VerifiedJob verify_job(const SigningKey& root, const pb::JobProof& proof) {
+  constexpr int most_trees = 32;
+  const auto user = verify_chain(root, proof.user());
+  if (!user || !user->may_drive() || !is_signed_by(user->signing_key, root, Purpose::job, proof.grant()))
+    fail("the job is not signed by a user of this grid");
+  VerifiedJob job{*user};
+  if (!parse(job.grant, proof.grant().payload()) || job.grant.trees_size() > most_trees ||
+      !std::ranges::all_of(job.grant.trees(),
+                           [](const pb::BlobRef& tree) { return BlobRef::from(tree).has_value(); }))
+    fail("the job's grant is malformed");
+  return job;
+}
+
 }  // namespace warmgrid

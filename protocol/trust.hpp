@@ -9,6 +9,7 @@
 #include <string>
 
 #include "protocol/blob.hpp"
+#include "protocol/job.pb.h"
 #include "protocol/keys.hpp"
 #include "protocol/trust.pb.h"
 
@@ -100,5 +101,14 @@ pb::GrantProof sign_grant(const Credentials& user, const BlobRef& app, const std
                           const std::string& code);
 // Throws an Error that says what does not hold.
 Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof);
+
+struct VerifiedJob {
+  Identity user;
+  pb::JobGrant grant;
+};
+
+pb::JobProof sign_job(const Credentials& user, const pb::JobGrant& grant);
+// Throws an Error that says what does not hold.
+VerifiedJob verify_job(const SigningKey& root, const pb::JobProof& proof);
 
 }  // namespace warmgrid

@@ -188,6 +188,13 @@ void Core::on_received(std::string_view bytes, Time now) {
   unacknowledged_ += bytes.size();
   for (pb::Reply& reply : *message.mutable_replies()) on_reply(reply);
   for (pb::Results& results : *message.mutable_results()) on_results(results, now);
+  if (message.has_talk()) out_.actions.emplace_back(action::Heard{std::move(*message.mutable_talk())});
+}
+
+void Core::tell(pb::JobTalk talk) {
+  if (!uplink_.is_up()) return;
+  if (draft_.has_talk()) send_draft();
+  *draft_.mutable_talk() = std::move(talk);
 }
 
 void Core::notice(const std::string& text) {

@@ -25,12 +25,16 @@ struct Upload {
   RequestNumber request;
   SharedBlob blob;
 };
+struct Heard {
+  pb::JobTalk talk;
+};
 // Something that the user should know while waiting.
 struct Notice {
   std::string text;
 };
 }  // namespace action
-using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Upload, action::Notice>;
+using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Upload, action::Heard,
+                            action::Notice>;
 
 // Carry out the actions in order, and flush again at `wake_at` if nothing comes first.
 struct Output {
@@ -70,6 +74,8 @@ class Core {
   void ask_again(RequestNumber number);
   // Returns whether that calls for a flush.
   bool release(RequestNumber number);
+  // Is lost without a connection. The caller says it again after the next welcome.
+  void tell(pb::JobTalk talk);
   void say_goodbye() { draft_.set_goodbye(true); }
 
   CallState& state_of(RequestNumber number) { return calls_.at(number).state; }

@@ -27,6 +27,7 @@ class Input {
   [[nodiscard]] const std::string& name() const { return name_; }
   // A regular file can be opened again; a pipe cannot.
   [[nodiscard]] bool regular() const;
+  [[nodiscard]] bool compressed() const { return gunzip_ != nullptr; }
   // After decompression, where that is certain.
   [[nodiscard]] std::optional<std::uint64_t> size() const { return size_; }
   // The same, or a guess from how well the start was compressed. Nothing for a long pipe.

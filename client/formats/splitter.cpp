@@ -31,6 +31,12 @@ std::string stored_path(const std::string& path, std::size_t files) {
   return path.size() <= most ? path : std::string(mark) + path.substr(path.size() - most + mark.size());
 }
 
+// As a program that runs in its folder sees it.
+std::string location_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(path).parent_path(), ignored) / path.filename();
+}
+
 // Two readers of one pipe would each get a part of it.
 void refuse_repeated_pipes(const std::vector<fs::path>& files) {
   std::set<std::pair<dev_t, ino_t>> pipes;
@@ -94,6 +100,7 @@ void Splitter::survey(std::vector<fs::path> files) {
   const std::uint64_t pipe_bytes =
       (previous != 0 ? previous : pipe_shard_size) * shards_aimed_at / files.size();
   std::string first;
+  std::size_t header_bytes = 0;
   for (fs::path& path : files) {
     auto source = std::make_unique<Source>(path, options_.format);
     const Header& header = source->header();
@@ -105,11 +112,19 @@ void Splitter::survey(std::vector<fs::path> files) {
       type_ = header.type;
       manifest_.set_format(header.format);
       *manifest_.mutable_layout() = header.layout;
-      // The others' headers add only their row counts, and thousands of them would swell the manifest.
-      file.set_header(header.bytes);
+
     } else if (!agrees(header, manifest_, type_)) {
       fail_input("{} is {}, but {}; convert one, or put them as two datasets", name, describe(header), first);
     }
+
+    // A job gets a file's own header only while the headers of thousands do not swell the manifest.
+    if (parts_.empty() || (header_bytes += header.bytes.size()) <= header_bytes_limit)
+      file.set_header(header.bytes);
+    const std::string location = location_of(path);
+    if (source->input().regular() && stored_path(location, files.size()) == location)
+      file.set_location(location);
+    file.set_swap_unit(static_cast<std::uint32_t>(header.swap_unit));
+    file.set_compressed(source->input().compressed());
 
     Part part{std::move(path), source->known_bytes()};
     part.likely_bytes = part.known_bytes.value_or(source->input().likely_size().value_or(pipe_bytes));

@@ -3,8 +3,8 @@
 #include <deque>
 #include <random>
 
+#include "client/installation.hpp"
 #include "console/cli/commands.hpp"
-#include "console/cli/installation.hpp"
 #include "console/cli/json.hpp"
 #include "console/cli/knn.hpp"
 #include "protocol/keys.hpp"

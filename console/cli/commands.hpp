@@ -96,6 +96,8 @@ struct ExecArguments {
 };
 int exec(const ExecArguments& arguments);
 
+int mpirun(const std::vector<std::string>& words);
+
 struct KnnArguments {
   std::string name;
   std::string queries;

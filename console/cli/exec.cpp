@@ -3,8 +3,8 @@
 
 #include <unistd.h>
 
+#include "client/installation.hpp"
 #include "console/cli/commands.hpp"
-#include "console/cli/installation.hpp"
 #include "console/cli/sums.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/text.hpp"

@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "client/formats/vectors.hpp"
+#include "client/installation.hpp"
 #include "console/cli/commands.hpp"
-#include "console/cli/installation.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/text.hpp"

@@ -2,10 +2,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "client/installation.hpp"
 #include "client/session.hpp"
 #include "console/cli/daemon.hpp"
 #include "console/cli/founding.hpp"
-#include "console/cli/installation.hpp"
 #include "console/cli/local_settings.hpp"
 #include "console/cli/terminal.hpp"
 #include "console/watch/monitor.hpp"

@@ -18,6 +18,7 @@ class CommandLine {
     add_dataset_commands();
     add_exec();
     add_knn();
+    add(program_, "mpirun", "Run an MPI program on the grid", [&] { return mpirun(words_); });
     add_watching();
     add_profile();
     add_bench();
@@ -28,6 +29,9 @@ class CommandLine {
       std::cout << program_.help();
       return 0;
     }
+    // It reads its own flags.
+    if (argc > 1 && argv[1] == std::string_view("mpirun"))
+      words_.assign(argv + 2, argv + std::exchange(argc, 2));
     // The command of `exec` or `profile` is kept from the parser, which would read "[a,b]" as a list.
     if (argc > 1 && (argv[1] == std::string_view("exec") || argv[1] == std::string_view("profile"))) {
       char** dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -321,6 +325,7 @@ class CommandLine {
   ConsoleArguments console_;
   ProfileArguments profile_;
   std::vector<std::string> peers_;
+  std::vector<std::string> words_;
   bool once_ = false;
   bool json_ = false;
 };

@@ -122,7 +122,28 @@ PartTimes::PartTimes(const pb::ProfiledRound& round, const pb::Trace::Part& part
   answered = sent + span;
 }
 
+std::string Analysis::describe(const pb::ProfiledJob& job) {
+  std::uint64_t messages = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t losses = 0;
+  for (const pb::ProfiledJob::Flow& flow : job.flows()) {
+    messages += flow.messages();
+    bytes += flow.bytes();
+  }
+  for (const pb::ProfiledJob::Rank& rank : job.ranks()) losses += rank.losses();
+  std::string text = fmt::format("MPI job {}: {} sent {} with {} in {}, and {} lost.", job.id(),
+                                 count_of(job.ranks_size(), "rank"), count_of(messages, "message"),
+                                 format_size(bytes), format_seconds(static_cast<double>(job.micros()) / 1e6),
+                                 losses == 1 ? "1 was" : fmt::format("{} were", losses));
+  if (job.flows().empty()) return text;
+  const pb::ProfiledJob::Flow& most =
+      *std::ranges::max_element(job.flows(), {}, &pb::ProfiledJob::Flow::bytes);
+  return text + fmt::format(" Rank {} sent the most, {} to rank {}.", most.from(), format_size(most.bytes()),
+                            most.to());
+}
+
 Analysis::Analysis(const Recording& recording) {
+  std::ranges::transform(recording.jobs, std::back_inserter(job_findings), describe);
   std::vector<double> rounds, queues, networks, computes, folds;
   std::vector<std::pair<double, double>> spans;
   std::map<std::pair<std::string, std::string>, std::vector<double>> by_operation;
@@ -164,8 +185,11 @@ Analysis::Analysis(const Recording& recording) {
 }
 
 std::vector<std::string> Analysis::findings() const {
+  if (round.count == 0 && !job_findings.empty()) return job_findings;
   if (round.count == 0)
-    return {"The command finished no round. Only drivers that use the warmgrid library can be profiled."};
+    return {
+        "The command finished no round. Only drivers that use the warmgrid library, and `warmgrid mpirun "
+        "--resilient`, can be profiled."};
   const auto share = [&](double part) {
     return fmt::format("{:.0f}%", 100 * part / std::max(round.total, 1e-9));
   };
@@ -183,6 +207,7 @@ std::vector<std::string> Analysis::findings() const {
                                 format_seconds(peer.imbalance)));
   }
   if (peers.size() > 1 && !peers[0].culprit) lines.emplace_back("No peer stands out as slow.");
+  lines.insert(lines.end(), job_findings.begin(), job_findings.end());
   return lines;
 }
 

@@ -51,8 +51,13 @@ struct Analysis {
   };
   std::vector<Peer> peers;  // the worst first
 
+  std::vector<std::string> job_findings;
+
   // Sentences that say what matters most.
   [[nodiscard]] std::vector<std::string> findings() const;
+
+ private:
+  static std::string describe(const pb::ProfiledJob& job);
 };
 
 std::string format_seconds(double seconds);

@@ -160,8 +160,13 @@ Recording record_run(client::Session& session, std::vector<std::string> command,
         static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
   recording.driver_memory = usage.ru_maxrss * KiB;
   for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
-    recording.files.push_back(read_file(entry.path(), 2 * client::profiling::most_bytes));
+    std::string bytes = read_file(entry.path(), 2 * client::profiling::most_bytes);
+    if (!entry.path().filename().string().starts_with("job-"))
+      recording.files.push_back(std::move(bytes));
+    else if (pb::ProfiledJob job; parse(job, bytes))
+      recording.jobs.push_back(std::move(job));
   }
+  std::ranges::sort(recording.jobs, {}, &pb::ProfiledJob::id);
   return recording;
 }
 

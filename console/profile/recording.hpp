@@ -29,6 +29,7 @@ struct Recording {
   double driver_cpu_seconds = 0;
   std::uint64_t driver_memory = 0;
   std::vector<Mark> marks;
+  std::vector<pb::ProfiledJob> jobs;
   std::map<std::string, std::vector<Use>> uses;
 
   // Calls `visit` for each round that ended, and may be called again.

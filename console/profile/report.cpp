@@ -131,6 +131,20 @@ Json peer_json(const Analysis::Peer& peer, const Recording& recording, bool with
 
 }  // namespace
 
+Json job_json(const pb::ProfiledJob& job) {
+  Json ranks = Json::array();
+  for (const pb::ProfiledJob::Rank& rank : job.ranks()) {
+    ranks.push_back({{"rank", ranks.size()},
+                     {"peers", fmt::format("{}", fmt::join(rank.peers(), ", "))},
+                     {"losses", rank.losses()},
+                     {"waited", static_cast<double>(rank.waited_micros()) / 1e6}});
+  }
+  Json flows = Json::array();
+  for (const pb::ProfiledJob::Flow& flow : job.flows())
+    flows.push_back({flow.from(), flow.to(), flow.messages(), flow.bytes()});
+  return {{"id", job.id()}, {"log", job.log_bytes()}, {"ranks", ranks}, {"flows", flows}};
+}
+
 std::string report_page(const std::vector<std::string>& command, const Recording& recording,
                         const Analysis& analysis, const std::vector<ScalePoint>& scale) {
   constexpr std::size_t most_histories = 7;
@@ -160,6 +174,7 @@ std::string report_page(const std::vector<std::string>& command, const Recording
                              {"speed_up", point.speed_up},
                              {"efficiency", point.efficiency}});
   }
+  if (!recording.jobs.empty()) data["job"] = job_json(recording.jobs.back());
   add_rounds(data, recording, analysis);
   return pages::render({"warmgrid profile", embedded::report_html, embedded::report_js}, data);
 }

@@ -99,11 +99,53 @@ function showPeers() {
   overTime("memory", each((history) => history.map(([at, , bytes]) => ({ x: at, y: bytes }))), size);
 }
 
+function drawTraffic(ranks, flows) {
+  const canvas = element("traffic");
+  const margin = 30;
+  const cell = Math.min(70, (Math.min(canvas.clientWidth, 800) - margin) / ranks);
+  const pen = surface(canvas, margin + cell * ranks);
+  const most = flows.reduce((bytes, flow) => Math.max(bytes, flow.bytes), 1);
+  const middle = (rank) => margin + (rank + 0.5) * cell;
+  pen.textAlign = "center";
+  pen.fillStyle = colour("panel");
+  pen.fillRect(margin, margin, cell * ranks, cell * ranks);
+  for (const { from, to, bytes } of flows) {
+    pen.globalAlpha = 0.1 + (0.6 * Math.log1p(bytes)) / Math.log1p(most);
+    pen.fillStyle = colour("blue");
+    pen.fillRect(margin + to * cell, margin + from * cell, cell, cell);
+    pen.globalAlpha = 1;
+    pen.fillStyle = colour("ink");
+    if (cell >= 60) pen.fillText(size(bytes), middle(to), middle(from));
+  }
+  for (let rank = 0; rank < ranks; rank += Math.ceil(24 / cell)) {
+    pen.fillText(rank, middle(rank), margin / 2);
+    pen.fillText(rank, margin / 2, middle(rank));
+  }
+}
+
+function showJob(job) {
+  element("job").hidden = false;
+  const flows = job.flows.map(([from, to, messages, bytes]) => ({ from, to, messages, bytes })).sort((a, b) => b.bytes - a.bytes);
+  const ranks = job.ranks.map((rank) => ({ ...rank, sent: 0, received: 0 }));
+  for (const flow of flows) {
+    ranks[flow.from].sent += flow.bytes;
+    ranks[flow.to].received += flow.bytes;
+  }
+  write(element("job-title"), `MPI job ${job.id}`);
+  write(element("job-note"), `Waiting is for messages, in the run of a rank that finished. The log held at most ${size(job.log)}.`);
+  table("ranks", [column("Rank", "rank", whole), label("Ran on", "peers"), column("Lost", "losses", whole), column("Waiting", "waited"),
+    column("Sent", "sent", size), column("Received", "received", size)], ranks);
+  table("flows", [column("From", "from", whole), column("To", "to", whole), column("Messages", "messages", whole), column("Bytes", "bytes", size)], flows);
+  table("job-marks", [column("At", "at"), label("Event", "text")], data.peers.length > 0 ? [] : data.marks);
+  drawTraffic(ranks.length, flows);
+}
+
 write(element("command"), data.command);
-write(element("summary"), `It ${data.status === 0 ? "ran for" : `exited with status ${data.status} after`} ${time(data.seconds)}, with a round open ` +
-  `for ${time(data.busy)}. The driver used ${time(data.driver_cpu)} of CPU, and at most ${size(data.driver_memory)}.`);
+write(element("summary"), `It ${data.status === 0 ? "ran for" : `exited with status ${data.status} after`} ${time(data.seconds)}` +
+  `${data.job ? "" : `, with a round open for ${time(data.busy)}`}. The driver used ${time(data.driver_cpu)} of CPU, and at most ${size(data.driver_memory)}.`);
 for (const finding of data.findings) add(element("findings"), "div", finding);
 if (data.scale.length > 0) showScaling();
+if (data.job) showJob(data.job);
 element("rounds").hidden = data.peers.length === 0;
 if (data.peers.length > 0) {
   data.lanes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));

@@ -125,6 +125,12 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
       return cancel_driver(caller, user, call.cancel());
     case pb::Call::kErrand:
       return send_errand(caller, call.errand());
+    case pb::Call::kJob:
+      return grid_.jobs.submit(user, call.job(), [this, caller](JobId id, const std::string& error) {
+        pb::Reply reply;
+        reply.set_job(raw(id));
+        answer_when_saved(caller, reply)(error);
+      });
     case pb::Call::kAdmit:
       need_admin(user);
       return grid_.members.roster().admit(call.admit(), answer_when_saved(caller, done()));

@@ -33,6 +33,7 @@ class Core::Impl {
     grid_.placement.flush(now);
     drivers_.flush(now);
     grid_.rounds.flush(now);
+    grid_.jobs.flush(now);
     peers_.dismiss_leavers();
     grid_.origin.flush(now);
     grid_.journal.flush(grid_.out);
@@ -83,6 +84,7 @@ class Core::Impl {
     if (!grid_.members.settling()) grid_.placement.every_second(now);
     grid_.rounds.every_second(now);
     grid_.errands.every_second(now);
+    grid_.jobs.every_second(now);
     repairs_.every_second();
   }
 
@@ -112,6 +114,7 @@ class Core::Impl {
         if (connection.key == who.link_key) theirs.push_back(id);
       }
       for (const ConnectionId id : theirs) cut(id, "its key is revoked", now);
+      grid_.jobs.on_revoked(who);
       if (who.role != pb::ROLE_PEER) continue;
       Peer& peer = grid_.members.peer_with(who.link_key);
       grid_.members.expel(peer);

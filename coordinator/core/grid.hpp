@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/core/errands.hpp"
+#include "coordinator/core/jobs.hpp"
 #include "coordinator/core/placement.hpp"
 #include "coordinator/core/rounds.hpp"
 
@@ -22,7 +23,8 @@ struct Grid {
                         replicas.remove_version(version);
                         serving.on_version_removed(version.id);
                       }},
-                 now) {
+                 now),
+        jobs(id, startup.catalog, {journal, members, replicas, sessions, out}, now) {
     for (const auto& [number, version] : datasets.versions()) replicas.add_version(version, false);
   }
   Grid(const Grid&) = delete;
@@ -56,6 +58,7 @@ struct Grid {
   Sessions sessions{out};
   Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, blame, jury, grants, dispatcher,
                  sessions, out}};
+  Jobs jobs;
   event::Gauges traffic;
 };
 

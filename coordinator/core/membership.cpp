@@ -84,6 +84,8 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.facts.set_sandboxed(facts.sandboxed());
   peer.facts.set_version(facts.version().substr(0, 32));
   peer.facts.set_system(facts.system().substr(0, 96));
+  peer.facts.mutable_platform()->set_processor(facts.platform().processor().substr(0, 32));
+  peer.facts.mutable_platform()->set_glibc(facts.platform().glibc());
   if (!peer.record.expected()) {
     peer.record.set_expected(true);
     save(peer);

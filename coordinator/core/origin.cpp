@@ -23,6 +23,8 @@ void Origin::keep(const Hash& hash, Entry& entry, Time until) {
 void Origin::on_stored(const BlobRef& blob, Time now) {
   Entry& entry = blobs_[blob.hash];
   if (entry.removing) return;
+  // Sent again, by one who is about to claim it: those who hold it now may let go first.
+  if (entry.present && entry.holds > 0) entry.keep_until = now + claim_period;
   entry.size = blob.size;
   entry.present = true;
   missing_.erase(blob.hash);

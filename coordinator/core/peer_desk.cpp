@@ -20,6 +20,7 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
   take_vitals(peer, hello.vitals(), now);
   tell_revocations(peer);
   grid_.placement.adopt(peer, hello, within_grace, now);
+  grid_.jobs.on_joined(peer.id, hello);
   take_pause(peer, hello.vitals().paused(), now);
   grid_.out.log_of(peer.name(), "joined from {} with {}", host,
                    count_of(grid_.replicas.load(peer.id).shards.size(), "shard"));
@@ -76,6 +77,7 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
     grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
   if (message.has_vitals()) take_pause(peer, message.vitals().paused(), now);
   for (const pb::ErrandReport& report : message.errand_reports()) grid_.errands.on_report(peer.id, report);
+  grid_.jobs.on_message(peer.id, message);
   peer.for_good |= message.for_good();
   if (message.leaving() && !std::exchange(peer.leaving, true)) {
     grid_.out.log_of(peer.name(), "is leaving");
@@ -91,6 +93,7 @@ void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
   if (peer.paused() && !peer.leaving) peer.note += " while paused: " + printable(peer.vitals.paused());
   grid_.out.log_of(peer.name(), "is gone: {}", peer.note);
   grid_.members.on_lost(peer, now);
+  grid_.jobs.on_lost(peer.id);
   grid_.slices.on_lost(peer.id);
   grid_.serving.on_lost(peer.id);
   grid_.rounds.on_peer_lost(peer.id);

@@ -67,6 +67,10 @@ class Replicas {
   const Load& load(PeerId peer) { return load_of(peer); }
   // The bytes of one dataset on each peer, not counting those that are moving out.
   const std::vector<std::uint64_t>& spread(const std::string& group) { return spread_of(group); }
+  [[nodiscard]] std::uint64_t bytes_on(PeerId peer, const std::string& group) const {
+    const auto found = spreads_.find(group);
+    return found != spreads_.end() && raw(peer) < found->second.size() ? found->second[raw(peer)] : 0;
+  }
   [[nodiscard]] std::vector<std::string> groups() const;
   [[nodiscard]] bool fits(const Peer& peer, const Shard& shard);
 

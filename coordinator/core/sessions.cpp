@@ -41,6 +41,11 @@ void Sessions::send(Session& session, pb::Results results) {
   session.draft.mutable_results()->Add(std::move(results));
 }
 
+pb::JobTalk& Sessions::talk_to(Session& session, std::size_t bytes) {
+  grow(session, bytes);
+  return *session.draft.mutable_talk();
+}
+
 void Sessions::echo_heartbeat(Session& session) {
   grow(session, 0);
   session.draft.set_heartbeat(true);

@@ -73,6 +73,8 @@ class Sessions {
 
   void send(Session& session, pb::Reply reply);
   void send(Session& session, pb::Results results);
+  // The session is connected, and the caller adds about `bytes`.
+  pb::JobTalk& talk_to(Session& session, std::size_t bytes);
   void echo_heartbeat(Session& session);
   void flush();
 

@@ -9,6 +9,7 @@
 #include "peer/agent/errands.hpp"
 #include "peer/agent/owner_desk.hpp"
 #include "peer/agent/permits.hpp"
+#include "peer/agent/seat_hall.hpp"
 #include "peer/agent/workshop.hpp"
 #include "peer/core/core.hpp"
 #include "peer/platform/machine.hpp"
@@ -17,6 +18,7 @@
 #include "protocol/link/control.hpp"
 #include "protocol/link/lock_watch.hpp"
 #include "protocol/log.hpp"
+#include "protocol/platform.hpp"
 #include "protocol/transfer/client.hpp"
 #include "storage/blob_server.hpp"
 
@@ -104,6 +106,7 @@ class Agent {
     facts.set_pid(::getpid());
     facts.set_version(WARMGRID_VERSION);
     facts.set_system(system_description());
+    *facts.mutable_platform() = this_platform();
     facts.set_sandboxed(allowed_.confinement.sandboxed);
     return startup;
   }
@@ -131,7 +134,17 @@ class Agent {
   Time flush(Time now) {
     if (const auto news = warden_.take_news()) core_.handle(*news, now);
     Output output = core_.flush(now);
-    for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
+    for (Action& action : output.actions) {
+      std::visit(
+          [this](auto& kind) {
+            if constexpr (requires { seats_.act(kind); })
+              seats_.act(kind);
+            else
+              act(kind);
+          },
+          action);
+    }
+    seats_.set_disk(allowed_.disk - std::min(allowed_.disk, core_.shard_bytes()));
     warden_.set_memory(allowed_.memory_for_workers(core_.shard_bytes()));
     return output.wake_at;
   }
@@ -151,6 +164,7 @@ class Agent {
   }
 
   void act(action::Send& send) { dialer_.send(send.bytes); }
+  void act(action::StartSeat& start) { seats_.start(start, allowed_.confinement); }
   void act(action::Redial&) { dialer_.redial(); }
   static void act(action::Log& log) { log_line(log.text); }
   void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
@@ -163,6 +177,7 @@ class Agent {
     diary_.refusal.clear();
     origin_ = locator_.at_port(welcomed.transfer_port);
     transfers_.set_origin(origin_);
+    seats_.set_origin(origin_);
     if (options_.farewell) leave_for_good();
   }
 
@@ -327,6 +342,9 @@ class Agent {
   ErrandRunner errands_{credentials_.link, options_.folder, throttle_,
                         [this](pb::ErrandReport report) { post(event::ErrandDone{std::move(report)}); }};
   TaskThread hasher_;
+  SeatHall seats_{
+      options_.folder,
+      {loop_, credentials_.link, keeper_, throttle_, warden_, [this](const Event& event) { handle(event); }}};
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};

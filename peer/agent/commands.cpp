@@ -72,13 +72,17 @@ std::string use_of(const Json& status) {
   std::string running;
   for (const Json& worker : status.at("workers")) {
     memory += worker.at("memory").get<std::uint64_t>();
-    running += printable(fmt::format(
-                   "{:<13}app {} for {}, on \"{}\": {} open, {} of memory, {} of CPU",
-                   running.empty() ? "Running" : "", worker.at("app").get<std::string>().substr(0, 8),
-                   worker.at("user").get<std::string>(), worker.at("dataset").get<std::string>(),
-                   count_of(worker.at("tasks"), "task"), format_size(worker.at("memory")),
-                   seconds_of(worker.at("cpu_seconds")))) +
-               '\n';
+    const std::string user = worker.at("user");
+    const std::uint64_t job = worker.value("job", std::uint64_t{0});
+    const std::string what =
+        job != 0 ? fmt::format("job {} for {}:", job, user)
+                 : fmt::format("app {} for {}, on \"{}\": {} open,",
+                               worker.at("app").get<std::string>().substr(0, 8), user,
+                               worker.at("dataset").get<std::string>(), count_of(worker.at("tasks"), "task"));
+    running +=
+        printable(fmt::format("{:<13}{} {} of memory, {} of CPU", running.empty() ? "Running" : "", what,
+                              format_size(worker.at("memory")), seconds_of(worker.at("cpu_seconds")))) +
+        '\n';
   }
   return fmt::format(
       "{}Memory       {} of {}, while the PC is {}\nData         {} of {}, in {}\nMay use      {}, {}, "

@@ -90,6 +90,7 @@ std::string OwnerDesk::status() const {
     workers.push_back({{"user", worker.user},
                        {"dataset", worker.dataset},
                        {"app", worker.app.hex()},
+                       {"job", worker.job},
                        {"tasks", worker.tasks},
                        {"memory", usage.memory},
                        {"threads", usage.threads},

@@ -2,6 +2,7 @@
 
 #include "peer/core/crew.hpp"
 #include "peer/core/frame_gate.hpp"
+#include "peer/core/seats.hpp"
 #include "protocol/uplink.hpp"
 
 namespace warmgrid::peer {
@@ -28,13 +29,16 @@ class Core::Impl {
         uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
         cache_(startup, reports_, out_),
-        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_}) {
+        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_}),
+        seats_(credentials.grid, reports_, out_) {
     on(event::Paused{startup.paused}, {});
   }
 
   [[nodiscard]] std::uint64_t shard_bytes() const { return cache_.bytes(); }
   [[nodiscard]] Activity activity() const {
-    return {uplink_.is_up(),       crew_.running(),          cache_.count(), cache_.bytes(),
+    std::vector<Activity::Running> running = crew_.running();
+    seats_.add_to(running);
+    return {uplink_.is_up(),       std::move(running),       cache_.count(), cache_.bytes(),
             reports_.tasks_done(), reports_.bytes_fetched(), standing_};
   }
 
@@ -43,6 +47,8 @@ class Core::Impl {
         [&](const auto& kind) {
           if constexpr (requires { crew_.on(kind, now); })
             crew_.on(kind, now);
+          else if constexpr (requires { seats_.on(kind, now); })
+            seats_.on(kind, now);
           else
             on(kind, now);
         },
@@ -56,6 +62,7 @@ class Core::Impl {
     if (out_.is_due(leave_by_, now)) out_.add(action::Exit{});
     crew_.flush(now);
     if (!crew_.is_paused()) cache_.flush(now);
+    seats_.flush(uplink_.is_up(), now);
     reports_.flush(now);
     out_.wake_at = std::min(out_.wake_at, uplink_.wake_at());
     return std::exchange(out_, {});
@@ -74,6 +81,7 @@ class Core::Impl {
     *hello.mutable_facts() = facts_;
     *hello.mutable_vitals() = reports_.vitals();
     cache_.describe(hello);
+    seats_.describe(hello);
     out_.add(action::Send{uplink_.hello(hello.SerializeAsString(), now)});
     reports_.start_over(true);
   }
@@ -90,6 +98,7 @@ class Core::Impl {
 
   void on(const event::Paused& paused, Time) {
     crew_.set_paused(paused.reason);
+    if (crew_.is_paused()) seats_.lose_all("it is paused: " + paused.reason);
     reports_.vitals().set_paused(paused.reason);
     reports_.hurry();
   }
@@ -100,6 +109,7 @@ class Core::Impl {
     facts_.set_memory(budget.memory);
     facts_.set_disk(budget.disk);
     crew_.restart_workers();
+    seats_.lose_all("its owner changed its limits");
     for (const Hash& blob : cache_.set_budget(std::min(budget.memory, budget.disk))) drop(blob);
     hang_up("joining again, with new limits", now);
   }
@@ -108,6 +118,7 @@ class Core::Impl {
     // Asked twice, it goes at once.
     leave_by_ = uplink_.is_up() && leave_by_ == never ? now + leaving_patience : now;
     reports_.leaving(asked.for_good);
+    seats_.lose_all("it was shut down");
   }
 
   void on_welcome(std::string_view bytes, Time now) {
@@ -151,6 +162,7 @@ class Core::Impl {
       for (const pb::Change& change : frame.changes()) apply(change, now);
       for (const pb::Cancel& cancel : frame.cancels()) crew_.cancel(cancel, now);
       for (const pb::Run& run : frame.runs()) crew_.run(run, now);
+      for (pb::Parcel& parcel : *frame.mutable_parcels()) seats_.on_parcel(parcel);
     }
     for (const std::uint64_t grant : message.probes()) crew_.probe(GrantId{grant}, now);
   }
@@ -186,7 +198,15 @@ class Core::Impl {
           out_.add(action::Restore{*blob});
         return;
       case pb::Change::kRevocations:
-        return crew_.on_revocations(change.revocations(), now);
+        crew_.on_revocations(change.revocations(), now);
+        return seats_.on_revocations(crew_.revoked());
+      case pb::Change::kLaunch:
+        return seats_.launch(change.launch(), crew_.revoked(),
+                             leave_by_ != never  ? "it was shut down"
+                             : crew_.is_paused() ? "it is paused: " + crew_.pause()
+                                                 : "");
+      case pb::Change::kVacate:
+        return seats_.vacate(seat_of(change.vacate()));
       case pb::Change::kStanding:
         standing_ = change.standing().substr(0, 32);
         return;
@@ -276,6 +296,7 @@ class Core::Impl {
   Slice slice_;
   Cache cache_;
   Crew crew_;
+  Seats seats_;
   Time leave_by_ = never;
   std::string standing_;
   Duration reported_round_trip_{};

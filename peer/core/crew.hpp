@@ -20,6 +20,8 @@ class Crew {
   // While there is a reason, no worker runs and every task is refused.
   void set_paused(const std::string& reason);
   [[nodiscard]] bool is_paused() const { return !paused_.empty(); }
+  [[nodiscard]] const std::string& pause() const { return paused_; }
+  [[nodiscard]] const Revoked& revoked() const { return revoked_; }
   void restart_workers();
   [[nodiscard]] std::vector<Activity::Running> running() const;
 

@@ -10,6 +10,7 @@
 #include "protocol/keys.hpp"
 #include "protocol/link/address.hpp"
 #include "protocol/peer.pb.h"
+#include "protocol/stream.hpp"
 
 namespace warmgrid::peer {
 
@@ -117,13 +118,32 @@ struct WorkerExited {
   std::string how;                   // completes "the app ..."
   std::vector<std::uint64_t> doing;  // the busy lines of its board
 };
+
+struct SeatPacket {
+  WorkerId process;
+  SeatNumber to;
+  pb::Packet packet;
+};
+// One for each WriteSeat, in order.
+struct SeatTook {
+  WorkerId process;
+  SeatNumber from;
+};
+struct SeatFailed {
+  WorkerId process;
+  std::string cause;
+};
+struct SeatCleared {
+  WorkerId process;
+};
 }  // namespace event
 using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
                            event::Budgeted, event::Throttled, event::Measured, event::ErrandDone,
                            event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
                            event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
                            event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
-                           event::Shown, event::WorkerExited>;
+                           event::Shown, event::WorkerExited, event::SeatPacket, event::SeatTook,
+                           event::SeatFailed, event::SeatCleared>;
 
 namespace action {
 struct Send {
@@ -198,12 +218,32 @@ struct Hide {
 struct HoldWorkers {
   bool hold;
 };
+
+// Lay out a job's files, and start its runner.
+struct StartSeat {
+  WorkerId process;
+  pb::JobGrant grant;
+};
+struct WriteSeat {
+  WorkerId process;
+  SeatNumber from;
+  pb::Packet packet;
+};
+struct HoldSeat {
+  WorkerId process;
+  bool hold;
+};
+// End the process and remove its files. Answered by SeatCleared.
+struct ClearSeat {
+  WorkerId process;
+};
 }  // namespace action
 using Action =
     std::variant<action::Send, action::Redial, action::Welcomed, action::Exit, action::Log, action::RunErrand,
                  action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
                  action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
-                 action::KillWorker, action::Show, action::Hide, action::HoldWorkers>;
+                 action::KillWorker, action::Show, action::Hide, action::HoldWorkers, action::StartSeat,
+                 action::WriteSeat, action::HoldSeat, action::ClearSeat>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {
@@ -226,6 +266,7 @@ struct Activity {
     std::string dataset;
     Hash app;
     std::size_t tasks;
+    std::uint64_t job = 0;  // for a seat, which has no dataset or app
   };
   bool connected = false;
   std::vector<Running> workers;

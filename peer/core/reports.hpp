@@ -24,6 +24,9 @@ class Reports {
 
   void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
   void errand_report(const pb::ErrandReport& report) { *next().add_errand_reports() = report; }
+  void seat(const pb::SeatReport& report) { *next().add_seats() = report; }
+  void parcels_taken(std::uint64_t bytes) { next().set_parcel_bytes(message_.parcel_bytes() + bytes); }
+  void parcel(pb::Parcel parcel) { grow((*next().add_parcels() = std::move(parcel)).ByteSizeLong()); }
   void heartbeat() { next().set_heartbeat(true); }
   void leaving(bool for_good) {
     next().set_leaving(true);

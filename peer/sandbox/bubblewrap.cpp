@@ -7,6 +7,7 @@
 #include "peer/platform/kernel_files.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/tree.hpp"
 
 namespace warmgrid::peer {
 namespace {
@@ -54,11 +55,16 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
   add({"--proc", "/proc", "--dev", "/dev"});
   for (const char* path : {"/tmp", "/dev/shm"})
     add({"--size", std::to_string(scratch_bytes), "--tmpfs", path});
-  add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
+  if (!spec.is_job())
+    add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
+  // UCX, under MPICH, complains if it cannot list the interfaces.
+  if (spec.is_job()) add({"--dir", "/sys/class/net"});
+  for (const Child::Mount& mount : spec.mounts)
+    add({"--ro-bind", spec.place.string() + mount.path, mount.path});
   // Through /proc a worker could raise its own priority, and under root change the kernel's settings.
   add({"--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--"});
   if (can_limit_processes()) add({prlimit_program, fmt::format("--nproc={}", kernel_thread_limit), "--"});
-  add({std::filesystem::path("/app") / spec.entry});
+  add({std::filesystem::path(spec.is_job() ? kit_folder : "/app") / spec.entry});
   return words;
 }
 

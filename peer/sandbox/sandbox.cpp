@@ -46,14 +46,13 @@ std::pair<Fd, Fd> make_pipe() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-// `given` become its descriptors from 2 on.
+// `given` become its descriptors from 1 on.
 pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<Fd>& given) {
   static_assert(wire::channel_fd == 3 && wire::board_fd == 4 && filter_fd == 5 && info_fd == 6);
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_adddup2(&actions, given[0].get(), STDOUT_FILENO);
-  int next = STDERR_FILENO;
+  int next = STDOUT_FILENO;
   for (const Fd& fd : given) ::posix_spawn_file_actions_adddup2(&actions, fd.get(), next++);
   ::posix_spawn_file_actions_addclosefrom_np(&actions, next);
   ::posix_spawn_file_actions_addchdir_np(&actions, place.c_str());
@@ -106,6 +105,9 @@ Child::Child(const Spec& spec) {
     fail_errno("cannot set up a worker's channel");
   }
   std::vector<Fd> given;
+  Fd their_stdout;
+  if (spec.is_job()) std::tie(stdout_, their_stdout) = make_pipe();
+  given.push_back(raised(spec.is_job() ? their_stdout : their_stderr));
   given.push_back(raised(their_stderr));
   given.push_back(raised(their_channel));
   given.push_back(raised(board_));
@@ -173,7 +175,9 @@ std::string Child::reap() {
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
   pid_ = 0;
-  const bool starved = !cgroup_.empty() && Cgroups::ran_out_of_memory(cgroup_);
+  // The guard and bubblewrap pass a signal on as a shell would.
+  status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  starved_ = !cgroup_.empty() && Cgroups::ran_out_of_memory(cgroup_);
   if (!cgroup_.empty()) ::rmdir(cgroup_.c_str());
   if (excess_ == Excess::threads)
     return fmt::format("was ended for having over {} processes and threads", exceeded_.load());
@@ -181,12 +185,14 @@ std::string Child::reap() {
     return fmt::format("was ended for using more memory than the {} that this PC allows",
                        format_size(exceeded_));
   }
-  if (starved) return "was ended for using more memory than this PC allows";
-  // The guard and bubblewrap pass a signal on as a shell would.
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-  const char* name = code > 128 ? ::sigabbrev_np(code - 128) : nullptr;
-  return name != nullptr ? fmt::format("was killed by SIG{}", name)
-                         : fmt::format("exited with status {}", code);
+  if (starved_) return "was ended for using more memory than this PC allows";
+  return describe_status(status_);
+}
+
+void Child::await_end() const {
+  pollfd ended{.fd = exit_.get(), .events = POLLIN};
+  while (::poll(&ended, 1, -1) < 0 && errno == EINTR) {
+  }
 }
 
 std::vector<std::uint64_t> Child::busy_lines() const {

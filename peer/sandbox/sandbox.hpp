@@ -29,11 +29,19 @@ struct Confinement {
 // A worker process, which is killed with its descendants when this goes.
 class Child {
  public:
+  struct Mount {
+    std::string path;
+    auto operator<=>(const Mount&) const = default;
+  };
   struct Spec {
     std::filesystem::path app;    // the unpacked bundle
     std::string entry;            // the program in it
     std::filesystem::path place;  // the worker's own folder, which holds its shard folder
     Confinement confinement;
+    // For a job, whose `place` is a root: it sees these parts of that, each at its own path.
+    std::vector<Mount> mounts;
+
+    [[nodiscard]] bool is_job() const { return !mounts.empty(); }
   };
   // Call it on a thread that lives as long as the peer: a worker dies with the thread that started it.
   explicit Child(const Spec& spec);
@@ -43,6 +51,7 @@ class Child {
 
   // None of them blocks. `exit_fd` becomes readable when the process and all its descendants have ended.
   [[nodiscard]] int channel_fd() const { return channel_.get(); }
+  [[nodiscard]] int stdout_fd() const { return stdout_.get(); }  // only a job has its own
   [[nodiscard]] int stderr_fd() const { return stderr_.get(); }
   [[nodiscard]] int exit_fd() const { return exit_.get(); }
 
@@ -62,12 +71,19 @@ class Child {
 
   // After it has ended: "exited with status 3", "was killed by SIGSEGV".
   std::string reap();
+  [[nodiscard]] int status() const { return status_; }  // after reap(), as a shell gives it
+  [[nodiscard]] bool took_too_much() const { return excess_ != Excess::none || starved_; }
+  // Any thread may wait.
+  void await_end() const;
   // What its threads were doing, as wire::Board shows it.
   [[nodiscard]] std::vector<std::uint64_t> busy_lines() const;
 
  private:
   pid_t pid_ = 0;  // of its guard
   Fd channel_;
+  int status_ = 0;
+  bool starved_ = false;
+  Fd stdout_;
   Fd stderr_;
   Fd board_;
   Fd exit_;

@@ -21,7 +21,8 @@ class Pump {
 
   void request() {
     if (std::exchange(requested_, true)) return;
-    loop_.post([this] {
+    loop_.post([this, alive = std::weak_ptr(alive_)] {
+      if (alive.expired()) return;
       requested_ = false;
       timer_.set(flush_(std::chrono::steady_clock::now()));
     });
@@ -32,6 +33,7 @@ class Pump {
   std::function<Time(Time)> flush_;
   Timer timer_{loop_, [this] { request(); }};
   bool requested_ = false;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 // Finds the coordinator, from "host:port" or from the path of a file that holds that. The file is read

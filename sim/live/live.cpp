@@ -3,7 +3,7 @@
 #include <csignal>
 #include <list>
 
-#include "console/cli/installation.hpp"
+#include "client/installation.hpp"
 #include "sim/live/pool.hpp"
 #include "sim/world/app.hpp"
 #include "warmgrid/driver.hpp"
@@ -151,7 +151,7 @@ class LiveRun {
     const Work& work = scenario_.work;
     for (;; std::this_thread::sleep_for(1s)) {
       try {
-        const Operation op = grid.deploy(cli::built_in_app("churn")).op("answer");
+        const Operation op = grid.deploy(built_in_app("churn")).op("answer");
         const PutOptions options{.shard_size = work.shard_size, .replicas = work.replicas};
         return std::pair(grid.put_bytes(fmt::format("driver-{}", number + 1), bytes, Element::bytes,
                                         work.shard_size, options)

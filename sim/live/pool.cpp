@@ -8,7 +8,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "console/cli/installation.hpp"
+#include "client/installation.hpp"
 #include "sim/world/random.hpp"
 
 namespace warmgrid::sim {
@@ -105,16 +105,16 @@ void LivePool::start(cli::Daemon& daemon, std::vector<std::string> command) {
 
 void LivePool::start_coordinator() {
   const coordinator::Settings& settings = scenario_.coordinator;
-  start(coordinator_, {cli::installed("warmgrid-coordinator"), "--grace", as_flag(settings.grace),
-                       "--heartbeat", as_flag(settings.heartbeat)});
+  start(coordinator_, {installed("warmgrid-coordinator"), "--grace", as_flag(settings.grace), "--heartbeat",
+                       as_flag(settings.heartbeat)});
 }
 
 void LivePool::start_peer(std::uint32_t peer) {
   const std::string budget = std::to_string(scenario_.pool.memory);
-  start(peers_[peer], {cli::installed("warmgrid-peer"), "run", "--coordinator",
-                       coordinator_.folder() / "address", "--allow-unsandboxed", "--dedicated", "--cpus",
-                       std::to_string(scenario_.pool.cpus), "--memory", budget, "--disk", budget, "--machine",
-                       peers_[peer].name(), behind_nat_[peer] ? "--no-listen" : "--listen=127.0.0.1:0"});
+  start(peers_[peer], {installed("warmgrid-peer"), "run", "--coordinator", coordinator_.folder() / "address",
+                       "--allow-unsandboxed", "--dedicated", "--cpus", std::to_string(scenario_.pool.cpus),
+                       "--memory", budget, "--disk", budget, "--machine", peers_[peer].name(),
+                       behind_nat_[peer] ? "--no-listen" : "--listen=127.0.0.1:0"});
 }
 
 bool LivePool::can_inflict(Kind kind) {

@@ -85,7 +85,9 @@ Time DriverHost::flush() {
   Output output = core_->flush(now());
   const auto act =
       Overloaded{[&](action::Send& message) { send(std::move(message.bytes)); },
-                 [&](action::Redial&) { redial(); }, [](action::Welcomed&) {},
+                 [&](action::Redial&) { redial(); },
+                 [](action::Welcomed&) {},
+                 [](action::Heard&) {},
                  [&](action::Upload& job) {
                    upload(*this, job.blob, [this, number = job.request](const std::string& error) {
                      core_->on_uploaded(number, error);

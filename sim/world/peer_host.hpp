@@ -69,6 +69,10 @@ class PeerHost : public Member {
   void act(peer::action::Exit& exit);
   void act(peer::action::Log& log);
   void act(peer::action::RunErrand&) {}
+  void act(peer::action::StartSeat&) {}
+  void act(peer::action::WriteSeat&) {}
+  void act(peer::action::HoldSeat&) {}
+  void act(peer::action::ClearSeat&) {}
   void act(peer::action::Fetch& fetch);
   void act(peer::action::Verify& verify);
   void act(peer::action::Drop& drop);

@@ -5,6 +5,7 @@
 #include "protocol/limits.hpp"
 #include "tests/grid/host.hpp"
 #include "tests/grid/workload.hpp"
+#include "tests/mpi/running_job.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -49,9 +50,7 @@ class Firewalled : public testing::Test {
                       "nft add chain inet t in '{{ type filter hook input priority 0; }}'; "
                       "nft add rule inet t in 'tcp flags & (syn | ack) == syn counter drop'",
                       number));
-      daemons_.emplace_back(host.inside({built("bin/warmgrid-peer"), "run", "--dir",
-                                         grid_.folder(fmt::format("peer-{}", number)), "--coordinator",
-                                         "10.77.0.100:7700", "--allow-unsandboxed", "--dedicated"}));
+      start_peer(number);
     }
     ASSERT_TRUE(eventually([&] {
       return daemons_.front().err().find("listening") != std::string::npos && peers_in("ready") == 3;
@@ -60,6 +59,12 @@ class Firewalled : public testing::Test {
                                   "records:1024", "--shard-size", "1MiB"})
                              ->wait();
     ASSERT_THAT(put.err, testing::HasSubstr("12 shards, 2 replicas"));
+  }
+
+  void start_peer(int number) {
+    daemons_.emplace_back(hosts_[number - 1].inside(
+        {built("bin/warmgrid-peer"), "run", "--dir", grid_.folder(fmt::format("peer-{}", number)),
+         "--coordinator", "10.77.0.100:7700", "--allow-unsandboxed", "--dedicated"}));
   }
 
   [[nodiscard]] std::unique_ptr<Process> command(Words words) const {
@@ -108,6 +113,33 @@ TEST_F(Firewalled, TransfersThatFillASlowLineHoldUpNoHeartbeatAndNoRound) {
   EXPECT_EQ(put->wait().status, 0);
   EXPECT_GT(rounds, 3);
   EXPECT_THAT(daemons_.front().err(), testing::Not(testing::HasSubstr("is gone")));
+}
+
+TEST_F(Firewalled, AnMpiProgramSurvivesKillsAndAFreeze) {
+  const std::string size = std::to_string(test_mebibytes());
+  const std::string expected = searched_by_mpiexec(size, 10'000);
+  RunningJob job(hub_.inside(from_work_folder(
+      grid_, {"mpirun", "--resilient", "-n", "3", built("examples/mpi-search"), size, "10000"})));
+  // Each peer has its turn, so each rank is lost at least once.
+  for (int peer = 1; peer <= 3; ++peer) {
+    job.await(fmt::format("round {}:", 1000 * peer));
+    job.during([&] {
+      kill_now(daemons_[peer].pid());
+      start_peer(peer);
+      ASSERT_TRUE(eventually([&] {
+        return daemons_.back().err().find("joined") != std::string::npos && peers_in("ready") == 3;
+      }));
+    });
+  }
+  job.await("round 4000:");
+  job.during([&] {
+    for (const int daemon : {4, 5}) ::kill(daemons_[daemon].pid(), SIGSTOP);
+    job.await("it missed its heartbeats");
+  });
+  const Finished end = job.wait();
+  EXPECT_EQ(end.out, expected) << end.err;
+  EXPECT_THAT(end.err,
+              testing::AllOf(testing::HasSubstr("rank 1 is lost"), testing::HasSubstr("rank 2 is lost")));
 }
 
 TEST_F(Firewalled, ABlockedTransferPortIsNamed) {

@@ -6,7 +6,7 @@
 
 #include "protocol/errors.hpp"
 
-namespace warmgrid::cli {
+namespace warmgrid {
 
 inline std::filesystem::path installed(const std::filesystem::path& relative) {
   std::filesystem::path path =
@@ -19,4 +19,4 @@ inline std::filesystem::path built_in_app(const std::string& name) {
   return installed("../libexec/warmgrid/" + name);
 }
 
-}  // namespace warmgrid::cli
+}  // namespace warmgrid

@@ -1,0 +1,54 @@
+// Prints a job's output on a thread of its own, so that a reader who pauses stops no heartbeat.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <future>
+
+#include "protocol/files.hpp"
+#include "protocol/limits.hpp"
+#include "protocol/task_thread.hpp"
+#include "protocol/text.hpp"
+#include "warmgrid/error.hpp"
+
+namespace warmgrid::jobs {
+
+class Printer {
+ public:
+  // `on_room` is called on the printer's thread.
+  explicit Printer(std::function<void()> on_room) : on_room_(std::move(on_room)) {}
+
+  // The caller takes no more output until on_room.
+  [[nodiscard]] bool is_behind() const { return waiting_ > most_waiting; }
+
+  // It comes from other people's PCs, so on a terminal it must stay text.
+  void print(int fd, std::string text) {
+    waiting_ += text.size();
+    thread_.post([this, fd, text = std::move(text)] {
+      try {
+        write_all(fd, ::isatty(fd) != 0 ? printable_lines(text) : text, "the output");
+      } catch (const Error&) {
+        failed_ = true;
+      }
+      if (waiting_.fetch_sub(text.size()) > most_waiting && !is_behind()) on_room_();
+    });
+  }
+
+  // Returns whether all was written.
+  bool finish() {
+    std::promise<void> reached;
+    thread_.post([&] { reached.set_value(); });
+    reached.get_future().wait();
+    return !failed_;
+  }
+
+ private:
+  static constexpr std::size_t most_waiting = 4 * MiB;
+  std::function<void()> on_room_;
+  std::atomic<std::size_t> waiting_ = 0;
+  std::atomic<bool> failed_ = false;
+  TaskThread thread_;
+};
+
+}  // namespace warmgrid::jobs

@@ -1,0 +1,46 @@
+// What of a user's folder and environment goes with a job. Volunteers can read all of it.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace warmgrid::jobs {
+
+inline constexpr const char* ignore_file = ".warmgridignore";
+
+// The patterns of an ignore file, which are those of .gitignore.
+class IgnoreRules {
+ public:
+  explicit IgnoreRules(std::string_view text);
+  // `path` is relative to the file's folder.
+  [[nodiscard]] bool ignores(const std::string& path, bool is_folder) const;
+
+ private:
+  struct Rule {
+    std::vector<std::string> parts;
+    bool only_folders;
+    bool takes_back;
+  };
+  std::vector<Rule> rules_;
+};
+
+struct Selection {
+  std::vector<std::filesystem::directory_entry> entries;  // in order of name
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t left_behind = 0;
+  std::vector<std::string> warnings;
+  bool only_named = false;  // it is a home folder, or is shared like /tmp
+};
+
+// `named` has the words of the job's command or script. What is in `elsewhere` travels another way. Throws if
+// the rest is over `most_bytes`.
+Selection select_files(const std::filesystem::path& folder, const std::vector<std::string>& named,
+                       const std::set<std::string>& elsewhere, std::uint64_t most_bytes);
+
+// Ours, as NAME=VALUE, without what looks like a secret or means something only on this machine.
+std::vector<std::string> shareable_environment();
+
+}  // namespace warmgrid::jobs

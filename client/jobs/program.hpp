@@ -1,0 +1,27 @@
+// What a compiled program needs in order to run on another PC.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace warmgrid::jobs {
+
+struct Program {
+  enum class Mpi { none, mpich, open_mpi };
+
+  // Empty if the file is no ELF program. Throws if a library of it cannot be found here.
+  static std::optional<Program> inspect(const std::filesystem::path& file);
+
+  bool is_static = false;
+  Mpi mpi = Mpi::none;
+  std::map<std::string, std::filesystem::path> libraries;  // by the name that it asks for; none of glibc's
+  std::uint32_t glibc = 0;                                 // the minor version that it and they need
+};
+
+// As a shell would find it. Empty if it would not.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+}  // namespace warmgrid::jobs

@@ -1,0 +1,76 @@
+// Which seats of jobs are on which peers: starting and stopping them, and noticing their loss.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "coordinator/core/membership.hpp"
+#include "coordinator/core/replicas.hpp"
+#include "protocol/stream.hpp"
+
+namespace warmgrid::coordinator {
+
+// Why a job's programs cannot run on the peer; empty if they can.
+std::string unfitness(const Peer& peer, const pb::Platform& platform);
+
+class Seating {
+ public:
+  struct Seat {
+    PeerId peer{};
+    std::uint32_t cpus = 1;
+    std::uint64_t memory = 0;
+    Duration patience{};  // with a peer whose connection has broken
+  };
+  struct Use {
+    std::set<SeatKey> seats;
+    std::uint32_t cpus = 0;
+    std::uint64_t memory = 0;
+  };
+
+  Seating(Membership& members, Replicas& replicas, Outbox& out)
+      : members_(members), replicas_(replicas), out_(out) {}
+
+  [[nodiscard]] const Seat* find(SeatKey key) const;
+  const Use& use(PeerId peer) { return bench_of(peer).use; }
+  [[nodiscard]] bool has_place(const Peer& peer);
+  // How many bytes of the job's datasets the peer need not fetch, as far as is known.
+  [[nodiscard]] std::uint64_t warmth(PeerId peer, const pb::JobOrder& order);
+
+  void launch(const pb::Launch& launch, const pb::JobOrder& order, const Seat& seat);
+  // For a seat that was launched before the coordinator started.
+  void expect(SeatKey key, const Seat& seat);
+  void stop(SeatKey key);
+
+  void on_joined(PeerId peer, const pb::PeerHello& hello);
+  void on_report(PeerId peer, const pb::SeatReport& report);
+  void on_lost(PeerId peer) { doubted_.insert(peer); }
+
+  // Drops the parcel if its seat is out of reach, or its peer is behind.
+  void pass_on(pb::Parcel& parcel);
+  void on_parcels_taken(PeerId peer, std::uint64_t bytes);
+
+  // Stops the seats that peers have and nobody wants. Those of a job that `is_awaited` may yet be wanted.
+  void stop_strays(const std::function<bool(JobId)>& is_awaited);
+  // The seats that are no longer merely taken. The caller stops each.
+  std::vector<pb::SeatReport> take_news(Time now);
+
+ private:
+  struct Bench {
+    Use use;
+    std::map<SeatKey, pb::SeatReport> reported;  // or launched on this connection
+    std::deque<std::string> datasets;            // whose files it has lately had
+    std::uint64_t parcel_bytes = 0;
+  };
+
+  Bench& bench_of(PeerId peer);
+
+  Membership& members_;
+  Replicas& replicas_;
+  Outbox& out_;
+  std::map<SeatKey, Seat> seats_;
+  std::deque<Bench> benches_;
+  std::set<PeerId> doubted_;
+};
+
+}  // namespace warmgrid::coordinator

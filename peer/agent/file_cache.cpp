@@ -1,0 +1,106 @@
+#include "peer/agent/file_cache.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "protocol/errors.hpp"
+
+namespace warmgrid::peer {
+namespace {
+
+constexpr std::time_t unused_seconds = 7 * 24 * 3600;
+// A whole file has this time of modification. One that was cut short or written to has not, and is dropped.
+constexpr timespec sealed_time{1'000'000'000, 0};
+
+bool is_sealed(const std::filesystem::path& path, struct stat& facts) {
+  return ::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_mtime == sealed_time.tv_sec;
+}
+
+}  // namespace
+
+FileCache::FileCache(std::filesystem::path folder) : folder_(std::move(folder)) {
+  make_private_folder(folder_);
+  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+    struct stat facts{};
+    if (!is_sealed(entry.path(), facts)) {
+      ::unlink(entry.path().c_str());
+      continue;
+    }
+    // Making a link sets the time of change.
+    entries_[entry.path().filename()] = {static_cast<std::uint64_t>(facts.st_size), facts.st_ctime};
+    bytes_ += facts.st_size;
+  }
+}
+
+void FileCache::erase(const std::string& name) {
+  ::unlink((folder_ / name).c_str());
+  bytes_ -= entries_.extract(name).mapped().size;
+}
+
+void FileCache::make_room(std::uint64_t needed) {
+  std::multimap<std::time_t, std::string> by_age;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.filling) by_age.emplace(entry.used, name);
+  }
+  for (const auto& [used, name] : by_age) {
+    if (bytes_ + needed <= budget_ && used + unused_seconds > std::time(nullptr)) break;
+    // One that a job has a link to would take its room anyway.
+    if (struct stat facts{}; !is_sealed(folder_ / name, facts) || facts.st_nlink == 1) erase(name);
+  }
+}
+
+void FileCache::trim() {
+  const std::scoped_lock lock(mutex_);
+  make_room(0);
+}
+
+void FileCache::fill(const pb::Tree::File& file, const std::filesystem::path& path,
+                     const Fetch& fetch) const {
+  const Fd out = open_file(path, O_WRONLY | O_CREAT | O_EXCL, file.executable() ? 0500 : 0400);
+  unpack_file(file, fetch, [&](std::string_view bytes) { write_all(out.get(), bytes, path.string()); });
+  const std::array times{sealed_time, sealed_time};
+  if (::fdatasync(out.get()) != 0 || ::futimens(out.get(), times.data()) != 0)
+    fail_errno("cannot write to {}", folder_.string());
+}
+
+void FileCache::link(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
+                     const std::stop_token& stop) {
+  const std::string name = content_key(file).hex();
+  const std::uint64_t size = size_of(file);
+  std::unique_lock lock(mutex_);
+  if (!filled_.wait(lock, stop, [&] { return !entries_.contains(name) || !entries_.at(name).filling; }))
+    fail("it was stopped");
+  if (struct stat facts{};
+      entries_.contains(name) && (!is_sealed(folder_ / name, facts) || std::uint64_t(facts.st_size) != size))
+    erase(name);
+  if (!entries_.contains(name)) {
+    if (size <= budget_ && bytes_ + size > budget_) make_room(size);
+    if (bytes_ + size > budget_)
+      fail("{} has {}, and its owner's disk budget leaves {}", printable(file.path()), format_size(size),
+           format_size(budget_ - std::min<std::uint64_t>(budget_, size > budget_ ? 0 : bytes_)));
+    entries_[name] = {.size = size, .filling = true};
+    bytes_ += size;
+    lock.unlock();
+    std::exception_ptr failure;
+    try {
+      fill(file, folder_ / name, fetch);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    entries_.at(name).filling = false;
+    filled_.notify_all();
+    if (failure) {
+      erase(name);
+      std::rethrow_exception(failure);
+    }
+  }
+  entries_.at(name).used = std::time(nullptr);
+  if (::link((folder_ / name).c_str(), path.c_str()) != 0)
+    fail_errno("cannot make {}", printable(file.path()));
+}
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,52 @@
+// The files that jobs have brought, kept by their content so that the next job fetches nothing.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <stop_token>
+
+#include "protocol/files.hpp"
+#include "protocol/tree.hpp"
+
+namespace warmgrid::peer {
+
+// Any thread may use it. Every method but set_budget() blocks on the disk.
+class FileCache {
+ public:
+  using Fetch = std::function<SharedBlob(const BlobRef&)>;
+
+  explicit FileCache(std::filesystem::path folder);
+
+  void set_budget(std::uint64_t bytes) { budget_ = bytes; }
+  [[nodiscard]] std::uint64_t budget() const { return budget_; }
+  // Removes what has not been used for a week, or does not fit the budget.
+  void trim();
+
+  // Makes `path` a hard link to the file, which is read-only. Throws if it cannot be had or does not fit.
+  void link(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
+            const std::stop_token& stop);
+
+ private:
+  struct Entry {
+    std::uint64_t size = 0;
+    std::time_t used = 0;
+    bool filling = false;
+  };
+
+  void fill(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch) const;
+  void make_room(std::uint64_t needed);
+  void erase(const std::string& name);
+
+  std::filesystem::path folder_;
+  std::atomic<std::uint64_t> budget_ = UINT64_MAX;
+  std::mutex mutex_;
+  std::condition_variable_any filled_;
+  std::map<std::string, Entry> entries_;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace warmgrid::peer

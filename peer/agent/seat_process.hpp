@@ -1,0 +1,42 @@
+// Joins the event loop to the process of one seat: its packets, what it prints, and its end.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "peer/core/interface.hpp"
+#include "peer/sandbox/sandbox.hpp"
+#include "protocol/transfer/conduit.hpp"
+
+namespace warmgrid::peer {
+
+class SeatProcess {
+ public:
+  SeatProcess(link::Loop& loop, WorkerId id, std::shared_ptr<Child> child, transfer::Client& transfers,
+              TaskThread& hasher, std::function<void(Event)> emit);
+
+  void write(SeatNumber from, pb::Packet packet) { conduit_.write(from, std::move(packet)); }
+  void hold(bool held);
+
+ private:
+  struct Pipe {
+    int fd;
+    pb::Packet::Kind kind;
+    link::FdWatch watch;
+    bool watching = false;
+    bool closed = false;
+  };
+
+  bool read(Pipe& pipe);
+  void listen(Pipe& pipe);
+  void on_exit();
+
+  std::shared_ptr<Child> child_;
+  std::array<Pipe, 2> pipes_;
+  link::FdWatch exit_;
+  transfer::Conduit conduit_;
+  bool held_ = false;
+};
+
+}  // namespace warmgrid::peer

@@ -1,0 +1,59 @@
+// The seats that jobs have on this peer, and their streams of packets.
+#pragma once
+
+#include <map>
+
+#include "peer/core/reports.hpp"
+#include "protocol/stream.hpp"
+#include "protocol/trust.hpp"
+
+namespace warmgrid::peer {
+
+// Unlike tasks, seats outlive a connection: the coordinator says afterwards which it still wants.
+class Seats {
+ public:
+  Seats(const SigningKey& grid, Reports& reports, Output& out) : grid_(grid), reports_(reports), out_(out) {}
+
+  // A seat stays, whatever becomes of its process, until it is vacated. `obstacle` says why none can start.
+  void launch(const pb::Launch& launch, const Revoked& revoked, const std::string& obstacle);
+  void vacate(SeatKey key);
+  void on_parcel(pb::Parcel& parcel);
+  // Ends every process, or those of revoked users.
+  void lose_all(const std::string& cause);
+  void on_revocations(const Revoked& revoked);
+
+  void describe(pb::PeerHello& hello);
+  void add_to(std::vector<Activity::Running>& running) const;
+
+  void on(event::SeatPacket packet, Time now);
+  void on(const event::SeatTook& took, Time now);
+  void on(const event::SeatFailed& failed, Time now);
+  void on(const event::SeatCleared& cleared, Time now);
+
+  void flush(bool connected, Time now);
+
+ private:
+  struct Seat {
+    pb::SeatReport report;
+    std::optional<WorkerId> process;  // while it is wanted
+    SigningKey user;
+    std::map<SeatNumber, Stream> streams;
+    bool held = false;
+  };
+
+  Seat* seat_with(WorkerId process);
+  static Stream* stream_of(Seat& seat, SeatNumber other);
+  void end(Seat& seat, pb::SeatReport::State state, const std::string& cause);
+
+  SigningKey grid_;
+  Reports& reports_;
+  Output& out_;
+  std::map<SeatKey, Seat> seats_;
+  std::map<WorkerId, Activity::Running> processes_;  // until each is cleared
+  std::map<WorkerId, SeatKey> wanted_;
+  WorkerId last_process_{std::uint64_t{1} << 62};  // apart from the workers' numbers
+  std::uint64_t parcel_bytes_ = 0;
+  Time alone_since_ = never;
+};
+
+}  // namespace warmgrid::peer

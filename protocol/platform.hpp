@@ -1,0 +1,29 @@
+// The name, processor and C library of the machine that this runs on.
+#pragma once
+
+#include <gnu/libc-version.h>
+#include <sys/utsname.h>
+
+#include <string>
+
+#include "protocol/job.pb.h"
+
+namespace warmgrid {
+
+inline pb::Platform this_platform() {
+  utsname system{};
+  ::uname(&system);
+  const std::string version = ::gnu_get_libc_version();
+  pb::Platform platform;
+  platform.set_processor(system.machine);
+  platform.set_glibc(std::stoi(version.substr(version.find('.') + 1)));
+  return platform;
+}
+
+inline std::string this_host() {
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
+}
+
+}  // namespace warmgrid

@@ -1,0 +1,71 @@
+// An MPI program whose last rank does the odd thing that its argument names.
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+static void show_file(const char* path) {
+  char line[200] = "(missing)\n";
+  FILE* file = fopen(path, "r");
+  if (file != NULL && fgets(line, sizeof line, file) == NULL) line[0] = '\0';
+  printf("%s: %s%s", path, access(path, W_OK) == 0 ? "(writable) " : "", line);
+  if (file != NULL) fclose(file);
+}
+
+// Every value that the worker chose goes into what it sends, so a rerun that chose otherwise is caught.
+static void chatter(int rank) {
+  for (int step = 0; step < 200; ++step) {
+    double report[2 + MPI_MAX_PROCESSOR_NAME / sizeof(double)] = {0};
+    if (rank == 0) {
+      if (step % 100 == 50) printf("step %d\n", step);
+      usleep(step % 100 == 50 ? 1000000 : 500);
+      MPI_Send(&step, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+      MPI_Recv(report, sizeof report, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      continue;
+    }
+    int number = 0;
+    for (int found = 0; !found; report[0] += 1) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    MPI_Recv(&number, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    report[1] = MPI_Wtime();
+    MPI_Get_processor_name((char*)(report + 2), &number);
+    printf("answer %d\n", step);
+    MPI_Send(report, sizeof report, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+  }
+}
+
+static void misbehave(const char* what, char** paths) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  int number = 0;
+  if (strcmp(what, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 7);
+  if (strcmp(what, "crash") == 0) raise(SIGSEGV);
+  if (strcmp(what, "illegal") == 0) raise(SIGILL);
+  if (strcmp(what, "quit") == 0) exit(0);
+  if (strcmp(what, "ibarrier") == 0) MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  if (strcmp(what, "bad-rank") == 0) MPI_Send(&number, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);
+  if (strcmp(what, "variable") == 0)
+    printf("%s %s\n", getenv("COLOUR"), getenv("MY_TOKEN") != NULL ? "token" : "none");
+  for (; strcmp(what, "files") == 0 && *paths != NULL; ++paths) show_file(*paths);
+}
+
+int main(int argc, char** argv) {
+  int rank = 0;
+  int size = 0;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (strcmp(argv[1], "chatter") == 0) chatter(rank);
+  if (rank == size - 1) misbehave(argv[1], argv + 2);
+  if (strncmp(argv[1], "random-", 7) == 0) {
+    long chance = 0;
+    if (rank != 0 && getrandom(&chance, sizeof chance, 0) < 0) return 1;
+    if (rank != 0 && strcmp(argv[1], "random-print") == 0) printf("%ld\n", chance);
+    if (strcmp(argv[1], "random-print") == 0) chance = 0;
+    MPI_Bcast(&chance, 1, MPI_LONG, 1, MPI_COMM_WORLD);
+    if (rank == 0) printf("heard\n");
+    while (rank == 0 && access("go", F_OK) != 0) usleep(10000);
+  }
+  return MPI_Finalize();
+}
