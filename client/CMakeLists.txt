@@ -11,4 +11,5 @@ target_link_libraries(warmgrid_driver PUBLIC
   warmgrid_client_core warmgrid_formats warmgrid_link warmgrid_transfer warmgrid_worker_headers)
 
 add_subdirectory(jobs)
+add_subdirectory(batch)
 add_subdirectory(mpi)

@@ -14,9 +14,9 @@ function(warmgrid_add_messages target)
 endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-add_library(warmgrid_protocol STATIC blob.cpp files.cpp home.cpp invitation.cpp keys.cpp manifest.cpp stream.cpp text.cpp
+add_library(warmgrid_protocol STATIC blob.cpp expression.cpp files.cpp home.cpp invitation.cpp keys.cpp manifest.cpp stream.cpp text.cpp
   tree.cpp trust.cpp uplink.cpp)
-warmgrid_add_messages(warmgrid_protocol data.proto driver.proto errand.proto handshake.proto job.proto peer.proto results.proto trust.proto)
+warmgrid_add_messages(warmgrid_protocol batch.proto data.proto driver.proto errand.proto handshake.proto job.proto peer.proto results.proto trust.proto)
 target_include_directories(warmgrid_protocol PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(warmgrid_protocol SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(warmgrid_protocol PUBLIC protobuf::libprotobuf-lite fmt::fmt PRIVATE PkgConfig::sodium)

@@ -6,6 +6,9 @@
 
 #include <array>
 
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <array>
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 
@@ -20,6 +23,12 @@ Fd open_file(const fs::path& path, int flags, mode_t mode) {
   Fd file(::open(path.c_str(), flags | O_CLOEXEC, mode));
   if (!file) fail_errno("cannot open {}", path.string());
   return file;
+}
+
+Fd open_beneath(int folder, const std::string& relative, int flags, mode_t mode) {
+  const open_how how{static_cast<unsigned>(flags | O_CLOEXEC | O_NONBLOCK), mode,
+                     RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, folder, relative.c_str(), &how, sizeof how)));
 }
 
 void write_all(int fd, std::string_view bytes, std::string_view name) {
@@ -55,6 +64,30 @@ void replace_file(const fs::path& path, std::string_view bytes, mode_t mode) {
     throw;
   }
   sync_folder(fs::absolute(path).parent_path());
+}
+
+std::int64_t modified_at(const std::filesystem::path& path) {
+  struct stat facts{};
+  return ::stat(path.c_str(), &facts) == 0 ? facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec : 0;
+}
+
+void set_modified(int fd, std::int64_t nanos) {
+  const timespec time{std::max<std::int64_t>(nanos, 0) / 1'000'000'000,
+                      std::max<std::int64_t>(nanos, 0) % 1'000'000'000};
+  const std::array times{time, time};
+  ::futimens(fd, times.data());
+}
+
+void remove_tree(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::remove_all(folder, error);
+  if (!error) return;
+  using Walk = std::filesystem::recursive_directory_iterator;
+  for (Walk entry(folder, error); !error && entry != Walk(); entry.increment(error)) {
+    if (std::error_code gone; !entry->is_symlink(gone) && entry->is_directory(gone))
+      ::chmod(entry->path().c_str(), 0700);
+  }
+  std::filesystem::remove_all(folder, error);
 }
 
 void sync_folder(const fs::path& folder) {

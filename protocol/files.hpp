@@ -33,12 +33,22 @@ class Fd {
 
 // Adds O_CLOEXEC to `flags`.
 Fd open_file(const std::filesystem::path& path, int flags, mode_t mode = 0600);
+// Follows no link on the way from `folder`, and does not wait for a pipe. Empty, with errno set, if it fails.
+Fd open_beneath(int folder, const std::string& relative, int flags, mode_t mode = 0);
+
 // `name` is for the error message.
 void write_all(int fd, std::string_view bytes, std::string_view name);
 // Throws if the file holds more than `most` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t most);
 // Durably, and so that a reader sees the old content or the new.
 void replace_file(const std::filesystem::path& path, std::string_view bytes, mode_t mode = 0600);
+// In nanoseconds of Unix time; 0 if there is no such file.
+std::int64_t modified_at(const std::filesystem::path& path);
+
+void set_modified(int fd, std::int64_t nanos);
+// Quietly, and also the folders in it that have been made unreadable.
+void remove_tree(const std::filesystem::path& folder);
+
 void sync_folder(const std::filesystem::path& folder);
 // Creates missing parents too. A folder that this creates is its owner's alone.
 void make_private_folder(const std::filesystem::path& folder);

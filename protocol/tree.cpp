@@ -83,7 +83,7 @@ pb::Tree::File& Packer::add_file(int fd, const std::string& path) {
   struct stat facts{};
   if (::fstat(fd, &facts) != 0) fail_errno("cannot read {}", printable(path));
   if (!S_ISREG(facts.st_mode)) fail("{} is not a plain file", printable(path));
-  pb::Tree::File& file = *tree.add_files();
+  pb::Tree::File file;
   file.set_path(path);
   file.set_executable((facts.st_mode & S_IXUSR) != 0);
   file.set_modified(facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec);
@@ -100,7 +100,7 @@ pb::Tree::File& Packer::add_file(int fd, const std::string& path) {
       store_(std::move(blob));
     }
   }
-  return file;
+  return *tree.add_files() = std::move(file);
 }
 
 void Packer::add_folder(const std::string& path) {

@@ -10,6 +10,7 @@
 #include "client/formats/signs.hpp"
 #include "client/formats/source.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/files.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {
@@ -124,6 +125,7 @@ void Splitter::survey(std::vector<fs::path> files) {
     if (source->input().regular() && stored_path(location, files.size()) == location)
       file.set_location(location);
     file.set_swap_unit(static_cast<std::uint32_t>(header.swap_unit));
+    if (source->input().regular()) file.set_modified(modified_at(path));
     file.set_compressed(source->input().compressed());
 
     Part part{std::move(path), source->known_bytes()};

@@ -3,6 +3,10 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <sys/mman.h>
+#include <unistd.h>
+#include <fstream>
+#include "client/formats/element.hpp"
 #include "client/formats/format.hpp"
 #include "client/installation.hpp"
 #include "client/jobs/privacy.hpp"
@@ -16,6 +20,23 @@ constexpr std::uint64_t most_storing_bytes = 48 * MiB;
 constexpr std::uint64_t default_send_limit = 1 * GiB;
 constexpr int most_datasets = 16;
 constexpr int most_file_mounts = 128;  // of one dataset; beyond it their folders are shown
+
+bool differs(const pb::Tree::File& file, std::int64_t modified) {
+  std::ifstream here(file.path(), std::ios::binary);
+  if (std::filesystem::file_size(file.path()) != size_of(file)) return true;
+  if (modified_at(file.path()) == modified) return false;
+  std::string bytes;
+  const auto next = [&](std::uint64_t size) -> std::string& {
+    bytes.resize(size);
+    here.read(bytes.data(), static_cast<std::streamsize>(size));
+    return bytes;
+  };
+  return next(file.head().size()) != file.head() ||
+         std::ranges::any_of(file.parts(), [&](const pb::BlobRef& part) {
+           formats::swap_byte_order(next(part.size()), file.swap_unit());
+           return Blob::of(std::move(bytes)).ref != BlobRef::from(part);
+         });
+}
 
 std::string shown_path(const std::string& dataset, const pb::Manifest& manifest,
                        const pb::SourceFile& source) {
@@ -42,13 +63,23 @@ Cargo::Cargo(client::Session& session, Say say)
   order_.mutable_platform()->set_glibc(program.glibc);
 }
 
+Cargo::Cargo(client::Session& session, Say say, const pb::JobGrant& earlier)
+    : session_(session), say_(std::move(say)), kit_(new_packer()), grant_(earlier) {
+  for (const pb::BlobRef& listing : earlier.trees()) {
+    const pb::Tree tree = read_tree(download(session, BlobRef::from(listing).value())->bytes);
+    for (const pb::Tree::File& file : tree.files()) {
+      if (file.kind() != pb::Tree::File::FOLDER) placed_.insert(file.path());
+    }
+  }
+}
+
 Packer Cargo::new_packer() {
   return Packer([this](SharedBlob blob) { store(std::move(blob)); });
 }
 
 void Cargo::store(SharedBlob blob) {
   const BlobRef ref = blob->ref;
-  if (!seen_.insert(ref.hash).second) return;
+  if (!seen_.emplace(ref.hash, ref).second) return;
   pins_.emplace_back(session_.store(std::move(blob), false), ref.size);
   sending_bytes_ += ref.size;
   while (pins_.size() - settled_ >= most_storing || sending_bytes_ > most_storing_bytes) settle_one();
@@ -72,14 +103,39 @@ std::string Cargo::add_tool(const std::filesystem::path& file, const std::string
   return path;
 }
 
-std::string Cargo::add_program(const std::filesystem::path& file, const Program& program) {
+std::string Cargo::add_text(const std::string& text, const std::string& name) {
+  const Fd file(::memfd_create("text", MFD_CLOEXEC));
+  write_all(file.get(), text, name);
+  ::lseek(file.get(), 0, SEEK_SET);
+  pb::Tree::File& packed = kit_.add_file(file.get(), fmt::format("{}/{}", kit_folder, name));
+  packed.clear_modified();
+  return packed.path();
+}
+
+void Cargo::add_link(const std::string& name, const std::string& target) {
+  kit_.add_link(fmt::format("{}/{}", kit_folder, name), target);
+}
+
+void Cargo::add_in_place(const std::filesystem::path& file) {
+  const std::string path = file.lexically_normal();
+  if (file.is_relative() || !is_mountable(path) || !placed_.insert(path).second) return;
+  kit_.add_file(open_file(path, O_RDONLY).get(), path);
+  kit_.tree.add_mounts(path);
+}
+
+void Cargo::add_libraries(const Program& program) {
   for (const auto& [name, path] : program.libraries)
     add_tool(path, "lib/" + std::filesystem::path(name).filename().string());
+  for (const std::filesystem::path& library : program.fixed_libraries) add_in_place(library);
   order_.mutable_platform()->set_glibc(std::max(order_.platform().glibc(), program.glibc));
+}
+
+std::string Cargo::add_program(const std::filesystem::path& file, const Program& program) {
+  add_libraries(program);
   return add_tool(file, "programs/" + file.filename().string());
 }
 
-void Cargo::add_dataset(const std::string& name) {
+void Cargo::add_dataset(const std::string& name, bool is_read_here) {
   if (std::ranges::count(order_.datasets(), name) > 0) return;
   if (order_.datasets_size() >= most_datasets) fail_input("a job can have {} datasets", most_datasets);
   order_.add_datasets(name);
@@ -100,13 +156,17 @@ void Cargo::add_dataset(const std::string& name) {
     for (std::uint32_t i = 0; i < source.shards() && shard != manifest.shards().end(); ++i)
       *file.add_parts() = shard++->blob();
     if (!placed_.insert(file.path()).second) continue;
-    std::error_code absent;
+    const bool is_here = ::access(file.path().c_str(), R_OK) == 0;
     if (source.compressed())
-      say_(fmt::format("note: the job sees {} decompressed, as {}", source.location(), file.path()));
-    else if (const auto size = std::filesystem::file_size(file.path(), absent);
-             !absent && size != size_of(file))
-      say_(fmt::format("warning: {} has changed since it was put as \"{}\"; peers get it as it was",
-                       file.path(), name));
+      say_(fmt::format("note: peers see {} decompressed, as {}{}", source.location(), file.path(),
+                       is_read_here && !is_here ? "; for rank 0 to read that too, run gunzip -k" : ""));
+    if (is_here && (!source.compressed() || file.path() != source.location()) &&
+        differs(file, source.modified())) {
+      const std::string news =
+          fmt::format("{} has changed since it was put as \"{}\"", printable(file.path()), name);
+      if (is_read_here) fail_input("{}, so the ranks would read different files; put it again", news);
+      say_(fmt::format("warning: {}; the job gets it as it was", news));
+    }
     const std::string parent = std::filesystem::path(file.path()).parent_path();
     mounts.insert(manifest.files_size() > most_file_mounts && is_mountable(parent) ? parent : file.path());
     *tree.add_files() = std::move(file);
@@ -115,29 +175,49 @@ void Cargo::add_dataset(const std::string& name) {
   add_tree(tree);
 }
 
-void Cargo::add_folder(const std::filesystem::path& folder, const std::vector<std::string>& named,
-                       std::size_t variables) {
-  if (!is_mountable(folder.string()))
+Packer Cargo::folder_packer(const std::string& folder, Access access) {
+  if (!is_mountable(folder))
     fail_input(
         "a job cannot start in {}, which peers have for themselves; submit it from a folder of your own",
-        printable(folder.string()));
+        printable(folder));
+  Packer packer = new_packer();
+  packer.tree.add_mounts(folder);
+  packer.tree.set_writable(access == Access::writable);
+  packer.tree.set_scratch(access == Access::scratch);
+  return packer;
+}
+
+void Cargo::add_empty_folder(const std::string& folder, Access access) {
+  add_tree(folder_packer(folder, access).tree);
+}
+
+std::string Cargo::summary(std::size_t variables) const {
+  std::string text =
+      fmt::format("sending {} ({}){}{} and {}, which volunteers can read", count_of(sent_.files, "file"),
+                  format_size(sent_.bytes), folders_.empty() ? "" : " from ", fmt::join(folders_, ", "),
+                  count_of(variables, "environment variable"));
+  if (sent_.left_behind > 0) text += fmt::format("; {} hidden or ignored stay here", sent_.left_behind);
+  if (sent_.only_named) text += "; from a home or shared folder, only files that the job names go";
+  return text;
+}
+
+void Cargo::add_folder(const std::filesystem::path& folder, const std::vector<std::string>& named,
+                       Access access) {
+  Packer packer = folder_packer(folder, access);
   const char* limit = std::getenv("WARMGRID_SEND_LIMIT");
   const Selection selection =
       select_files(folder, named, placed_, limit != nullptr ? parse_size(limit) : default_send_limit);
   constexpr std::size_t most_warnings = 5;
   for (std::size_t i = 0; i < std::min(selection.warnings.size(), most_warnings); ++i)
     say_("warning: " + selection.warnings[i]);
-  std::string text = fmt::format("sending {} ({}) from {} and {}, which volunteers can read",
-                                 count_of(selection.files, "file"), format_size(selection.bytes),
-                                 folder.string(), count_of(variables, "environment variable"));
-  if (selection.left_behind > 0)
-    text += fmt::format("; {} hidden or ignored stay here", selection.left_behind);
-  if (selection.only_named) text += "; from a home or shared folder, only files that the job names go";
-  say_(text);
+  folders_.push_back(folder);
+  sent_.files += selection.files;
+  sent_.bytes += selection.bytes;
+  sent_.left_behind += selection.left_behind;
+  sent_.only_named |= selection.only_named;
 
-  Packer packer = new_packer();
-  packer.tree.add_mounts(folder);
   for (const std::filesystem::directory_entry& entry : selection.entries) {
+    if (entry.is_symlink() || !entry.is_directory()) placed_.insert(entry.path());
     if (entry.is_symlink())
       packer.add_link(entry.path(), std::filesystem::read_symlink(entry));
     else if (entry.is_directory())
@@ -158,7 +238,17 @@ pb::JobOrder Cargo::seal(const std::string& name, const pb::Orders& orders) {
   grant_.set_nonce(random_bytes<Nonce>().str());
   *order_.mutable_proof() = sign_job(session_.credentials(), grant_);
   order_.set_name(name);
+  if (orders.has_script()) {
+    *order_.mutable_batch() = orders.script().batch();
+    for (const auto& [hash, blob] : seen_) blob.write_to(*order_.mutable_batch()->add_blobs());
+  }
   return order_;
+}
+
+SharedBlob download(client::Session& session, const BlobRef& blob) {
+  const transfer::Outcome outcome = session.download(blob);
+  if (!outcome.blob) fail("the job's files cannot be fetched: {}", outcome.error);
+  return outcome.blob;
 }
 
 }  // namespace warmgrid::jobs

@@ -16,11 +16,13 @@ namespace warmgrid::jobs {
 
 class Printer {
  public:
-  // `on_room` is called on the printer's thread.
+  // `on_room` is called on the printer's thread, also when writing fails.
   explicit Printer(std::function<void()> on_room) : on_room_(std::move(on_room)) {}
 
   // The caller takes no more output until on_room.
   [[nodiscard]] bool is_behind() const { return waiting_ > most_waiting; }
+
+  [[nodiscard]] bool has_failed() const { return failed_; }
 
   // It comes from other people's PCs, so on a terminal it must stay text.
   void print(int fd, std::string text) {
@@ -29,7 +31,7 @@ class Printer {
       try {
         write_all(fd, ::isatty(fd) != 0 ? printable_lines(text) : text, "the output");
       } catch (const Error&) {
-        failed_ = true;
+        if (!failed_.exchange(true)) on_room_();
       }
       if (waiting_.fetch_sub(text.size()) > most_waiting && !is_behind()) on_room_();
     });

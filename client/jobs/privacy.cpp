@@ -8,6 +8,7 @@
 #include <span>
 #include <sstream>
 
+#include <fmt/format.h>
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/tree.hpp"
@@ -149,21 +150,42 @@ class Selector {
   std::pair<std::uintmax_t, fs::path> largest_;
 };
 
-bool stays_here(std::string name, std::string_view value) {
-  const auto any = [&](std::initializer_list<const char*> patterns) {
-    return std::ranges::any_of(
-        patterns, [&](const char* pattern) { return ::fnmatch(pattern, name.c_str(), FNM_CASEFOLD) == 0; });
-  };
-  const std::size_t host = value.find("://");
-  const bool has_login = host != std::string_view::npos && value.find('@', host) != std::string_view::npos;
-  return has_login ||
-         any({"*TOKEN*", "*SECRET*", "*PASS", "*PASS_*", "*PASSW*", "*PASSPHRASE*", "*_PWD", "*KEY", "*KEY_*",
-              "*KEYS", "*CREDENTIAL*", "*AUTH*", "*COOKIE*", "*PRIVATE*", "*_PAT", "*_DSN", "*WEBHOOK*",
-              "*SESSION*"}) ||
-         any({"SSH_*",      "XDG_*",     "DBUS_*",      "GPG_*",    "AWS_*",      "*DISPLAY", "*_PROXY",
-              "LD_PRELOAD", "LS_COLORS", "BASH_FUNC_*", "BASH_ENV", "WARMGRID_*", "PMI_*",    "SLURM_*",
-              "PBS_*",      "LOADL_*",   "HOSTNAME",    "PWD",      "OLDPWD",     "SHLVL",    "TMP",
-              "TMPDIR",     "TEMP",      "TMUX*",       "_"});
+bool fits_any(const std::string& text, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(
+      patterns, [&](const char* pattern) { return ::fnmatch(pattern, text.c_str(), FNM_CASEFOLD) == 0; });
+}
+
+bool is_local(const std::string& name) {
+  return fits_any(name,
+                  {"SSH_*",    "XDG_*",   "DBUS_*",     "GPG_*",     "GNOME_*",     "*SESSION*", "XAUTHORITY",
+                   "*DISPLAY", "*_PROXY", "LD_PRELOAD", "LS_COLORS", "BASH_FUNC_*", "BASH_ENV",  "WARMGRID_*",
+                   "PMI_*",    "SLURM_*", "PBS_*",      "LOADL_*",   "HOSTNAME",    "PWD",       "OLDPWD",
+                   "SHLVL",    "TMP",     "TMPDIR",     "TEMP",      "TMUX*",       "_"});
+}
+
+bool looks_secret(const std::string& name, const std::string& value) {
+  return fits_any(name, {"*TOKEN*",
+                         "*SECRET*",
+                         "*PASS",
+                         "*PASS_*",
+                         "*PASSW*",
+                         "*PASSPHRASE*",
+                         "*_PW",
+                         "*_PWD",
+                         "*KEY",
+                         "*KEY[_0-9]*",
+                         "*KEYS",
+                         "*CREDENTIAL*",
+                         "*AUTH*",
+                         "*COOKIE*",
+                         "*PRIVATE*",
+                         "*_PAT",
+                         "*_DSN",
+                         "*WEBHOOK*",
+                         "*CONNECTION_STRING*",
+                         "AWS_*"}) ||
+         fits_any(value,
+                  {"*://*@*", "*password=*", "*pwd=*", "*key=*", "*token=*", "*secret=*", "*PRIVATE KEY*"});
 }
 
 }  // namespace
@@ -192,28 +214,53 @@ bool IgnoreRules::ignores(const std::string& path, bool is_folder) const {
   return ignored;
 }
 
+bool is_personal(const fs::path& folder) {
+  std::error_code unknown;
+  const fs::file_status status = fs::status(folder, unknown);
+  return holds_a_home(folder) ||
+         (!unknown && (status.permissions() & fs::perms::sticky_bit) != fs::perms::none);
+}
+
 Selection select_files(const fs::path& folder, const std::vector<std::string>& named,
                        const std::set<std::string>& elsewhere, std::uint64_t most_bytes) {
   Selector selector(folder, elsewhere, most_bytes);
-  selector.selection.only_named =
-      holds_a_home(folder) || (fs::status(folder).permissions() & fs::perms::sticky_bit) != fs::perms::none;
+  selector.selection.only_named = is_personal(folder);
   if (!selector.selection.only_named) selector.walk(folder);
   for (const std::string& word : named) {
     if (selector.selection.only_named) selector.add_named(word);
+    std::error_code unknown;
+    const std::string path = (folder / word).lexically_normal();
+    if (!is_within(path, folder.string()) && is_mountable(path) && !elsewhere.contains(path) &&
+        fs::is_regular_file(path, unknown) && ::access(path.c_str(), X_OK) != 0)
+      selector.selection.warnings.push_back(word + " is outside the folder, so peers do not see it");
   }
   return std::move(selector.selection);
 }
 
-std::vector<std::string> shareable_environment() {
-  std::vector<std::string> shared;
+std::string Environment::notice() const {
+  return fmt::format("these look like secrets, and stay here: {}", fmt::join(withheld, ", "));
+}
+
+Environment shareable_environment(const std::vector<std::string>& named) {
+  Environment environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view variable = *entry;
-    const std::size_t equals = variable.find('=');
-    if (equals != std::string_view::npos &&
-        !stays_here(std::string(variable.substr(0, equals)), variable.substr(equals)))
-      shared.emplace_back(variable);
+    const std::string variable = *entry;
+    const std::string name = variable.substr(0, variable.find('='));
+    const auto is_named = [&](const std::string& text) { return text.substr(0, text.find('=')) == name; };
+    if (name == variable || is_local(name) || std::ranges::any_of(named, is_named)) continue;
+    if (looks_secret(name, variable.substr(name.size() + 1)))
+      environment.withheld.push_back(name);
+    else
+      environment.shared.push_back(variable);
   }
-  return shared;
+  return environment;
+}
+
+std::string named_variable(const std::string& text) {
+  if (text.find('=') != std::string::npos && !text.starts_with('=')) return text;
+  const char* value = std::getenv(text.c_str());
+  if (value == nullptr) fail_input("there is no variable \"{}\" to pass on", printable(text));
+  return text + '=' + value;
 }
 
 }  // namespace warmgrid::jobs

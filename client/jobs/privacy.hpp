@@ -26,13 +26,16 @@ class IgnoreRules {
   std::vector<Rule> rules_;
 };
 
+// Whether it is a home folder, or is shared like /tmp.
+bool is_personal(const std::filesystem::path& folder);
+
 struct Selection {
   std::vector<std::filesystem::directory_entry> entries;  // in order of name
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::uint64_t left_behind = 0;
   std::vector<std::string> warnings;
-  bool only_named = false;  // it is a home folder, or is shared like /tmp
+  bool only_named = false;  // the folder is personal
 };
 
 // `named` has the words of the job's command or script. What is in `elsewhere` travels another way. Throws if
@@ -40,7 +43,16 @@ struct Selection {
 Selection select_files(const std::filesystem::path& folder, const std::vector<std::string>& named,
                        const std::set<std::string>& elsewhere, std::uint64_t most_bytes);
 
-// Ours, as NAME=VALUE, without what looks like a secret or means something only on this machine.
-std::vector<std::string> shareable_environment();
+struct Environment {
+  std::vector<std::string> shared;    // as NAME=VALUE
+  std::vector<std::string> withheld;  // the names of what looks like a secret
+  [[nodiscard]] std::string notice() const;
+};
+
+// Ours, without secrets or what means something only on this machine. The caller sends the `named` itself.
+Environment shareable_environment(const std::vector<std::string>& named);
+
+// NAME=VALUE, from that or from the NAME of one of ours.
+std::string named_variable(const std::string& text);
 
 }  // namespace warmgrid::jobs

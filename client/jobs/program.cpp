@@ -90,9 +90,12 @@ std::optional<Program> Program::inspect(const std::filesystem::path& file) {
 
   // Our own loader lists them, so that nothing of the program runs.
   std::istringstream lines(output_of({.words = {self.interpreter(), std::filesystem::canonical(file)},
-                                      .variables = {"LD_TRACE_LOADED_OBJECTS=1"}}));
+                                      .variables = {"LD_TRACE_LOADED_OBJECTS=1", "LD_PRELOAD"}}));
   for (std::string name, rest; lines >> name && std::getline(lines, rest);) {
-    if (!rest.starts_with(" => ") || is_part_of_glibc(name)) continue;
+    if (is_part_of_glibc(std::filesystem::path(name).filename())) continue;
+    if (!rest.starts_with(" => ") && name.find('/') != std::string::npos)
+      program.fixed_libraries.emplace_back(name);
+    if (!rest.starts_with(" => ")) continue;
     if (rest == " => not found")
       fail_input("{} needs {}, which is not found here; install it, or set LD_LIBRARY_PATH",
                  printable(file.string()), printable(name));
@@ -103,20 +106,6 @@ std::optional<Program> Program::inspect(const std::filesystem::path& file) {
     if (name == "libmpi.so.40") program.mpi = Mpi::open_mpi;
   }
   return program;
-}
-
-std::optional<std::filesystem::path> find_program(const std::string& name) {
-  const auto runs = [](const std::filesystem::path& path) {
-    std::error_code unknown;
-    return std::filesystem::is_regular_file(path, unknown) && ::access(path.c_str(), X_OK) == 0;
-  };
-  if (name.find('/') != std::string::npos) return runs(name) ? std::optional(name) : std::nullopt;
-  const char* path = std::getenv("PATH");
-  std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (const auto file = std::filesystem::path(folder) / name; runs(file)) return file;
-  }
-  return std::nullopt;
 }
 
 }  // namespace warmgrid::jobs

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace warmgrid::jobs {
 
@@ -18,10 +19,8 @@ struct Program {
   bool is_static = false;
   Mpi mpi = Mpi::none;
   std::map<std::string, std::filesystem::path> libraries;  // by the name that it asks for; none of glibc's
+  std::vector<std::filesystem::path> fixed_libraries;      // which it asks for by their paths
   std::uint32_t glibc = 0;                                 // the minor version that it and they need
 };
-
-// As a shell would find it. Empty if it would not.
-std::optional<std::filesystem::path> find_program(const std::string& name);
 
 }  // namespace warmgrid::jobs

@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 
+#include <sstream>
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/text.hpp"
@@ -79,8 +80,8 @@ Spawned::~Spawned() {
   wait();
 }
 
-void Spawned::signal(int number) const {
-  if (pid_ > 0) ::kill(leads_group_ ? -pid_ : pid_, number);
+void Spawned::signal(int number, bool whole_group) const {
+  if (pid_ > 0) ::kill(leads_group_ && whole_group ? -pid_ : pid_, number);
 }
 
 int Spawned::wait() {
@@ -116,6 +117,20 @@ std::string output_of(Command command) {
     text.append(chunk.data(), std::max<ssize_t>(size, 0));
   }
   return text;
+}
+
+std::optional<std::filesystem::path> find_program(const std::string& name) {
+  const auto runs = [](const std::filesystem::path& path) {
+    std::error_code unknown;
+    return std::filesystem::is_regular_file(path, unknown) && ::access(path.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos) return runs(name) ? std::optional(name) : std::nullopt;
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (auto file = std::filesystem::path(folder) / name; runs(file)) return file;
+  }
+  return std::nullopt;
 }
 
 }  // namespace warmgrid::jobs

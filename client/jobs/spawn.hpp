@@ -23,6 +23,9 @@ struct Command {
   bool outlives_us = false;
 };
 
+// As a shell would find it. Empty if it would not.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
 // Ends with status 127 or 126, and a message, if that fails.
 [[noreturn]] void become(const Command& command);
 
@@ -38,7 +41,7 @@ class Spawned {
   // Becomes readable at its end.
   [[nodiscard]] int exit_fd() const { return exit_.get(); }
   // Reaches its group, if it leads one.
-  void signal(int number) const;
+  void signal(int number, bool whole_group = true) const;
   // Gives its status as a shell would.
   int wait();
 

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::size_t own_window = 64;  // packets on their way to rank 0
 constexpr std::size_t most_logged_blobs = 200'000;
-constexpr int most_kills = 5;  // of one rank, by SIGKILL
+constexpr std::chrono::minutes full_log_patience{1};  // with senders held, and nothing received
+constexpr int most_kills = 5;                         // of one rank, by SIGKILL
 constexpr std::size_t longest_line = 64 * KiB;
 
 pb::Packet packet_of(std::string_view head, std::string body) {
@@ -50,6 +51,9 @@ void Hub::warn_once(int rank, const std::string& text) {
 void Hub::end(Outcome outcome) {
   if (outcome_) return;
   outcome_ = std::move(outcome);
+  for (auto& [seat, copy] : copies_) {
+    if (copy.greeted && terms_.replicas == 1) the_.print(STDERR_FILENO, std::exchange(copy.unprinted[1], {}));
+  }
   steer_ = true;
 }
 
@@ -102,20 +106,23 @@ void Hub::on_report(const pb::SeatReport& report) {
 void Hub::on_ending(SeatNumber seat, Copy& copy, const pb::Ending& ending) {
   const int status = static_cast<int>(ending.status() % 256);
   const int rank = copy.rank;
-  if (rank != 0) {
+  // After MPI_Finalize no other rank needs it, and its status may be any that it returned.
+  if (rank != 0 && !copy.finalized) {
     const std::string said = copy.greeted ? "" : last_line(copy.unprinted[1]);
     const bool could_not_start =
         !copy.greeted && (status == 126 || status == 127 || said.starts_with("bwrap: ") ||
                           said.find("GLIBC_") != std::string::npos);
     if (could_not_start) return pass_over(seat, "the program does not start there: " + said);
     if (status == 128 + SIGILL)
-      return pass_over(seat, "its processor lacks an instruction that the program uses");
+      return pass_over(seat,
+                       "its processor lacks an instruction that the program uses, or the program hit a trap");
     if (ending.peer_at_fault()) return pass_over(seat, "the rank " + ending.how());
     if (status == 128 + SIGKILL && ++ranks_[rank].kills <= most_kills)
       return lose(seat, "it " + ending.how());
   }
   print_lines(copy, true);
-  if (status != 0 && (!copy.finalized || status > 128))
+  if (status == 128 + SIGINT && rank == 0) return end({status, "interrupted"});
+  if (status != 0 && !copy.finalized)
     return end({status, fmt::format("rank {} {} on {}", rank, ending.how(), copy.peer)});
   if (!copy.finalized) quitter_ = rank;
   status_ = std::max(status_, status);
@@ -157,8 +164,9 @@ void Hub::take(SeatNumber seat, Copy& copy, pb::Packet& packet, Time now) {
   }
   const std::string& head = packet.head();
   if (const auto stop = head_in<Stop>(head))
-    return end({stop->status & 0xff, fmt::format("rank {} {}", copy.rank,
-                                                 packet.body().data().substr(0, limits::error_text_bytes))});
+    return end(
+        {stop->status != 0 && stop->status % 256 == 0 ? 1 : stop->status & 0xff,
+         fmt::format("rank {} {}", copy.rank, packet.body().data().substr(0, limits::error_text_bytes))});
   if (!copy.greeted && head_in<Hello>(head)) return greet(seat, copy, now);
   if (const auto envelope = head_in<Envelope>(head); envelope && copy.greeted)
     return route(copy, *envelope, packet);
@@ -274,7 +282,7 @@ void Hub::feed(SeatNumber seat, Copy& copy) {
 }
 
 // Rank 0 is never replayed, so what it has taken goes at once. In a full log that holds for every rank.
-void Hub::bound_log() {
+void Hub::bound_log(Time now) {
   const auto is_full = [&] {
     return the_.log.bytes() > terms_.log_bytes || the_.log.blobs() > most_logged_blobs;
   };
@@ -282,31 +290,42 @@ void Hub::bound_log() {
     Bookmark slowest = the_.log.latest(rank);
     for (const auto& [seat, copy] : copies_) {
       if (copy.rank != rank) continue;
-      slowest.position =
-          std::min(slowest.position, copy.flying.empty() ? copy.at.position : copy.flying.front());
+      slowest.position = std::min(slowest.position, copy.taken());
       std::ranges::transform(slowest.deeds, copy.at.deeds, slowest.deeds.begin(), std::ranges::min);
     }
     the_.log.forget_before(rank, slowest);
   };
   peak_log_bytes_ = std::max(peak_log_bytes_, the_.log.bytes());
   forget(0);
+  const Time held_since = std::exchange(held_since_, never);
   if (!is_full()) return;
   if (!std::exchange(forgets_, true))
     say(
         fmt::format("warning: the log is full at {}, and drops what the ranks have received; losing a rank "
                     "that has no shadow now ends the job",
                     format_size(the_.log.bytes())));
-  std::set<int> placed;
-  for (const auto& [seat, copy] : copies_) {
-    if (!copy.peer.empty()) placed.insert(copy.rank);
-  }
-  steer_ |= std::erase_if(copies_, [&](const auto& entry) {
-              return entry.second.peer.empty() && placed.contains(entry.second.rank);
-            }) > 0;
+  const std::uint64_t before = the_.log.bytes();
   for (int rank = 1; rank < terms_.ranks; ++rank) forget(rank);
-  if (is_full())
+  if (!is_full()) return;
+  if (drop_laggards()) return bound_log(now);
+  held_since_ = the_.log.bytes() < before ? now : std::min(held_since, now);
+  if (now >= held_since_ + full_log_patience)
     end({1, fmt::format("messages that are sent and not yet received fill the log's {}; raise --log-limit",
                         format_size(terms_.log_bytes))});
+}
+
+// A copy lags if another of its rank has taken most of what the log keeps for it.
+bool Hub::drop_laggards() {
+  std::vector<std::uint64_t> front(terms_.ranks);
+  for (const auto& [seat, copy] : copies_) front[copy.rank] = std::max(front[copy.rank], copy.taken());
+  const std::size_t dropped = std::erase_if(copies_, [&](const auto& entry) {
+    const Copy& copy = entry.second;
+    const bool lags = 2 * (front[copy.rank] - copy.taken()) > the_.log.end(copy.rank) - copy.taken();
+    if (lags) warn_once(copy.rank, "has lost a shadow, which lagged too far for the full log");
+    return lags;
+  });
+  steer_ |= dropped > 0;
+  return dropped > 0;
 }
 
 pb::Steering Hub::steering() {
@@ -327,7 +346,7 @@ pb::Steering Hub::steering() {
 
 Time Hub::flush(Time now) {
   for (auto& [seat, copy] : copies_) feed(seat, copy);
-  if (!outcome_) bound_log();
+  if (!outcome_) bound_log(now);
 
   pb::JobTalk talk;
   std::size_t bytes = 0;
@@ -338,8 +357,8 @@ Time Hub::flush(Time now) {
     the_.tell(std::exchange(talk, {}));
     bytes = 0;
   };
-  Time wake_at = never;
-  const bool behind = the_.is_printing_behind();
+  Time wake_at = holds_senders() ? held_since_ + full_log_patience : never;
+  const bool behind = the_.is_printing_behind() || holds_senders();
   for (auto& [seat, copy] : copies_) {
     for (; copy.untaken > 0 && !behind; --copy.untaken) copy.stream.take();
     if (seat != submitter_seat) wake_at = std::min(wake_at, copy.stream.flush(now, add));

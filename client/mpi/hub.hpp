@@ -45,6 +45,7 @@ class Hub {
 
   // Returns when to call again.
   Time flush(Time now);
+  [[nodiscard]] bool holds_senders() const { return held_since_ != never; }
   [[nodiscard]] const std::optional<Outcome>& outcome() const { return outcome_; }
   [[nodiscard]] pb::ProfiledJob profile(Time now) const;
 
@@ -60,6 +61,8 @@ class Hub {
     std::deque<std::uint64_t> flying;             // the positions of what it has not taken
     std::size_t untaken = 0;                      // packets from it
     std::array<std::string, 2> unprinted;
+
+    [[nodiscard]] std::uint64_t taken() const { return flying.empty() ? at.position : flying.front(); }
   };
   struct Rank {
     std::string name;
@@ -87,7 +90,8 @@ class Hub {
 
   void give(SeatNumber seat, Copy& copy, std::uint64_t position, pb::Packet packet);
   void feed(SeatNumber seat, Copy& copy);
-  void bound_log();
+  void bound_log(Time now);
+  bool drop_laggards();
   [[nodiscard]] pb::Steering steering();
 
   Terms terms_;
@@ -102,6 +106,7 @@ class Hub {
   bool retell_ = false;
   bool uses_mpi_ = false;
   bool forgets_ = false;  // the log has been full
+  Time held_since_ = never;
   bool told_of_waiting_ = false;
   std::optional<int> quitter_;  // a rank that ended well, but without MPI_Finalize
   std::uint64_t peak_log_bytes_ = 0;

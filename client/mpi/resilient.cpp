@@ -58,6 +58,7 @@ class Host {
   Host(client::Session& session, const Hub::Terms& terms, jobs::Spawned& first_rank, int channel,
        jobs::Printer& printer, std::function<void(Hub::Outcome)> on_end)
       : session_(session),
+        printer_(printer),
         on_end_(std::move(on_end)),
         log_(Home::find().grid.parent_path() / "jobs", terms.ranks,
              [&session](const BlobRef& blob) {
@@ -118,7 +119,9 @@ class Host {
     if (!on_end_) return never;
     Time wake_at = now;
     try {
+      if (printer_.has_failed()) hub_.end({128 + SIGPIPE});
       wake_at = hub_.flush(now);
+      conduit_.hold(hub_.holds_senders());
     } catch (const Error& error) {
       hub_.end({1, error.what()});
     }
@@ -129,6 +132,7 @@ class Host {
   }
 
   client::Session& session_;
+  const jobs::Printer& printer_;
   std::function<void(Hub::Outcome)> on_end_;
   MessageLog log_;
   TaskThread hasher_;
@@ -190,25 +194,27 @@ int run_resilient(const ResilientOptions& options) {
 
   jobs::Words given = singleton_variables;
   for (const std::string& variable : options.variables) {
-    const char* value = std::getenv(variable.c_str());
-    if (variable.find('=') == std::string::npos && value == nullptr)
-      fail_input("there is no variable {} to pass on", printable(variable));
-    given.push_back(value == nullptr ? variable : variable + '=' + value);
+    given.push_back(jobs::named_variable(variable));
   }
   pb::Orders orders;
-  const jobs::Words shared = jobs::shareable_environment();
+  const jobs::Environment environment = jobs::shareable_environment(options.variables);
+  const jobs::Words& shared = environment.shared;
   orders.mutable_environment()->Add(shared.begin(), shared.end());
   orders.mutable_environment()->Add(given.begin(), given.end());
   orders.set_folder(fs::current_path());
   orders.mutable_rank()->mutable_arguments()->Add(options.command.begin(), options.command.end());
 
+  std::signal(SIGPIPE, SIG_IGN);
   link::raise_descriptor_limit();
   const auto session = client::Session::open({});
   jobs::Cargo cargo(*session, [](const std::string& text) { print_notice(printable(text)); });
   cargo.add_tool(library, "lib/" + library.filename().string());
   orders.mutable_rank()->set_program(cargo.add_program(*file, program));
-  for (const std::string& dataset : options.datasets) cargo.add_dataset(dataset);
-  cargo.add_folder(orders.folder(), options.command, shared.size() + options.variables.size());
+  for (const std::string& dataset : options.datasets) cargo.add_dataset(dataset, true);
+  cargo.add_folder(orders.folder(), options.command, jobs::Cargo::Access::read_only);
+  print_notice(printable(cargo.summary(shared.size() + options.variables.size())));
+  if (!environment.withheld.empty())
+    print_notice(printable(environment.notice() + "; -x NAME passes one on"));
   pb::Call call;
   *call.mutable_job() = cargo.seal(file->filename(), orders);
   const JobId job{session->call(std::move(call)).wait().job()};

@@ -87,8 +87,7 @@ std::string_view bytes_of(const Head& head) {
 template <class Head>
 std::optional<Head> head_in(std::string_view bytes) {
   Head head;
-  if (bytes.size() < sizeof head) return std::nullopt;
-  std::memcpy(&head, bytes.data(), sizeof head);
+  if (bytes.copy(reinterpret_cast<char*>(&head), sizeof head) < sizeof head) return std::nullopt;
   return head.kind == Head().kind ? std::optional(head) : std::nullopt;
 }
 

@@ -4,6 +4,7 @@
 
 #include "client/installation.hpp"
 #include "client/session.hpp"
+#include "console/batch/helper.hpp"
 #include "console/cli/daemon.hpp"
 #include "console/cli/founding.hpp"
 #include "console/cli/local_settings.hpp"
@@ -150,8 +151,9 @@ void start_peer(Session& admin, const Home& home, const LocalSettings& settings,
   enrol(admin, peer.folder() / "peer.key", pb::ROLE_PEER, peer.name());
   std::vector<std::string> command = settings.peer_flags();
   // The local grid runs only its owner's code, so it may do without a sandbox.
-  command.insert(command.begin(), {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(),
-                                   "--listen", "127.0.0.1:0", "--allow-unsandboxed", "--dedicated"});
+  command.insert(command.begin(),
+                 {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(), "--listen",
+                  "127.0.0.1:0", "--allow-unsandboxed", "--dedicated", "--job-network"});
   peer.start(std::move(command));
 }
 
@@ -219,6 +221,7 @@ int up(const UpArguments& arguments) {
   const pb::Status status = wait_for_peers(*admin, peers);
   retire(*admin, peers_beyond(home, settings.peers));
   if (!peers.empty()) wait_for_data(*admin, status);
+  resume_helper();
 
   if (const auto bare = std::ranges::find_if(
           peers, [&](const Daemon& peer) { return !find_peer(status, peer)->facts().sandboxed(); });
@@ -292,6 +295,7 @@ int down() {
   std::size_t stopped = 0;
   if (fs::exists(home.grid)) {
     const Fd lock = lock_home(home);
+    stop_helper();
     // The coordinator goes first, so that it does not take the peers' leaving for churn.
     stopped = stop_all({Daemon(home.coordinator())});
     stopped += stop_all(peers_beyond(home, 0));

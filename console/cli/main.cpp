@@ -1,4 +1,6 @@
 // warmgrid: the command line of a grid's users.
+#include "console/batch/commands.hpp"
+#include "console/batch/helper.hpp"
 #include "console/cli/commands.hpp"
 #include "protocol/command_line.hpp"
 #include "protocol/limits.hpp"
@@ -19,6 +21,8 @@ class CommandLine {
     add_exec();
     add_knn();
     add(program_, "mpirun", "Run an MPI program on the grid", [&] { return mpirun(words_); });
+    add_job_commands();
+    add_queue_commands();
     add_watching();
     add_profile();
     add_bench();
@@ -29,7 +33,9 @@ class CommandLine {
       std::cout << program_.help();
       return 0;
     }
-    // It reads its own flags.
+    // These read their own flags.
+    if (const auto status = argc > 1 ? run_batch_command(argv[1], {argv + 2, argv + argc}) : std::nullopt)
+      return *status;
     if (argc > 1 && argv[1] == std::string_view("mpirun"))
       words_.assign(argv + 2, argv + std::exchange(argc, 2));
     // The command of `exec` or `profile` is kept from the parser, which would read "[a,b]" as a list.
@@ -235,6 +241,71 @@ class CommandLine {
     command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
   }
 
+  void add_job_commands() {
+    CLI::App& job = *program_.add_subcommand("job", "Check batch scripts, list jobs and fetch their files")
+                         ->require_subcommand(1);
+    CLI::App& check = add(job, "check", "Show how a script is read; this runs nothing and needs no grid",
+                          [&] { return check_job(name_, json_); });
+    check.add_option("FILE", name_, "For Slurm, PBS or LoadLeveler; - is stdin")->required()->type_name("");
+    check.add_flag("--json", json_, "Print JSON");
+    CLI::App& all = add(job, "ls", "List the open jobs, and why each waits",
+                        [&] { return list_batch_jobs(all_, json_); });
+    all.add_flag("-a,--all", all_, "The ended ones too");
+    all.add_flag("--json", json_, "Print JSON");
+    CLI::App& fetch =
+        add(job, "fetch", "Bring back the files of ended jobs", [&] { return fetch_jobs(words_, output_); });
+    fetch.add_option("ID", words_, "Default: all that are not back yet")->type_name("");
+    fetch.add_option("--to", output_, "Copy all of them into this folder instead")->type_name("FOLDER");
+    add(job, "path", "Print the folder to add to PATH for sbatch, qsub, llsubmit and the rest",
+        print_batch_path);
+    CLI::App& helper = *add(job, "helper", "", [&] { return serve_as_helper(output_); }).group("");
+    helper.add_option("--dir", name_);
+    helper.add_option("--log", output_);
+    for (const BatchCommand& command : batch_commands())
+      program_.add_subcommand(command.name, command.purpose)->group("As on a cluster");
+  }
+
+  void add_queue_commands() {
+    CLI::App& queue =
+        *program_.add_subcommand("queue", "Make and list the queues of batch jobs")->require_subcommand(1);
+    CLI::App& make = add(queue, "add", "Make a queue, or replace its settings", [&] {
+      if (time_limit_) queue_.set_most_seconds(std::chrono::ceil<std::chrono::seconds>(*time_limit_).count());
+      queue_.set_most_memory(up_.memory);
+      return add_queue(queue_);
+    });
+    make.add_option("NAME", *queue_.mutable_name(), "Slurm calls it a partition, and LoadLeveler a class")
+        ->required()
+        ->type_name("");
+    add_duration_option(make, "--max-time", time_limit_,
+                        "For a job, such as 2h; also the limit of one that names none");
+    add_size_option(make, "--max-memory", up_.memory, "That a job may ask for");
+    const auto add_count = [&](const char* name, void (pb::Queue::*set)(std::uint32_t), const char* help) {
+      make.add_option_function<std::uint32_t>(name, std::bind_front(set, &queue_), help)
+          ->transform(decimal(1, 10'000'000))
+          ->type_name("N");
+    };
+    add_count("--max-cpus", &pb::Queue::set_most_cpus, "For a job");
+    add_count("--max-running", &pb::Queue::set_most_running, "Jobs at once");
+    add_count("--max-per-user", &pb::Queue::set_most_running_per_user, "Jobs of one user at once");
+    make.add_option_function<int>(
+            "--priority", [this](int priority) { queue_.set_priority(priority); },
+            "Higher goes first (default: 0)")
+        ->check(CLI::Range(-1000, 1000).description(""))
+        ->type_name("N");
+    make.add_option("--requires", *queue_.mutable_requirements(),
+                    R"(Of its machines, such as 'Memory >= 8192 && Feature == "lab"')")
+        ->type_name("EXPRESSION");
+    make.add_flag_callback(
+        "--default", [this] { queue_.set_is_default(true); }, "For jobs that name no queue");
+    add(queue, "ls", "List the queues", [&] {
+      return list_queues(json_);
+    }).add_flag("--json", json_, "Print JSON");
+    add(queue, "rm", "Remove a queue; its jobs go on", [&] { return remove_queue(name_); })
+        .add_option("NAME", name_, "The queue")
+        ->required()
+        ->type_name("");
+  }
+
   void add_watching() {
     CLI::App& page = add(program_, "console", "Serve a web page that shows the grid, and print its address",
                          [&] { return console(console_); });
@@ -307,6 +378,12 @@ class CommandLine {
         ->expected(2)
         ->type_name("");
     net.add_flag("--json", json_, "Print JSON");
+    CLI::App& hpl = add(bench, "hpl", "Run HPL as a job, on each peer alone and then on all",
+                        [&] { return bench_hpl(matrix_size_, json_); });
+    hpl.add_option("--size", matrix_size_, "The matrix's order (default: 128 MiB for each rank)")
+        ->transform(decimal(128, 10'000'000))
+        ->type_name("N");
+    hpl.add_flag("--json", json_, "Print JSON");
   }
 
   CLI::App program_{"Keep data in the memory of ordinary PCs, and run many small operations on it.",
@@ -326,6 +403,10 @@ class CommandLine {
   ProfileArguments profile_;
   std::vector<std::string> peers_;
   std::vector<std::string> words_;
+  pb::Queue queue_;
+  std::optional<std::chrono::milliseconds> time_limit_;
+  std::uint32_t matrix_size_ = 0;
+  bool all_ = false;
   bool once_ = false;
   bool json_ = false;
 };
@@ -333,4 +414,8 @@ class CommandLine {
 }  // namespace
 }  // namespace warmgrid::cli
 
-int main(int argc, char** argv) { return warmgrid::cli::CommandLine().run(argc, argv); }
+int main(int argc, char** argv) {
+  const auto status =
+      warmgrid::cli::run_batch_command(std::filesystem::path(argv[0]).filename(), {argv + 1, argv + argc});
+  return status ? *status : warmgrid::cli::CommandLine().run(argc, argv);
+}

@@ -131,10 +131,10 @@ std::string Analysis::describe(const pb::ProfiledJob& job) {
     bytes += flow.bytes();
   }
   for (const pb::ProfiledJob::Rank& rank : job.ranks()) losses += rank.losses();
-  std::string text = fmt::format("MPI job {}: {} sent {} with {} in {}, and {} lost.", job.id(),
-                                 count_of(job.ranks_size(), "rank"), count_of(messages, "message"),
-                                 format_size(bytes), format_seconds(static_cast<double>(job.micros()) / 1e6),
-                                 losses == 1 ? "1 was" : fmt::format("{} were", losses));
+  std::string text =
+      fmt::format("MPI job {}: {} sent {} with {} in {}; ranks lost on the way: {}.", job.id(),
+                  count_of(job.ranks_size(), "rank"), count_of(messages, "message"), format_size(bytes),
+                  format_seconds(static_cast<double>(job.micros()) / 1e6), losses);
   if (job.flows().empty()) return text;
   const pb::ProfiledJob::Flow& most =
       *std::ranges::max_element(job.flows(), {}, &pb::ProfiledJob::Flow::bytes);

@@ -5,9 +5,10 @@
 #include "console/watch/metrics.hpp"
 #include "console/watch/monitor.hpp"
 #include "console/web/http.hpp"
+#include "console/web/job_views.hpp"
 
 namespace warmgrid::embedded {
-extern const std::string_view console_html, console_js, map_js;
+extern const std::string_view console_html, console_js, jobs_js, map_js;
 }
 
 namespace warmgrid::cli {
@@ -102,7 +103,8 @@ class Console {
 
   [[nodiscard]] std::string page() const {
     const Credentials& keys = session_->credentials();
-    const std::string script = std::string(embedded::map_js) + std::string(embedded::console_js);
+    const std::string script =
+        std::string(embedded::map_js) + std::string(embedded::jobs_js) + std::string(embedded::console_js);
     return pages::render({"warmgrid", embedded::console_html, script, true},
                          {{"user", keys.self.name},
                           {"admin", keys.self.role == pb::ROLE_ADMIN},
@@ -132,6 +134,7 @@ class Console {
     if (view == "machines") reply["peers"] = peers_json(status, false);
     if (view == "drivers") reply["drivers"] = drivers_json(status);
     if (!seen.trouble.empty()) return reply;
+    jobs_.look(view, request, reply);
     if (view == "keys") reply["keys"] = keys_json(*session_);
     if (view == "events") reply["events"] = events();
     if (view == "shards" && !status.datasets().empty()) {
@@ -211,6 +214,7 @@ class Console {
 
   Json answer(const std::string& action, const Json& request) {
     if (action == "look") return look(request);
+    if (const auto reply = jobs_.act(action, request)) return *reply;
     if (action == "invite") {
       const std::string role = request.at("role");
       if (role != "peer" && role != "user") fail_input("an invitation is for a peer or a user");
@@ -227,6 +231,7 @@ class Console {
   std::string token_;
   std::shared_ptr<client::Session> session_ = open_with_all_rights();
   Monitor monitor_{session_};
+  JobViews jobs_;
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 // The console's views, each of which shows the answer to one request, and its actions.
-/* global element, data, write, chart, Table, ShardMap, Chart, rounded, whole, percent, counted, size, time */
+/* global element, data, write, chart, Table, ShardMap, Chart, rounded, whole, percent, counted, size, time, jobViews */
 
 const token = new URLSearchParams(location.search).get("token");
 const words = (title, field, tone) => ({ title, value: (row) => row[field], text: true, tone });
@@ -124,6 +124,7 @@ const keys = new Table("keys-table", [
 ], (row) => row.id);
 
 const shardMap = new ShardMap();
+const batch = jobViews();
 
 function showFiltered(name, table, rows, text, ifEmpty) {
   const filter = element(`${name}-filter`).value.trim().toLowerCase();
@@ -181,6 +182,7 @@ const views = {
   events: (seen) => seen.events && showFiltered("events", events, seen.events.reverse(), (row) => row.text,
     "Nothing has happened since the coordinator started. Let a PC join, or put a dataset."),
   keys: (seen) => seen.keys && keys.show(seen.keys),
+  ...batch.views,
 };
 
 function showHealth({ trouble, concerns, peer_count: peers, datasets: all }) {
@@ -199,7 +201,7 @@ async function refresh() {
   clearTimeout(timer);
   const [turn, view, started] = [++latest, currentView(), performance.now()];
   try {
-    const seen = document.hidden ? null : await ask("look", { view, dataset: element("dataset").value });
+    const seen = document.hidden ? null : await ask("look", { view, dataset: element("dataset").value, ...batch.request() });
     if (seen && turn === latest) {
       showHealth(seen);
       views[view](seen);

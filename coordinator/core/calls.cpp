@@ -125,11 +125,20 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
       return cancel_driver(caller, user, call.cancel());
     case pb::Call::kErrand:
       return send_errand(caller, call.errand());
+    case pb::Call::kPutQueue:
+    case pb::Call::kRemoveQueue:
+      need_admin(user);
+      [[fallthrough]];
     case pb::Call::kJob:
-      return grid_.jobs.submit(user, call.job(), [this, caller](JobId id, const std::string& error) {
-        pb::Reply reply;
-        reply.set_job(raw(id));
-        answer_when_saved(caller, reply)(error);
+    case pb::Call::kAmend:
+    case pb::Call::kListJobs:
+    case pb::Call::kChangeJobs:
+    case pb::Call::kJobDetails:
+    case pb::Call::kPeek:
+    case pb::Call::kPool:
+      return grid_.jobs.handle(user, call, [this, caller](pb::Reply reply, const std::string& error) {
+        if (error.empty()) return answer(caller, std::move(reply));
+        answer_when_saved(caller, {})(error);
       });
     case pb::Call::kAdmit:
       need_admin(user);

@@ -15,7 +15,6 @@ class Errands {
 
   // `then` is called once, with an error if the peer goes or takes too long.
   void send(const Peer& peer, const pb::Call::Errand& asked, const Peer* partner, Time now, Then then) {
-    if (open_.size() >= most_open) fail("the coordinator has too many errands under way; try again later");
     if (asked.bytes() > limits::ping_bytes)
       fail_input("a message has at most {}", format_size(limits::ping_bytes));
     for (const Peer* player : {&peer, partner}) {
@@ -24,8 +23,7 @@ class Errands {
     }
     if (partner != nullptr && partner->facts.transfer_port() == 0)
       fail("{} accepts no connections", partner->name());
-    pb::Errand& errand = *members_.change_for(peer.id).mutable_errand();
-    errand.set_id(++last_id_);
+    pb::Errand& errand = open(peer, now, std::move(then));
     if (asked.ping_pong()) errand.mutable_ping_pong()->set_bytes(asked.bytes());
     if (asked.ping_pong() && partner != nullptr) {
       pb::PingPong& game = *errand.mutable_ping_pong();
@@ -36,13 +34,23 @@ class Errands {
       permit.set_hash(Hash{}.str());
       permit.set_link_key(peer.identity.link_key.str());
     }
-    open_[last_id_] = {peer.id, peer.connection, now + patience, std::move(then)};
+  }
+
+  // The caller says what the errand is.
+  pb::Errand& open(const Peer& peer, Time now, Then then) {
+    if (open_.size() >= most_open) fail("the coordinator has too many errands under way; try again later");
+    if (!peer.connected()) fail("{} is not connected", peer.name());
+    open_[++last_id_] = {peer.id, peer.connection, now + patience, std::move(then)};
+    pb::Errand& errand = *members_.change_for(peer.id).mutable_errand();
+    errand.set_id(last_id_);
+    return errand;
   }
 
   void on_report(PeerId peer, const pb::ErrandReport& report) {
     const auto errand = open_.find(report.id());
     if (errand == open_.end() || errand->second.peer != peer ||
-        report.ByteSizeLong() > limits::error_text_bytes)
+        report.ByteSizeLong() >
+            limits::error_text_bytes + std::min(report.piece().size(), limits::chunk_bytes))
       return;
     open_.extract(errand).mapped().then(report);
   }

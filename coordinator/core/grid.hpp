@@ -24,7 +24,8 @@ struct Grid {
                         serving.on_version_removed(version.id);
                       }},
                  now),
-        jobs(id, startup.catalog, {journal, members, replicas, sessions, out}, now) {
+        jobs(id, startup.catalog, {settings, journal, members, origin, replicas, errands, sessions, out},
+             now) {
     for (const auto& [number, version] : datasets.versions()) replicas.add_version(version, false);
   }
   Grid(const Grid&) = delete;

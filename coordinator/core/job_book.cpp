@@ -64,6 +64,17 @@ void JobBook::add(pb::JobRecord record, std::uint64_t ids, Added then) {
   });
 }
 
+void JobBook::amend(JobId id, const pb::JobOrder& order, Journal::Then then) {
+  pb::JobRecord& record = jobs_.at(id);
+  by_signature_.erase(signature_of(record));
+  *record.mutable_order()->mutable_proof() = order.proof();
+  by_signature_[signature_of(record)] = id;
+  pb::Batch& batch = *record.mutable_order()->mutable_batch();
+  batch.mutable_blobs()->MergeFrom(order.batch().blobs());
+  batch.set_awaits_files(false);
+  journal_.write({{job_key(id), record.SerializeAsString()}}, std::move(then));
+}
+
 void JobBook::erase(JobId id) {
   by_signature_.erase(signature_of(jobs_.at(id)));
   jobs_.erase(id);

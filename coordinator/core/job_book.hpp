@@ -24,6 +24,11 @@ class JobBook {
   // comes again, because its answer was lost, gets the same number and is not new.
   using Added = std::function<void(JobId, bool is_new, const std::string& error)>;
   void add(pb::JobRecord record, std::uint64_t ids, Added then);
+  [[nodiscard]] bool has_seen(const pb::JobOrder& order) const {
+    return by_signature_.contains(order.proof().grant().signature());
+  }
+  // Gives a job that awaits files its new proof, and more blobs.
+  void amend(JobId id, const pb::JobOrder& order, Journal::Then then);
   void erase(JobId id);
 
  private:

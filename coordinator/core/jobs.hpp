@@ -1,6 +1,8 @@
 // The parts of the coordinator that deal with jobs, and the passing of parcels between their seats.
 #pragma once
 
+#include "coordinator/core/batch_jobs.hpp"
+#include "coordinator/core/errands.hpp"
 #include "coordinator/core/steered_jobs.hpp"
 
 namespace warmgrid::coordinator {
@@ -8,21 +10,24 @@ namespace warmgrid::coordinator {
 class Jobs {
  public:
   struct Parts {
+    const Settings& settings;
     Journal& journal;
     Membership& members;
+    Origin& origin;
     Replicas& replicas;
+    Errands& errands;
     Sessions& sessions;
     Outbox& out;
   };
 
   Jobs(const SigningKey& grid, const Records& catalog, Parts parts, Time now);
 
-  // `then` follows the catalog. Throws what is wrong with the order.
-  void submit(const Identity& user, const pb::JobOrder& order,
-              std::function<void(JobId, const std::string& error)> then);
+  // Answers a call about jobs or queues, at once or after the catalog, or throws.
+  using Answer = std::function<void(pb::Reply, const std::string& error)>;
+  void handle(const Identity& user, const pb::Call& call, const Answer& answer);
 
   void on_talk(Session& session, pb::JobTalk& talk);
-  void on_joined(PeerId peer, const pb::PeerHello& hello) { seating_.on_joined(peer, hello); }
+  void on_joined(PeerId peer, const pb::PeerHello& hello);
   void on_message(PeerId peer, pb::FromPeer& message);
   void on_lost(PeerId peer) { seating_.on_lost(peer); }
   void on_revoked(const Identity& user);
@@ -31,10 +36,20 @@ class Jobs {
   void flush(Time now);
 
  private:
+  void submit(const Identity& user, pb::JobOrder order, const Answer& answer);
+  void change(const Identity& user, const pb::JobChange& change, const Answer& answer);
+  void peek(const Unit& unit, pb::Peek peek, const Answer& answer);
+  Unit& own_unit(const Identity& user, std::uint64_t id);
+
+  void describe(const Unit& unit, const Identity& asker, pb::JobRow& row);
+  pb::JobList list(const Identity& asker, const pb::JobFilter& filter);
+  pb::Pool pool();
+
   Parts the_;
   JobBook book_;
   Seating seating_{the_.members, the_.replicas, the_.out};
   SteeredJobs steered_;
+  BatchJobs batch_;
 };
 
 }  // namespace warmgrid::coordinator

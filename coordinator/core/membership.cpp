@@ -86,6 +86,12 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.facts.set_system(facts.system().substr(0, 96));
   peer.facts.mutable_platform()->set_processor(facts.platform().processor().substr(0, 32));
   peer.facts.mutable_platform()->set_glibc(facts.platform().glibc());
+  const auto take = [](const auto& from, auto& into, std::size_t most_bytes) {
+    into.Clear();
+    for (int i = 0; i < std::min(from.size(), 16); ++i) into.Add(from[i].substr(0, most_bytes));
+  };
+  take(facts.features(), *peer.facts.mutable_features(), 32);
+  take(facts.shared(), *peer.facts.mutable_shared(), 256);
   if (!peer.record.expected()) {
     peer.record.set_expected(true);
     save(peer);

@@ -28,6 +28,12 @@ class Origin {
   void hold(const Hash& hash);
   void release(const Hash& hash, Time keep_until = {});
 
+  void release_slowly(const Hash& hash) { release(hash, out_.now() + resume_period); }
+  // For one that is here and has no holder yet.
+  void keep_until(const Hash& hash, Time until) {
+    if (has(hash)) keep(hash, blobs_.at(hash), until);
+  }
+
   void flush(Time now);
 
  private:

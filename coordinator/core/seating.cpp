@@ -52,8 +52,11 @@ void Seating::expect(SeatKey key, const Seat& seat) {
   doubted_.insert(seat.peer);
 }
 
-void Seating::launch(const pb::Launch& launch, const pb::JobOrder& order, const Seat& seat) {
-  expect(seat_of(launch), seat);
+void Seating::launch(const pb::Launch& launch, const pb::JobOrder& order) {
+  Seat& seat = seats_.at(seat_of(launch));
+  seat.launched = true;
+  doubted_.insert(seat.peer);
+  if (!members_[seat.peer].connected()) return;
   Bench& bench = bench_of(seat.peer);
   name_seat(bench.reported[seat_of(launch)], seat_of(launch));
   for (const std::string& name : order.datasets()) {
@@ -92,10 +95,10 @@ void Seating::on_report(PeerId peer, const pb::SeatReport& report) {
   auto& reported = bench_of(peer).reported;
   const auto known = reported.find(seat_of(report));
   if (known == reported.end()) return;
-  pb::SeatReport& kept = name_seat(known->second, known->first);
-  kept.set_state(report.state() == pb::SeatReport::TAKEN || report.state() == pb::SeatReport::UNFIT
-                     ? report.state()
-                     : pb::SeatReport::LOST);
+  const bool is_sound = report.ByteSizeLong() <= 2 * MiB && pb::SeatReport::State_IsValid(report.state()) &&
+                        report.state() != pb::SeatReport::WAITING;
+  pb::SeatReport& kept = name_seat(known->second = is_sound ? report : pb::SeatReport(), known->first);
+  if (!is_sound) kept.set_state(pb::SeatReport::LOST);
   kept.set_cause(printable(report.cause().substr(0, KiB)));
   doubted_.insert(peer);
 }
@@ -138,7 +141,8 @@ std::vector<pb::SeatReport> Seating::take_news(Time now) {
       const bool known = reported != bench.reported.end();
       pb::SeatReport report = known ? reported->second : pb::SeatReport();
       if (report.state() == pb::SeatReport::TAKEN) {
-        if (known && peer.connected()) continue;
+        if (report.checkpoints() > 0) news.push_back(report);
+        if ((known && peer.connected()) || !seats_.at(key).launched) continue;
         const Time deadline = peer.since + seats_.at(key).patience;
         if (!peer.connected() && (members_.settling() || now < deadline)) {
           doubted_.insert(id);

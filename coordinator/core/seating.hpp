@@ -21,6 +21,8 @@ class Seating {
     std::uint32_t cpus = 1;
     std::uint64_t memory = 0;
     Duration patience{};  // with a peer whose connection has broken
+    Time ends = never;    // at the latest
+    bool launched = true;
   };
   struct Use {
     std::set<SeatKey> seats;
@@ -37,9 +39,9 @@ class Seating {
   // How many bytes of the job's datasets the peer need not fetch, as far as is known.
   [[nodiscard]] std::uint64_t warmth(PeerId peer, const pb::JobOrder& order);
 
-  void launch(const pb::Launch& launch, const pb::JobOrder& order, const Seat& seat);
-  // For a seat that was launched before the coordinator started.
+  // Takes its room. It may have been launched before the coordinator started.
   void expect(SeatKey key, const Seat& seat);
+  void launch(const pb::Launch& launch, const pb::JobOrder& order);
   void stop(SeatKey key);
 
   void on_joined(PeerId peer, const pb::PeerHello& hello);
@@ -52,7 +54,7 @@ class Seating {
 
   // Stops the seats that peers have and nobody wants. Those of a job that `is_awaited` may yet be wanted.
   void stop_strays(const std::function<bool(JobId)>& is_awaited);
-  // The seats that are no longer merely taken. The caller stops each.
+  // The seats that are no longer merely taken, until the caller stops each, and those with a checkpoint.
   std::vector<pb::SeatReport> take_news(Time now);
 
  private:

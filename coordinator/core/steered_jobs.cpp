@@ -12,7 +12,23 @@ constexpr Duration submitter_patience = 1min;
 SteeredJobs::SteeredJobs(JobBook& book, Seating& seating, Membership& members, Sessions& sessions,
                          Outbox& out, Time now)
     : book_(book), seating_(seating), members_(members), sessions_(sessions), out_(out) {
-  for (const auto& [id, record] : book.all()) open(id, now);
+  for (const auto& [id, record] : book.all()) {
+    if (!record.order().has_batch()) open(id, now);
+  }
+}
+
+std::vector<JobId> SteeredJobs::ids() const {
+  std::vector<JobId> all(jobs_.size());
+  std::ranges::transform(jobs_, all.begin(), [](const auto& entry) { return entry.first; });
+  return all;
+}
+
+std::set<std::string> SteeredJobs::peers_of(JobId id) const {
+  std::set<std::string> peers;
+  for (const auto& [seat, wish] : jobs_.at(id).wishes) {
+    if (wish.status.state() == pb::SeatReport::TAKEN) peers.insert(wish.status.peer());
+  }
+  return peers;
 }
 
 Session* SteeredJobs::submitter_of(JobId id) {
@@ -68,7 +84,10 @@ void SteeredJobs::steer(Session& session, const pb::Steering& steering) {
 
 void SteeredJobs::on_news(const pb::SeatReport& news) {
   seating_.stop(seat_of(news));
-  tell(jobs_.at(JobId{news.job()}).wishes.at(news.seat()).status = news);
+  pb::SeatReport& status = jobs_.at(JobId{news.job()}).wishes.at(news.seat()).status;
+  status.set_state(news.state() == pb::SeatReport::UNFIT ? news.state() : pb::SeatReport::LOST);
+  status.set_cause(news.cause());
+  tell(status);
 }
 
 void SteeredJobs::end(JobId id, const std::string& why) {
@@ -123,8 +142,10 @@ void SteeredJobs::place(JobId id, Job& job) {
     wish.status.set_peer(best->name());
     wish.status.set_cause(unfitness(*best, order.platform()));
     wish.status.set_state(wish.status.cause().empty() ? pb::SeatReport::TAKEN : pb::SeatReport::UNFIT);
-    if (pb::Launch launch; wish.status.cause().empty())
-      seating_.launch(name_seat(launch, {id, seat}), order, {best->id});
+    if (pb::Launch launch; wish.status.cause().empty()) {
+      seating_.expect({id, seat}, {best->id});
+      seating_.launch(name_seat(launch, {id, seat}), order);
+    }
     tell(wish.status);
   }
 }

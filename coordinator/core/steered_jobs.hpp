@@ -19,6 +19,8 @@ class SteeredJobs {
 
   void open(JobId id, Time now) { jobs_[id].heard = now; }
   [[nodiscard]] bool has(JobId id) const { return jobs_.contains(id); }
+  [[nodiscard]] std::vector<JobId> ids() const;
+  [[nodiscard]] std::set<std::string> peers_of(JobId id) const;
   // Whether its submitter has yet to say what it wants.
   [[nodiscard]] bool is_awaited(JobId id) const { return has(id) && !jobs_.at(id).session; }
   // Its submitter's session, while that is connected.

@@ -93,6 +93,16 @@ class Agent {
             .throttle = &throttle_});
   }
 
+  [[nodiscard]] bool gives_network() const { return allowed_.confinement.network || options_.job_network; }
+
+  [[nodiscard]] std::vector<std::string> features() const {
+    std::vector<std::string> words;
+    if (gives_network()) words.emplace_back("network");
+    if (has_open_mpi_launcher()) words.emplace_back("openmpi");
+    words.insert(words.end(), options_.features.begin(), options_.features.end());
+    return words;
+  }
+
   Startup startup() {
     Startup startup{.blobs = keeper_.found(), .entropy = random_bytes<Seed>(), .paused = allowed_.pause};
     pb::PeerFacts& facts = startup.facts;
@@ -107,6 +117,9 @@ class Agent {
     facts.set_version(WARMGRID_VERSION);
     facts.set_system(system_description());
     *facts.mutable_platform() = this_platform();
+    const std::vector<std::string> offered = features();
+    facts.mutable_features()->Assign(offered.begin(), offered.end());
+    facts.mutable_shared()->Assign(options_.shared.begin(), options_.shared.end());
     facts.set_sandboxed(allowed_.confinement.sandboxed);
     return startup;
   }
@@ -118,7 +131,7 @@ class Agent {
     if (next.pause != before.pause) handle(event::Paused{next.pause});
     if (std::tie(next.cpus, next.shard_memory, next.disk, next.confinement) !=
         std::tie(before.cpus, before.shard_memory, before.disk, before.confinement)) {
-      handle(event::Budgeted{next.cpus, next.shard_memory, next.disk});
+      handle(event::Budgeted{next.cpus, next.shard_memory, next.disk, features()});
     }
   }
 
@@ -164,7 +177,11 @@ class Agent {
   }
 
   void act(action::Send& send) { dialer_.send(send.bytes); }
-  void act(action::StartSeat& start) { seats_.start(start, allowed_.confinement); }
+  void act(action::StartSeat& start) {
+    Confinement terms = allowed_.confinement;
+    terms.network = start.placing && start.placing->network() && gives_network();
+    seats_.start(start, terms);
+  }
   void act(action::Redial&) { dialer_.redial(); }
   static void act(action::Log& log) { log_line(log.text); }
   void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
@@ -342,9 +359,9 @@ class Agent {
   ErrandRunner errands_{credentials_.link, options_.folder, throttle_,
                         [this](pb::ErrandReport report) { post(event::ErrandDone{std::move(report)}); }};
   TaskThread hasher_;
-  SeatHall seats_{
-      options_.folder,
-      {loop_, credentials_.link, keeper_, throttle_, warden_, [this](const Event& event) { handle(event); }}};
+  SeatHall seats_{options_.folder,
+                  {loop_, credentials_.link, keeper_, throttle_, warden_, options_.shared,
+                   [this](const Event& event) { handle(event); }}};
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};

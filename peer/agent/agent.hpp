@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include <vector>
 #include "protocol/link/address.hpp"
 #include "storage/blob_keeper.hpp"
 
@@ -19,6 +20,9 @@ struct AgentOptions {
   std::uint32_t share = 1;  // how many peers divide the PC's cores and memory
   Duration scrub = storage::default_scrub_period;
   std::string machine;
+  std::vector<std::string> features;
+  std::vector<std::string> shared;  // folders that batch jobs use in place
+  bool job_network = false;         // for batch jobs, whatever the preferences say
   bool allow_unsandboxed = false;
   bool dedicated = false;  // the PC has no owner to give way to
   std::filesystem::path sysfs = "/sys";

@@ -109,6 +109,16 @@ class PeerCommandLine {
     run.add_option("--machine", options_.machine,
                    "Peers with the same name here get different shards where possible (default: this PC)")
         ->type_name("NAME");
+    run.add_option("--feature", options_.features, "A word that batch jobs can ask for; may be repeated")
+        ->type_name("WORD");
+    run.add_option(
+           "--shared", options_.shared,
+           "A folder that the users' machines have at the same path; batch jobs may read and write all of it")
+        ->transform([](const std::string& path) { return std::filesystem::canonical(path).string(); })
+        ->check(CLI::ExistingDirectory.description(""))
+        ->type_name("DIR");
+    run.add_flag("--job-network", options_.job_network,
+                 "Let batch jobs use the network, as MPI across peers must");
     run.add_flag("--allow-unsandboxed", options_.allow_unsandboxed,
                  "Work even if bubblewrap does not work here");
     run.add_option("--sysfs", options_.sysfs, "Where to look for batteries and screens (default: /sys)")

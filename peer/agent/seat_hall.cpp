@@ -1,36 +1,19 @@
 #include "peer/agent/seat_hall.hpp"
 
-#include <condition_variable>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "peer/agent/seat_process.hpp"
-#include "peer/agent/stage.hpp"
-#include "protocol/errors.hpp"
+#include "peer/agent/seat_tender.hpp"
+#include "protocol/batch.hpp"
+#include "protocol/messages.hpp"
 
 namespace warmgrid::peer {
 namespace {
 
 constexpr Duration trim_period = 1min;
-
-// A value that one thread waits for, and another gives.
-template <class Value>
-class Awaited {
- public:
-  void give(Value value) {
-    const std::scoped_lock lock(mutex_);
-    value_ = std::move(value);
-    given_.notify_all();
-  }
-  std::optional<Value> wait(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    given_.wait(lock, stop, [&] { return value_.has_value(); });
-    return std::move(value_);
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable_any given_;
-  std::optional<Value> value_;
-};
 
 }  // namespace
 
@@ -38,7 +21,12 @@ struct SeatHall::Seat {
   std::vector<action::WriteSeat> early;  // bounded by the streams' windows
   bool held = false;
   std::optional<SeatProcess> process;
-  std::jthread thread;
+  std::optional<SeatTender> tender;
+
+  // Of a batch job.
+  std::optional<std::uint64_t> memory;
+  pb::RunnerNote notes;
+  std::string last_words;
 };
 
 SeatHall::SeatHall(const std::filesystem::path& folder, Parts parts)
@@ -55,7 +43,7 @@ SeatHall::SeatHall(const std::filesystem::path& folder, Parts parts)
 SeatHall::~SeatHall() {
   for (const auto& [id, seat] : seats_) {
     seat->process.reset();
-    seat->thread.request_stop();
+    seat->tender->stop();
   }
 }
 
@@ -64,63 +52,89 @@ void SeatHall::set_origin(const link::Endpoint& origin) {
   if (transfers_) transfers_->set_origin(origin);
 }
 
-SharedBlob SeatHall::fetch(const BlobRef& blob, const std::stop_token& stop) {
-  if (std::filesystem::exists(the_.shards.path_of(blob.hash))) {
-    const auto loaded = std::make_shared<Awaited<SharedBlob>>();
-    the_.shards.load(blob.hash, [loaded](SharedBlob content) { loaded->give(std::move(content)); });
-    if (SharedBlob content = loaded->wait(stop).value_or(nullptr); content && content->ref == blob)
-      return content;
-  }
-  const auto fetched = std::make_shared<Awaited<transfer::Outcome>>();
-  const transfer::TransferId download = transfers_->download(
-      blob, {}, [fetched](transfer::Outcome outcome) { fetched->give(std::move(outcome)); },
-      [this](std::uint64_t bytes) {
-        the_.loop.post([this, bytes] { the_.emit(event::FetchProgress{bytes}); });
-      });
-  const auto outcome = fetched->wait(stop);
-  if (!outcome) transfers_->cancel(download);
-  if (!outcome || !outcome->blob)
-    fail("it cannot fetch the job's files: {}", outcome ? outcome->error : "it was stopped");
-  return outcome->blob;
-}
-
-void SeatHall::tend(WorkerId id, const pb::JobGrant& grant, const Confinement& terms,
-                    const std::stop_token& stop) {
-  const std::filesystem::path root = folder_ / fmt::format("seat-{}", raw(id) % (std::uint64_t{1} << 62));
-  try {
-    Stage stage(root, cache_, [&](const BlobRef& blob) { return fetch(blob, stop); }, stop);
-    const auto child = std::make_shared<Child>(
-        Child::Spec{root.string().append(kit_folder), "runner", root, terms, stage.lay_out(grant)});
-    the_.loop.post([this, id, weak = std::weak_ptr(child)] {
-      if (const auto started = weak.lock()) on_started(id, started);
-    });
-    Awaited<bool>().wait(stop);
-    child->kill();
-    child->await_end();
-  } catch (const std::exception& error) {
-    the_.loop.post([this, id, cause = printable(error.what())] { the_.emit(event::SeatFailed{id, cause}); });
-    Awaited<bool>().wait(stop);
-  }
-  the_.loop.post([this, id] {
-    seats_.erase(id);
-    the_.emit(event::SeatCleared{id});
-  });
+std::filesystem::path SeatHall::root_of(WorkerId id) const {
+  return folder_ / fmt::format("seat-{}", raw(id) % (std::uint64_t{1} << 62));
 }
 
 void SeatHall::start(action::StartSeat& start, const Confinement& terms) {
   if (!transfers_) transfers_.emplace(the_.keys, nullptr, &the_.throttle).set_origin(origin_.value());
-  (seats_[start.process] = std::make_unique<Seat>())->thread =
-      std::jthread([this, terms, order = std::move(start)](const std::stop_token& stop) {
-        tend(order.process, order.grant, terms, stop);
-      });
+  const WorkerId id = start.process;
+  Seat& seat = *(seats_[id] = std::make_unique<Seat>());
+  if (start.placing) seat.memory = start.placing->memory();
+  const auto emit = [this, id](Event event) {
+    the_.loop.post([this, id, event = std::move(event)] { on_event(id, event); });
+  };
+  const auto on_child = [this, id](std::weak_ptr<Child> child) {
+    the_.loop.post([this, id, child = std::move(child)] {
+      if (const auto started = child.lock()) on_started(id, started);
+    });
+  };
+  seat.tender.emplace(std::move(start), terms, root_of(id),
+                      SeatTender::Parts{cache_, the_.shards, *transfers_, the_.shared, emit, on_child});
 }
 
 void SeatHall::on_started(WorkerId id, const std::shared_ptr<Child>& child) {
   Seat& seat = *seats_.at(id);
-  if (seat.thread.get_stop_token().stop_requested()) return;
-  the_.warden.watch(id, child);
-  seat.process.emplace(the_.loop, id, child, *transfers_, helper_, the_.emit).hold(seat.held);
+  if (seat.tender->is_stopping()) return;
+  the_.warden.watch(id, child, seat.memory.value_or(0));
+  seat.process
+      .emplace(the_.loop, id, child, *transfers_, helper_,
+               [this, id](Event event) { on_event(id, std::move(event)); })
+      .hold(seat.held);
   for (action::WriteSeat& write : std::exchange(seat.early, {})) act(write);
+}
+
+void SeatHall::on_event(WorkerId id, Event event) {
+  if (std::holds_alternative<event::SeatCleared>(event)) seats_.erase(id);
+  const auto* sent = std::get_if<event::SeatPacket>(&event);
+  if (sent == nullptr || !seats_.at(id)->memory || (sent->to != submitter_seat && sent->to != peer_seat))
+    return the_.emit(std::move(event));
+  on_own_packet(id, *seats_.at(id), sent->packet, sent->to);
+}
+
+// No submitter listens to a batch job, so its runner talks to us.
+void SeatHall::on_own_packet(WorkerId id, Seat& seat, const pb::Packet& packet, SeatNumber to) {
+  event::SeatNews news{id};
+  if (pb::RunnerNote note; to == peer_seat && parse(note, packet.body().data())) {
+    if (note.save()) seat.tender->save();
+    news.report.set_began(note.started());
+    if (note.started() && !seat.notes.started()) the_.emit(news);
+    seat.notes.set_started(seat.notes.started() || note.started());
+    seat.notes.set_finished(seat.notes.finished() || note.finished());
+  }
+  if (packet.kind() == pb::Packet::STDERR && seat.last_words.empty())
+    seat.last_words = packet.body().data().substr(0, std::min(packet.body().data().find('\n'), KiB / 2));
+  if (packet.kind() != pb::Packet::END) return;
+
+  const pb::Ending& ending = packet.ending();
+  const std::string cause =
+      "the job " + ending.how() + (seat.last_words.empty() ? "" : ": " + printable(seat.last_words));
+  if (ending.peer_at_fault() || (!seat.notes.started() && !ending.out_of_memory()))
+    return the_.emit(unfit(id, cause));
+  const bool was_killed =
+      !seat.notes.finished() && !ending.out_of_memory() && ending.status() == 128 + SIGKILL;
+  news.report.set_state(was_killed ? pb::SeatReport::LOST : pb::SeatReport::ENDED);
+  if (!seat.notes.finished()) news.report.set_cause(cause);
+  news.report.set_status(ending.status());
+  news.report.set_out_of_memory(ending.out_of_memory());
+  news.report.set_cpu_micros(the_.warden.usage_of(id).cpu / 1us);
+  if (was_killed) return the_.emit(news);
+  seat.tender->finish(news.report);
+}
+
+void SeatHall::act(action::PeekSeat& peek) {
+  helper_.post([this, root = root_of(peek.process), errand = std::move(peek.errand)] {
+    const Fd folder(::open(root.c_str(), O_PATH | O_CLOEXEC));
+    const std::string& path = errand.peek().path();
+    const Fd file = open_beneath(folder.get(), path.substr(std::min<std::size_t>(1, path.size())), O_RDONLY);
+    std::string piece(limits::chunk_bytes, '\0');
+    piece.resize(std::max<ssize_t>(
+        ::pread(file.get(), piece.data(), piece.size(), static_cast<off_t>(errand.peek().offset())), 0));
+    event::ErrandDone done;
+    done.report.set_id(errand.id());
+    done.report.set_piece(std::move(piece));
+    the_.loop.post([this, done] { the_.emit(done); });
+  });
 }
 
 void SeatHall::act(action::WriteSeat& write) {
@@ -142,7 +156,7 @@ void SeatHall::act(action::ClearSeat& clear) {
   Seat& seat = *seats_.at(clear.process);
   seat.process.reset();
   the_.warden.forget(clear.process);
-  seat.thread.request_stop();
+  seat.tender->stop();
 }
 
 }  // namespace warmgrid::peer

@@ -14,7 +14,6 @@
 
 namespace warmgrid::peer {
 
-// Each seat has a thread, which lays out its files, starts its process and at last clears both away.
 class SeatHall {
  public:
   struct Parts {
@@ -23,6 +22,7 @@ class SeatHall {
     storage::BlobKeeper& shards;
     transfer::Throttle& throttle;
     Warden& warden;
+    const std::vector<std::string>& shared;
     std::function<void(Event)> emit;  // on the loop
   };
 
@@ -35,13 +35,15 @@ class SeatHall {
   void start(action::StartSeat& start, const Confinement& terms);
   void act(action::WriteSeat& write);
   void act(action::HoldSeat& hold);
+  void act(action::PeekSeat& peek);
   void act(action::ClearSeat& clear);
 
  private:
   struct Seat;
 
-  void tend(WorkerId id, const pb::JobGrant& grant, const Confinement& terms, const std::stop_token& stop);
-  SharedBlob fetch(const BlobRef& blob, const std::stop_token& stop);
+  [[nodiscard]] std::filesystem::path root_of(WorkerId id) const;
+  void on_event(WorkerId id, Event event);
+  void on_own_packet(WorkerId id, Seat& seat, const pb::Packet& packet, SeatNumber to);
   void on_started(WorkerId id, const std::shared_ptr<Child>& child);
 
   std::filesystem::path folder_;

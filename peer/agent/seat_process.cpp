@@ -11,26 +11,33 @@ constexpr int most_pipe_reads = 32;  // more than a pipe holds
 
 }  // namespace
 
+event::SeatNews unfit(WorkerId id, const std::string& cause) {
+  event::SeatNews news{id};
+  news.report.set_state(pb::SeatReport::UNFIT);
+  news.report.set_cause(printable(cause));
+  return news;
+}
+
 SeatProcess::SeatProcess(link::Loop& loop, WorkerId id, std::shared_ptr<Child> child,
                          transfer::Client& transfers, TaskThread& hasher, std::function<void(Event)> emit)
     : child_(std::move(child)),
       pipes_{{{child_->stdout_fd(), pb::Packet::STDOUT, {loop, child_->stdout_fd()}},
               {child_->stderr_fd(), pb::Packet::STDERR, {loop, child_->stderr_fd()}}}},
       exit_(loop, child_->exit_fd()),
-      conduit_(loop, child_->channel_fd(), transfers, hasher,
-               {.on_packet =
-                    [=, this](SeatNumber to, pb::Packet packet) {
-                      emit(event::SeatPacket{id, to, std::move(packet)});
-                      for (Pipe& pipe : pipes_) listen(pipe);
-                    },
-                .on_written = [=](SeatNumber from) { emit(event::SeatTook{id, from}); },
-                .on_failed = [id, emit = std::move(emit)](
-                                 const std::string& cause) { emit(event::SeatFailed{id, cause}); },
-                // So that what it printed before a message arrives before that.
-                .before_reading =
-                    [this] {
-                      for (Pipe& pipe : pipes_) read(pipe);
-                    }}) {
+      conduit_(
+          loop, child_->channel_fd(), transfers, hasher,
+          {.on_packet =
+               [=, this](SeatNumber to, pb::Packet packet) {
+                 emit(event::SeatPacket{id, to, std::move(packet)});
+                 for (Pipe& pipe : pipes_) listen(pipe);
+               },
+           .on_written = [=](SeatNumber from) { emit(event::SeatTook{id, from}); },
+           .on_failed = [id, emit = std::move(emit)](const std::string& cause) { emit(unfit(id, cause)); },
+           // So that what it printed before a message arrives before that.
+           .before_reading =
+               [this] {
+                 for (Pipe& pipe : pipes_) read(pipe);
+               }}) {
   for (Pipe& pipe : pipes_) listen(pipe);
   exit_.when_readable([this] { on_exit(); });
 }
@@ -73,7 +80,8 @@ void SeatProcess::on_exit() {
   packet.set_kind(pb::Packet::END);
   packet.mutable_ending()->set_how(child_->reap());
   packet.mutable_ending()->set_status(child_->status());
-  packet.mutable_ending()->set_peer_at_fault(child_->took_too_much());
+  packet.mutable_ending()->set_peer_at_fault(child_->took_too_much() && !child_->exceeded_own_memory());
+  packet.mutable_ending()->set_out_of_memory(child_->exceeded_own_memory());
   conduit_.add(submitter_seat, std::move(packet));
 }
 

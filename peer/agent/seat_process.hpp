@@ -11,6 +11,8 @@
 
 namespace warmgrid::peer {
 
+event::SeatNews unfit(WorkerId id, const std::string& cause);
+
 class SeatProcess {
  public:
   SeatProcess(link::Loop& loop, WorkerId id, std::shared_ptr<Child> child, transfer::Client& transfers,

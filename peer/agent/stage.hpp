@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <set>
 #include <vector>
 
 #include "peer/agent/file_cache.hpp"
@@ -12,23 +14,43 @@ namespace warmgrid::peer {
 // It blocks on the disk and the network, and removes the folder when it goes.
 class Stage {
  public:
-  Stage(std::filesystem::path root, FileCache& cache, FileCache::Fetch fetch, std::stop_token stop);
+  // Below the `shared` folders, a batch job has the PC's own files.
+  Stage(std::filesystem::path root, FileCache& cache, FileCache::Fetch fetch, std::vector<std::string> shared,
+        std::stop_token stop);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage();
 
   // Returns what the sandbox is to show.
-  std::vector<Child::Mount> lay_out(const pb::JobGrant& grant);
+  std::vector<Child::Mount> lay_out(const pb::JobGrant& grant, const std::optional<pb::Placing>& placing);
+
+  // These pack what the job has made or changed. They may be called while it runs, and follow no link of its.
+  void pack_results(Packer& packer) const;
+  void pack_checkpoint(Packer& packer) const;
+  [[nodiscard]] std::uint64_t written_bytes() const;
 
  private:
   [[nodiscard]] std::filesystem::path at(std::string_view path) const { return root_.string().append(path); }
-  pb::Tree load(const pb::BlobRef& listing);
-  void put_file(const pb::Tree::File& file);
+  pb::Tree load(const pb::Payload& listing);
+  void put_text(const std::string& path, const std::string& text);
+  void put_file(const pb::Tree::File& file, bool writable);
+  void mount(const pb::Tree& tree);
+  void overlay(const pb::Bag& bag, const std::set<std::string>& folders);
+  void put_placing(const pb::Placing& placing);
+  [[nodiscard]] const std::string* shared_root(const std::string& path) const;
+  using Visit = std::function<void(const std::string& path, std::uint64_t size)>;
+  void for_each_change(const std::set<std::string>& folders, const Visit& visit) const;
+  void pack(const std::set<std::string>& folders, Packer& packer) const;
 
   std::filesystem::path root_;
   FileCache& cache_;
   FileCache::Fetch fetch_;
+  std::vector<std::string> shared_;
   std::stop_token stop_;
+  std::set<Child::Mount> mounts_;
+  std::set<std::string> returning_;
+  std::set<std::string> read_only_;                                      // files
+  std::map<std::string, std::pair<std::uint64_t, std::int64_t>> given_;  // sizes, and times of modification
 };
 
 }  // namespace warmgrid::peer

@@ -10,9 +10,9 @@ constexpr Duration idle_patrol = 3s;
 
 }  // namespace
 
-void Warden::watch(WorkerId worker, std::shared_ptr<Child> child) {
+void Warden::watch(WorkerId worker, std::shared_ptr<Child> child, std::uint64_t memory) {
   const std::scoped_lock lock(mutex_);
-  wards_[worker] = {std::move(child)};
+  wards_[worker] = {std::move(child), {}, memory};
   alert_ = true;
   changed_.notify_one();
 }
@@ -58,6 +58,9 @@ void Warden::inspect(Wards& wards) const {
     for (auto& [id, ward] : wards) {
       ward.usage = ward.child->measure(exact);
       total += ward.usage.memory;
+      if (ward.memory != 0 && ward.usage.memory > ward.memory &&
+          ward.child->measure(true).memory > ward.memory)
+        ward.child->kill(Child::Excess::own_memory, ward.memory);
       if (ward.usage.threads > most_worker_threads)
         ward.child->kill(Child::Excess::threads, most_worker_threads);
     }

@@ -13,7 +13,8 @@ namespace warmgrid::peer {
 
 class Warden {
  public:
-  void watch(WorkerId worker, std::shared_ptr<Child> child);
+  // `memory` is a limit of its own, unless it is 0.
+  void watch(WorkerId worker, std::shared_ptr<Child> child, std::uint64_t memory = 0);
   void forget(WorkerId worker);
   // For all the workers together. Beyond it, the largest is ended.
   void set_memory(std::uint64_t bytes);
@@ -30,6 +31,7 @@ class Warden {
   struct Ward {
     std::shared_ptr<Child> child;
     Usage usage;
+    std::uint64_t memory = 0;
   };
   using Wards = std::map<WorkerId, Ward>;
 

@@ -12,15 +12,10 @@ namespace {
 
 constexpr std::size_t most_idle_apps = 8;
 
-void remove_quietly(const fs::path& path) {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
-}
-
 }  // namespace
 
 Workshop::Workshop(const fs::path& folder) : folder_(fs::absolute(folder)) {
-  remove_quietly(folder_);
+  remove_tree(folder_);
   make_private_folder(folder_);
 }
 
@@ -40,7 +35,7 @@ void Workshop::forget_old_apps() {
   }
   std::ranges::sort(idle, std::greater{});
   for (; idle.size() > most_idle_apps; idle.pop_back()) {
-    remove_quietly(folder_of(idle.back().second));
+    remove_tree(folder_of(idle.back().second));
     apps_.erase(idle.back().second);
   }
 }
@@ -48,7 +43,7 @@ void Workshop::forget_old_apps() {
 void Workshop::unpack(const Blob& blob) {
   const pb::Bundle bundle = read_bundle(blob.bytes);
   const fs::path folder = folder_of(blob.ref.hash);
-  remove_quietly(folder);
+  remove_tree(folder);
   make_private_folder(folder);
   for (const pb::Bundle::File& file : bundle.files()) {
     const Fd out =
@@ -96,7 +91,7 @@ void Workshop::hide(WorkerId worker, const Hash& blob) {
 void Workshop::clear(WorkerId worker) {
   thread_.post([this, worker] {
     running_.erase(worker);
-    remove_quietly(place_of(worker));
+    remove_tree(place_of(worker));
   });
 }
 

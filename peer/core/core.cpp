@@ -108,6 +108,7 @@ class Core::Impl {
     facts_.set_cpus(budget.cpus);
     facts_.set_memory(budget.memory);
     facts_.set_disk(budget.disk);
+    if (budget.features) facts_.mutable_features()->Assign(budget.features->begin(), budget.features->end());
     crew_.restart_workers();
     seats_.lose_all("its owner changed its limits");
     for (const Hash& blob : cache_.set_budget(std::min(budget.memory, budget.disk))) drop(blob);
@@ -211,7 +212,10 @@ class Core::Impl {
         standing_ = change.standing().substr(0, 32);
         return;
       case pb::Change::kErrand:
+        if (change.errand().has_peek()) return seats_.peek(change.errand());
         return out_.add(action::RunErrand{change.errand()});
+      case pb::Change::kNudge:
+        return seats_.nudge(change.nudge());
       case pb::Change::kDismiss:
         if (leave_by_ != never) leave_by_ = now;
         return;

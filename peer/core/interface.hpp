@@ -47,6 +47,7 @@ struct Budgeted {
   std::uint32_t cpus;
   std::uint64_t memory;
   std::uint64_t disk;
+  std::optional<std::vector<std::string>> features = std::nullopt;
 };
 
 struct Throttled {
@@ -129,9 +130,13 @@ struct SeatTook {
   WorkerId process;
   SeatNumber from;
 };
-struct SeatFailed {
+// What has changed in its report.
+struct SeatNews {
   WorkerId process;
-  std::string cause;
+  pb::SeatReport report;
+};
+struct SeatUploaded {
+  Hash blob;
 };
 struct SeatCleared {
   WorkerId process;
@@ -143,7 +148,7 @@ using Event = std::variant<event::Connected, event::Received, event::Lost, event
                            event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
                            event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
                            event::Shown, event::WorkerExited, event::SeatPacket, event::SeatTook,
-                           event::SeatFailed, event::SeatCleared>;
+                           event::SeatNews, event::SeatUploaded, event::SeatCleared>;
 
 namespace action {
 struct Send {
@@ -223,6 +228,12 @@ struct HoldWorkers {
 struct StartSeat {
   WorkerId process;
   pb::JobGrant grant;
+  std::optional<pb::Placing> placing;  // of a batch job
+};
+// Answered by ErrandDone.
+struct PeekSeat {
+  WorkerId process;
+  pb::Errand errand;
 };
 struct WriteSeat {
   WorkerId process;
@@ -243,7 +254,7 @@ using Action =
                  action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
                  action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
                  action::KillWorker, action::Show, action::Hide, action::HoldWorkers, action::StartSeat,
-                 action::WriteSeat, action::HoldSeat, action::ClearSeat>;
+                 action::WriteSeat, action::HoldSeat, action::PeekSeat, action::ClearSeat>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {

@@ -27,6 +27,7 @@ class Reports {
   void seat(const pb::SeatReport& report) { *next().add_seats() = report; }
   void parcels_taken(std::uint64_t bytes) { next().set_parcel_bytes(message_.parcel_bytes() + bytes); }
   void parcel(pb::Parcel parcel) { grow((*next().add_parcels() = std::move(parcel)).ByteSizeLong()); }
+  void claim(const Hash& blob) { next().add_claims(blob.str()); }
   void heartbeat() { next().set_heartbeat(true); }
   void leaving(bool for_good) {
     next().set_leaving(true);

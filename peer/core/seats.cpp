@@ -1,5 +1,6 @@
 #include "peer/core/seats.hpp"
 
+#include "protocol/batch.hpp"
 #include "protocol/change.hpp"
 #include "protocol/limits.hpp"
 #include "warmgrid/error.hpp"
@@ -28,7 +29,8 @@ void Seats::launch(const pb::Launch& launch, const Revoked& revoked, const std::
     wanted_[last_process_] = key;
     processes_[last_process_] = {
         .worker = last_process_, .user = job.user.name, .tasks = 1, .job = raw(key.job)};
-    out_.add(action::StartSeat{last_process_, std::move(job.grant)});
+    out_.add(action::StartSeat{last_process_, std::move(job.grant),
+                               launch.has_placing() ? std::optional(launch.placing()) : std::nullopt});
   } catch (const Error& error) {
     out_.add(action::Log{std::string("refused a job: ") + error.what()});
     end(seat, pb::SeatReport::UNFIT, error.what());
@@ -70,6 +72,7 @@ Seats::Seat* Seats::seat_with(WorkerId process) {
 }
 
 Stream* Seats::stream_of(Seat& seat, SeatNumber other) {
+  if (other == peer_seat) return nullptr;
   if (!seat.streams.contains(other) && seat.streams.size() >= limits::seats_per_job) return nullptr;
   return &seat.streams.try_emplace(other, seat_of(seat.report), other).first->second;
 }
@@ -92,11 +95,36 @@ void Seats::on(event::SeatPacket packet, Time) {
 }
 
 void Seats::on(const event::SeatTook& took, Time) {
-  if (Seat* seat = seat_with(took.process)) seat->streams.at(took.from).take();
+  if (Seat* seat = seat_with(took.process); seat != nullptr && took.from != peer_seat)
+    seat->streams.at(took.from).take();
 }
 
-void Seats::on(const event::SeatFailed& failed, Time) {
-  if (Seat* seat = seat_with(failed.process)) end(*seat, pb::SeatReport::UNFIT, failed.cause);
+void Seats::on(const event::SeatNews& news, Time) {
+  Seat* seat = seat_with(news.process);
+  if (seat == nullptr) return;
+  if (news.report.has_checkpoint()) seat->report.clear_checkpoint();
+  seat->report.MergeFrom(news.report);
+  seat->report.set_state(pb::SeatReport::TAKEN);
+  if (news.report.state() != pb::SeatReport::TAKEN)
+    return end(*seat, news.report.state(), news.report.cause());
+  if (news.report.has_checkpoint()) reports_.seat(seat->report);
+}
+
+void Seats::nudge(const pb::Nudge& nudge) {
+  const auto seat = seats_.find(seat_of(nudge));
+  pb::Packet packet;
+  packet.mutable_body()->set_data(nudge.SerializeAsString());
+  if (seat != seats_.end() && seat->second.process)
+    out_.add(action::WriteSeat{*seat->second.process, peer_seat, std::move(packet)});
+}
+
+void Seats::peek(const pb::Errand& errand) {
+  const auto seat = seats_.find(seat_of(errand.peek()));
+  if (seat != seats_.end() && seat->second.process)
+    return out_.add(action::PeekSeat{*seat->second.process, errand});
+  pb::ErrandReport report;
+  report.set_id(errand.id());
+  reports_.errand_report(report);
 }
 
 void Seats::on(const event::SeatCleared& cleared, Time) { processes_.erase(cleared.process); }

@@ -18,6 +18,8 @@ class Seats {
   void launch(const pb::Launch& launch, const Revoked& revoked, const std::string& obstacle);
   void vacate(SeatKey key);
   void on_parcel(pb::Parcel& parcel);
+  void nudge(const pb::Nudge& nudge);
+  void peek(const pb::Errand& errand);
   // Ends every process, or those of revoked users.
   void lose_all(const std::string& cause);
   void on_revocations(const Revoked& revoked);
@@ -27,7 +29,8 @@ class Seats {
 
   void on(event::SeatPacket packet, Time now);
   void on(const event::SeatTook& took, Time now);
-  void on(const event::SeatFailed& failed, Time now);
+  void on(const event::SeatNews& news, Time now);
+  void on(const event::SeatUploaded& uploaded, Time) { reports_.claim(uploaded.blob); }
   void on(const event::SeatCleared& cleared, Time now);
 
   void flush(bool connected, Time now);

@@ -83,6 +83,8 @@ std::vector<std::string> mpi_libraries() {
   return found;
 }
 
+bool has_open_mpi_launcher() { return ::access("/usr/bin/mpirun.openmpi", X_OK) == 0; }
+
 std::string machine_identity() {
   // PCs installed from one disk image can share a machine id, so the host name counts too.
   std::string identity;

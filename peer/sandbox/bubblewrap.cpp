@@ -45,7 +45,7 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
   const auto show = [&](std::initializer_list<const char*> paths) {
     for (const char* path : paths) add({"--ro-bind-try", path, path});
   };
-  add({"--hostname", "localhost", "--seccomp", std::to_string(filter_fd), "--info-fd",
+  add({"--hostname", spec.host, "--seccomp", std::to_string(filter_fd), "--info-fd",
        std::to_string(info_fd)});
   show({"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"});
   if (spec.confinement.network) {
@@ -57,10 +57,12 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
     add({"--size", std::to_string(scratch_bytes), "--tmpfs", path});
   if (!spec.is_job())
     add({"--ro-bind", spec.app, "/app", "--ro-bind", spec.place, "/work", "--chdir", "/work"});
-  // UCX, under MPICH, complains if it cannot list the interfaces.
-  if (spec.is_job()) add({"--dir", "/sys/class/net"});
+  // MPI libraries look at the processors and the interfaces.
+  if (spec.is_job()) show({"/etc/openmpi", spec.confinement.network ? "/sys" : "/sys/devices/system/cpu"});
+  if (spec.is_job() && !spec.confinement.network) add({"--dir", "/sys/class/net"});
   for (const Child::Mount& mount : spec.mounts)
-    add({"--ro-bind", spec.place.string() + mount.path, mount.path});
+    add({mount.writable ? "--bind" : "--ro-bind", (mount.is_the_pcs ? "" : spec.place.string()) + mount.path,
+         mount.path});
   // Through /proc a worker could raise its own priority, and under root change the kernel's settings.
   add({"--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--"});
   if (can_limit_processes()) add({prlimit_program, fmt::format("--nproc={}", kernel_thread_limit), "--"});

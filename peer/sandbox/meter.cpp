@@ -66,8 +66,9 @@ Usage Meter::measure(bool exact) {
     shared += KiB * (is_fine ? labelled_number(fine, "Pss_Shmem:") : labelled_number(text, "RssShmem:"));
   }
   // A mapped scratch file is in both figures.
-  usage.memory += std::max(shards_in_tmpfs_ ? 0 : shared,
-                           info_ ? bytes_in(root / "tmp") + bytes_in(root / "dev/shm") : 0);
+  usage.memory +=
+      std::max(shards_in_tmpfs_ ? 0 : shared,
+               info_ ? (tmp_is_scratch_ ? bytes_in(root / "tmp") : 0) + bytes_in(root / "dev/shm") : 0);
   usage.cpu = std::max(usage.cpu, last_.cpu);
   last_ = usage;
   return usage;

@@ -17,8 +17,11 @@ class Meter {
  public:
   // `info` is bubblewrap's --info-fd, or none for a worker with no sandbox. Shards that lie on a tmpfs look
   // like shared memory, which then is not counted.
-  Meter(pid_t guard, Fd info, bool shards_in_tmpfs)
-      : guard_(guard), info_(std::move(info)), shards_in_tmpfs_(shards_in_tmpfs) {}
+  Meter(pid_t guard, Fd info, bool shards_in_tmpfs, bool tmp_is_scratch = true)
+      : guard_(guard),
+        info_(std::move(info)),
+        shards_in_tmpfs_(shards_in_tmpfs),
+        tmp_is_scratch_(tmp_is_scratch) {}
 
   // Pages that processes share count for each of them, unless `exact`, which is slow.
   Usage measure(bool exact);
@@ -29,6 +32,7 @@ class Meter {
   pid_t guard_;
   Fd info_;
   bool shards_in_tmpfs_;
+  bool tmp_is_scratch_;  // and not a job's folder on disk
   std::string told_;
   Fd root_;  // of the sandbox, whose own /proc lists its processes and no others
   Usage last_;

@@ -124,7 +124,8 @@ Child::Child(const Spec& spec) {
   pid_ = spawn(orders, spec.place, given);
   struct statfs place{};
   meter_.emplace(pid_, std::move(info),
-                 ::statfs(spec.place.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC);
+                 ::statfs(spec.place.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC,
+                 std::ranges::count(spec.mounts, "/tmp", &Mount::path) == 0);
   exit_ = Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
   if (!exit_) {
     const int error = errno;
@@ -185,6 +186,8 @@ std::string Child::reap() {
     return fmt::format("was ended for using more memory than the {} that this PC allows",
                        format_size(exceeded_));
   }
+  if (excess_ == Excess::own_memory)
+    return "was ended for using more memory than the " + format_size(exceeded_) + " that it asked for";
   if (starved_) return "was ended for using more memory than this PC allows";
   return describe_status(status_);
 }

@@ -31,6 +31,8 @@ class Child {
  public:
   struct Mount {
     std::string path;
+    bool writable = false;
+    bool is_the_pcs = false;  // and not below the root
     auto operator<=>(const Mount&) const = default;
   };
   struct Spec {
@@ -40,6 +42,7 @@ class Child {
     Confinement confinement;
     // For a job, whose `place` is a root: it sees these parts of that, each at its own path.
     std::vector<Mount> mounts;
+    std::string host = "localhost";
 
     [[nodiscard]] bool is_job() const { return !mounts.empty(); }
   };
@@ -65,7 +68,7 @@ class Child {
   std::size_t send(std::string_view bytes);
 
   // Any thread may call these two, though only one may measure.
-  enum class Excess { none, memory, threads };
+  enum class Excess { none, memory, threads, own_memory };
   void kill(Excess excess = Excess::none, std::uint64_t limit = 0);
   Usage measure(bool exact = false) { return meter_->measure(exact); }
 
@@ -73,6 +76,7 @@ class Child {
   std::string reap();
   [[nodiscard]] int status() const { return status_; }  // after reap(), as a shell gives it
   [[nodiscard]] bool took_too_much() const { return excess_ != Excess::none || starved_; }
+  [[nodiscard]] bool exceeded_own_memory() const { return excess_ == Excess::own_memory; }
   // Any thread may wait.
   void await_end() const;
   // What its threads were doing, as wire::Board shows it.

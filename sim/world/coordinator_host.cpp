@@ -1,10 +1,28 @@
 #include "sim/world/coordinator_host.hpp"
 
+#include "protocol/batch.hpp"
 #include "protocol/messages.hpp"
 
 namespace warmgrid::sim {
 
 using namespace coordinator;
+
+namespace {
+
+// Attempts only rise, an end is final, and a result is that of the last attempt.
+void check_progress(Ledger& ledger, const std::string& key, const std::string& before,
+                    const std::string& after) {
+  pb::Progress was;
+  pb::Progress is;
+  const bool sound =
+      parse(was, before) && parse(is, after) && is.attempt() >= was.attempt() &&
+      (!has_ended(was.state()) || (is.state() == was.state() && is.attempt() == was.attempt())) &&
+      (!is.results().has_tree() ||
+       is.results().tree().data() == fmt::format("{} {}", key.substr(key.find('/') + 1), is.attempt()));
+  if (!sound) ledger.violation("{} went back, or took a stale attempt's result", key);
+}
+
+}  // namespace
 
 CoordinatorHost::CoordinatorHost(Network& network, Credentials credentials, const Settings& settings,
                                  const Line& line)
@@ -40,6 +58,7 @@ void CoordinatorHost::stop(bool silently) {
 }
 
 void CoordinatorHost::handle(const Event& event) {
+  core_->handle(event::Gauges{.unix_time = 1'000'000'000 + now().time_since_epoch() / 1s}, now());
   core_->handle(event, now());
   pump();
 }
@@ -93,6 +112,8 @@ void CoordinatorHost::receive(SharedBlob blob, std::function<void(const std::str
 void CoordinatorHost::persist(const RecordChanges& changes) {
   if (disk.full) return handle(event::Persisted{"no space left on the disk"});
   for (const auto& [key, value] : changes) {
+    if (key.starts_with("unit/") && value && catalog_.contains(key))
+      check_progress(network_.ledger, key, catalog_.at(key), *value);
     if (value)
       catalog_[key] = *value;
     else

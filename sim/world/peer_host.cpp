@@ -1,6 +1,8 @@
 #include "sim/world/peer_host.hpp"
 
+#include <sstream>
 #include "protocol/change.hpp"
+#include "protocol/messages.hpp"
 
 namespace warmgrid::sim {
 
@@ -28,6 +30,7 @@ void PeerHost::start() {
   startup.facts.set_disk(spec.budget);
   startup.facts.set_machine(spec.machine.empty() ? name() : spec.machine);
   startup.facts.set_transfer_port(1);
+  startup.facts.mutable_platform()->set_processor("sim");
   for (auto& [hash, file] : files_) {
     startup.blobs.push_back({hash, file.size});
     file.readers.clear();
@@ -43,6 +46,7 @@ void PeerHost::stop(bool silently) {
   core_.reset();
   fetches_.clear();
   workers_.clear();
+  seats_.clear();
   apps_.clear();
   held_ = false;
   end_life();
@@ -283,6 +287,45 @@ void PeerHost::act(action::Hide& hide) {
   disk.queue(0, [this, hide] {
     if (WorkerModel* model = worker(hide.worker)) model->folder.erase(hide.blob);
   });
+}
+
+// A job's orders are its seconds of work and its exit status, and its result is its id and attempt.
+void PeerHost::act(action::StartSeat& start) {
+  const pb::Placing& placing = seats_[start.process] = start.placing.value();
+  std::uint32_t cpus = 0;
+  for (const auto& [id, seat] : seats_)
+    cpus += seat.nodes(static_cast<int>(seat.node())).tasks() * seat.needs().cpus_per_task();
+  if (!network()
+           .ledger.launches.emplace(placing.job() + placing.unit(), placing.attempt(), placing.node())
+           .second)
+    network().ledger.violation("attempt {} of job {} was launched twice", placing.attempt(),
+                               placing.job() + placing.unit());
+  network().ledger.most_job_cpus = std::max(network().ledger.most_job_cpus, cpus);
+  int seconds = 0;
+  std::uint32_t status = 0;
+  std::istringstream(start.grant.orders()) >> seconds >> status;
+  if (placing.node() == 0)
+    after(launch_time + seconds * 1s, [this, id = start.process, status] { end_seat(id, status); });
+}
+
+void PeerHost::end_seat(WorkerId id, std::uint32_t status) {
+  if (!seats_.contains(id)) return;
+  event::SeatNews news{id};
+  news.report.set_state(pb::SeatReport::ENDED);
+  news.report.set_status(status);
+  news.report.mutable_results()->mutable_tree()->set_data(
+      fmt::format("{} {}", seats_.at(id).job() + seats_.at(id).unit(), seats_.at(id).attempt()));
+  handle(news);
+}
+
+void PeerHost::act(action::WriteSeat& write) {
+  if (pb::Nudge nudge; parse(nudge, write.packet.body().data()) && !nudge.end().empty())
+    after(1ms, [this, id = write.process] { end_seat(id, 143); });
+}
+
+void PeerHost::act(action::ClearSeat& clear) {
+  seats_.erase(clear.process);
+  after({}, [this, id = clear.process] { handle(event::SeatCleared{id}); });
 }
 
 void PeerHost::act(action::HoldWorkers& hold) {

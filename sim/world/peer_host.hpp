@@ -69,10 +69,12 @@ class PeerHost : public Member {
   void act(peer::action::Exit& exit);
   void act(peer::action::Log& log);
   void act(peer::action::RunErrand&) {}
-  void act(peer::action::StartSeat&) {}
-  void act(peer::action::WriteSeat&) {}
+  void act(peer::action::StartSeat& start);
+  void act(peer::action::WriteSeat& write);
   void act(peer::action::HoldSeat&) {}
-  void act(peer::action::ClearSeat&) {}
+  void act(peer::action::PeekSeat&) {}
+  void act(peer::action::ClearSeat& clear);
+  void end_seat(peer::WorkerId id, std::uint32_t status);
   void act(peer::action::Fetch& fetch);
   void act(peer::action::Verify& verify);
   void act(peer::action::Drop& drop);
@@ -95,6 +97,7 @@ class PeerHost : public Member {
   bool counted_online_ = false;
   std::map<Hash, std::shared_ptr<Download>> fetches_;
   std::map<peer::WorkerId, std::shared_ptr<WorkerModel>> workers_;  // null while it starts
+  std::map<peer::WorkerId, pb::Placing> seats_;
   std::set<Hash> apps_;
   bool held_ = false;
 };

@@ -3,6 +3,8 @@ program f08_program
   use mpi_f08
   implicit none
   integer :: rank, ranks, total, got(3), table(3, 3), i
+  integer(MPI_ADDRESS_KIND) :: universe
+  logical :: known
   type(MPI_Comm) :: half
   type(MPI_Request) :: requests(2)
   type(MPI_Status) :: statuses(2)
@@ -18,6 +20,8 @@ program f08_program
   total = sum(got)
   call MPI_Allreduce(MPI_IN_PLACE, total, 1, MPI_INTEGER, MPI_SUM, half)
   if (rank == 0) print '(6(i0, 1x))', ranks, statuses(1)%MPI_SOURCE, got, total
+  call MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_UNIVERSE_SIZE, universe, known)
+  if (known) call MPI_Abort(MPI_COMM_WORLD, 3)
   call MPI_Comm_free(half)
   call MPI_Finalize()
 end program

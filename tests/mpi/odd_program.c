@@ -1,5 +1,6 @@
 // An MPI program whose last rank does the odd thing that its argument names.
 #include <mpi.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,12 +51,43 @@ static void misbehave(const char* what, char** paths) {
   for (; strcmp(what, "files") == 0 && *paths != NULL; ++paths) show_file(*paths);
 }
 
+static void* time_oneself(void* unused) {
+  for (int i = 0; i < 100000; ++i) MPI_Wtime();
+  return unused;
+}
+
+static int use_idioms(int rank) {
+  char name[MPI_MAX_PROCESSOR_NAME];
+  char names[2 * sizeof name];
+  long double share;
+  long double sum = 0;
+  int* universe = NULL;
+  int found = 0;
+  pthread_t threads[2];
+  if (getrandom(name, sizeof name, 0) < 0 || getrandom(&share, sizeof share, 0) < 0) return 1;
+  share = rank + 1;
+  for (int i = 0; i < 2; ++i) pthread_create(&threads[i], NULL, time_oneself, NULL);
+  for (int i = 0; i < 2; ++i) pthread_join(threads[i], NULL);
+  MPI_Get_processor_name(name, &found);
+  MPI_Gather(name, sizeof name, MPI_CHAR, names, sizeof name, MPI_CHAR, 0, MPI_COMM_WORLD);
+  MPI_Reduce(&share, &sum, 1, MPI_LONG_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_UNIVERSE_SIZE, (void*)&universe, &found);
+  // So that both copies have sent theirs before either ends.
+  if (rank == 0) sleep(1);
+  MPI_Finalize();
+  if (rank != 0) return 137;
+  usleep(300000);
+  printf("universe %d, sum %Lg\n", found, sum);
+  return 0;
+}
+
 int main(int argc, char** argv) {
   int rank = 0;
   int size = 0;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (strcmp(argv[1], "idioms") == 0) return use_idioms(rank);
   if (strcmp(argv[1], "chatter") == 0) chatter(rank);
   if (rank == size - 1) misbehave(argv[1], argv + 2);
   if (strncmp(argv[1], "random-", 7) == 0) {

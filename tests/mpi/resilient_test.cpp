@@ -182,13 +182,15 @@ TEST_F(Resilient, RanksSeeTheFolderReadOnlyWithoutWhatIsPrivate) {
   EXPECT_THAT(end.err, HasSubstr("sending 1 file (5 B)"));
   EXPECT_THAT(end.err, HasSubstr("3 hidden or ignored stay here"));
   const Words variables{"COLOUR=red", "MY_TOKEN=1"};
-  EXPECT_EQ(run(mpirun(2, {odd_, "variable"}), variables).out, "red none\n");
+  const Finished withheld =
+      run(mpirun(2, {odd_, "variable"}), {"COLOUR=red", "MY_TOKEN=1", "DB=host=x password=y"});
+  EXPECT_EQ(withheld.out, "red none\n");
+  EXPECT_THAT(withheld.err, testing::ContainsRegex("stay here: .*MY_TOKEN, DB"));
   EXPECT_EQ(run(mpirun(2, {"-x", "MY_TOKEN", odd_, "variable"}), variables).out, "red token\n");
 }
 
 TEST_F(Resilient, AFullLogWarnsAndGivesUpReplaying) {
-  const Words command = mpirun(3, {"--log-limit", "200KiB", search_, "1", "20000"});
-  EXPECT_THAT(run(command).err, HasSubstr("sent and not yet received fill the log's 200.0 KiB"));
+  EXPECT_EQ(run(mpirun(3, {"--log-limit", "2MiB", search_, "48", "10"})).out, searched_by_mpiexec("48", 10));
   RunningJob job(mpirun(3, {"--log-limit", "1100KiB", search_, "1", "1000000"}));
   job.await("warning: the log is full");
   job.await("round 3000:");
@@ -197,6 +199,34 @@ TEST_F(Resilient, AFullLogWarnsAndGivesUpReplaying) {
   EXPECT_EQ(end.status, 1);
   EXPECT_THAT(end.out, testing::StartsWith(searched_by_mpiexec("1", 3000)));
   EXPECT_THAT(end.err, HasSubstr("it cannot be replayed, since the log was full"));
+}
+
+TEST_F(Resilient, AStalledShadowDoesNotFillTheLog) {
+  RunningJob job(mpirun(2, {"--replicas", "2", "--log-limit", "1MiB", search_, "1", "30000"}));
+  job.await("round 500:");
+  job.during([&] {
+    ASSERT_TRUE(eventually([&] { return !ranks_on(2).empty(); }));
+    ::kill(ranks_on(2).at(0), SIGSTOP);
+  });
+  const Finished end = job.wait();
+  EXPECT_EQ(end.status, 0) << end.err;
+  EXPECT_THAT(end.err, HasSubstr("has lost a shadow"));
+}
+
+TEST_F(Resilient, CommonIdiomsWorkWithAShadowAndALateStatusWaitsForRankZero) {
+  const Finished end = run(mpirun(2, {"--replicas", "2", odd_, "idioms"}));
+  EXPECT_EQ(end.out, "universe 0, sum 3\n") << end.err;
+  EXPECT_EQ(end.status, 137);
+}
+
+TEST_F(Resilient, ADatasetsFileThatChangedIsRefusedAndATouchedOneIsNot) {
+  grid_.files().write("work/in.txt", "1111\n");
+  ASSERT_EQ(run(from_work_folder(grid_, {"put", "d", "in.txt"})).status, 0);
+  grid_.files().write("work/in.txt", "2222\n");
+  EXPECT_THAT(run(mpirun(2, {"--data", "d", odd_, "files", "in.txt"})).err,
+              HasSubstr("has changed since it was put"));
+  grid_.files().write("work/in.txt", "1111\n");
+  EXPECT_THAT(run(mpirun(2, {"--data", "d", odd_, "files", "in.txt"})).out, testing::EndsWith("1111\n"));
 }
 
 TEST_F(Resilient, AnInterruptEndsEveryRank) {

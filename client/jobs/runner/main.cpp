@@ -1,43 +1,47 @@
-// The first process of every seat. It comes with the job, and does what the job's user signed.
+// The first process of every seat. It comes with the job, and does what the job's user signed. Under other
+// names it is the tools that a batch script calls, such as srun.
+#include <sys/personality.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <iostream>
 
-#include "client/jobs/orders.pb.h"
-#include "client/jobs/spawn.hpp"
-#include "protocol/errors.hpp"
-#include "protocol/messages.hpp"
-#include "protocol/tree.hpp"
+#include "client/jobs/runner/seat.hpp"
 
 namespace warmgrid::jobs {
 namespace {
 
-[[noreturn]] void run_orders() {
-  const std::string kit = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  // Empty in a sandbox. With none, the job's files lie below this.
-  const std::string root = kit.substr(0, kit.size() - kit_folder.size());
-  pb::Orders orders;
-  if (!parse(orders, read_file(kit + "/orders", limits::job_order_bytes)))
-    fail("the job's orders are malformed");
-
+[[noreturn]] void become_rank(const Seat& seat) {
+  const pb::Orders& orders = seat.orders;
   Command command{.words = {orders.rank().arguments().begin(), orders.rank().arguments().end()},
-                  .program = root + orders.rank().program(),
+                  .program = seat.root + orders.rank().program(),
                   .variables = {orders.environment().begin(), orders.environment().end()},
-                  .folder = root + orders.folder()};
+                  .folder = seat.root + orders.folder()};
   command.variables.insert(command.variables.end(),
-                           {"LD_LIBRARY_PATH=" + kit + "/lib", "LD_PRELOAD=resilient-mpi.so"});
-  ::close(4);
+                           {"LD_LIBRARY_PATH=" + seat.kit + "/lib", "LD_PRELOAD=resilient-mpi.so"});
+  // Stray addresses in what it sends are then the same in a rerun.
+  ::personality(ADDR_NO_RANDOMIZE);
   become(command);
+}
+
+int run(const std::string& name, Words words) {
+  std::signal(SIGPIPE, SIG_IGN);
+  if (const auto status = run_tool(name, std::move(words))) return *status;
+  ::close(4);  // a worker's board
+  const Seat seat;
+  if (seat.orders.has_rank()) become_rank(seat);
+  return run_node(seat);
 }
 
 }  // namespace
 }  // namespace warmgrid::jobs
 
-int main() {
+int main(int argc, char** argv) {
+  const std::string name = std::filesystem::path(argv[0]).filename();
   try {
-    warmgrid::jobs::run_orders();
+    return warmgrid::jobs::run(name, {argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    std::cerr << "warmgrid: " << error.what() << '\n';
-    return 127;
+    std::cerr << name + ": error: " + error.what() + '\n';
+    return 1;
   }
 }

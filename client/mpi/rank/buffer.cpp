@@ -1,6 +1,8 @@
 #include "client/mpi/rank/buffer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cfloat>
 #include <climits>
 #include <cstring>
 #include <vector>
@@ -57,7 +59,21 @@ Buffer Buffer::lasting() const {
 
 std::int64_t Buffer::items_a_call() const { return INT_MAX / item_bytes_; }
 
+// An x87 number fills 10 of its 16 bytes, and the rest would differ in a rerun.
 std::string_view Buffer::pack(std::string& storage) const {
+  constexpr std::size_t used = 10;
+  const std::array padded{MPI_LONG_DOUBLE, MPI_LONG_DOUBLE_INT, MPI_C_LONG_DOUBLE_COMPLEX,
+                          MPI_CXX_LONG_DOUBLE_COMPLEX};
+  const std::string_view bytes = pack_as_it_is(storage);
+  if (LDBL_MANT_DIG != 64 || std::ranges::count(padded, type_) == 0) return bytes;
+  storage = std::string(bytes);
+  const std::size_t step = type_ == MPI_LONG_DOUBLE_INT ? item_bytes_ : sizeof(long double);
+  for (std::size_t at = 0; at < storage.size(); at += step)
+    std::memset(&storage[at + used], 0, sizeof(long double) - used);
+  return storage;
+}
+
+std::string_view Buffer::pack_as_it_is(std::string& storage) const {
   if (is_dense() || bytes() == 0) return {at_, bytes()};
   storage.resize(bytes());
   for (std::int64_t first = 0; first < count_; first += items_a_call()) {

@@ -39,6 +39,7 @@ class Buffer {
 
  private:
   [[nodiscard]] std::int64_t items_a_call() const;
+  [[nodiscard]] std::string_view pack_as_it_is(std::string& storage) const;
 
   char* at_;
   std::int64_t count_;

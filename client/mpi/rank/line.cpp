@@ -176,9 +176,7 @@ std::size_t Line::poll() {
 }
 
 std::uint64_t Line::nanos() {
-  const auto own = [&] {
-    return Choice{Choice::nanos, std::max<std::uint64_t>((Clock::now() - began_) / 1ns, last_nanos_)};
-  };
+  const auto own = [&] { return Choice{Choice::nanos, std::max(unlogged_nanos(), last_nanos_)}; };
   const bool free = is_free();
   const Choice choice = free ? own() : follow(own);
   if (choice.what != Choice::nanos)

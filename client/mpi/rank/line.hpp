@@ -32,6 +32,9 @@ class Line {
   // How many fragments a call that must not wait is to take.
   std::size_t poll();
   std::uint64_t nanos();
+  [[nodiscard]] std::uint64_t unlogged_nanos() const {
+    return (Clock::now() - began_) / std::chrono::nanoseconds(1);
+  }
   [[nodiscard]] std::uint64_t waited_nanos() const { return waited_ / std::chrono::nanoseconds(1); }
 
  private:

@@ -17,6 +17,7 @@ namespace {
 // Never destroyed: a program may call MPI while it exits.
 Rank* running = nullptr;
 Line* clock_line = nullptr;  // also after MPI_Finalize
+thread_local bool is_main_thread = false;
 int thread_level = MPI_THREAD_SINGLE;
 
 int begin(int* argc, char*** argv, int required) {
@@ -33,6 +34,7 @@ int begin(int* argc, char*** argv, int required) {
   const int code =
       REAL(Init_thread)(argc, argv, std::min<int>(required, MPI_THREAD_SERIALIZED), &thread_level);
   if (code != MPI_SUCCESS) return code;
+  is_main_thread = true;
   running = new Rank;
   clock_line = &running->line;
   return code;
@@ -97,14 +99,36 @@ TAKE_OVER(Finalize, void) {
 
 TAKE_OVER(Abort, MPI_Comm, int code) { stop_job(code, "called MPI_Abort with code " + std::to_string(code)); }
 
+// Other threads' calls have no fixed order, and so cannot be logged.
 TAKE_OVER_AS(double, Wtime, void) {
-  return clock_line != nullptr ? static_cast<double>(clock_line->nanos()) / 1e9 : 0;
+  if (clock_line == nullptr) return 0;
+  return static_cast<double>(is_main_thread ? clock_line->nanos() : clock_line->unlogged_nanos()) / 1e9;
 }
 
+// Programs often send the whole buffer, whose rest must then be the same in a rerun.
 TAKE_OVER(Get_processor_name, char* name, int* length) {
+  if (the_rank().line.welcome().rank != 0) std::memset(name, 0, MPI_MAX_PROCESSOR_NAME);
   *length = static_cast<int>(the_rank().line.name().copy(name, MPI_MAX_PROCESSOR_NAME - 1));
   name[*length] = '\0';
   return MPI_SUCCESS;
+}
+
+// Asked for the size of the universe, a singleton would start a launcher of its own. Fortran's key is one
+// higher.
+TAKE_OVER(Comm_get_attr, MPI_Comm comm, int key, void* value, int* found) {
+  *found = 0;
+  return key == MPI_UNIVERSE_SIZE ? MPI_SUCCESS : REAL(Comm_get_attr)(comm, key, value, found);
+}
+
+TAKE_OVER(Attr_get, MPI_Comm comm, int key, void* value, int* found) {
+  return PMPI_Comm_get_attr(comm, key, value, found);
+}
+
+extern "C" int MPII_Comm_get_attr(MPI_Comm comm, int key, void* value, int* found, int form) {
+  *found = 0;
+  if (key == MPI_UNIVERSE_SIZE || key == MPI_UNIVERSE_SIZE + 1) return MPI_SUCCESS;
+  return reinterpret_cast<decltype(&MPII_Comm_get_attr)>(real_symbol("MPII_Comm_get_attr"))(comm, key, value,
+                                                                                            found, form);
 }
 
 }  // namespace warmgrid::mpi

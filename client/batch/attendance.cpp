@@ -1,0 +1,106 @@
+#include "client/batch/attendance.hpp"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "client/batch/delivery.hpp"
+#include "protocol/tree.hpp"
+
+namespace warmgrid::batch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_input_bytes = 256 * MiB;
+constexpr int input_patience_ms = 2000;
+
+volatile std::sig_atomic_t interruption = 0;
+
+// A second signal does not wait for the job's files.
+void on_interruption(int number) {
+  if (interruption != 0) ::_exit(128 + number);
+  interruption = number;
+}
+
+// It goes with the job, so that a rerun reads the same.
+std::optional<std::string> take_input(const Submission& how) {
+  struct stat facts{};
+  if (::fstat(STDIN_FILENO, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode)))
+    return std::nullopt;
+  if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0) {
+    how.warn("warning: stdin has been silent for 2 s, so the job gets none; give it a file");
+    return std::nullopt;
+  }
+  std::string bytes;
+  std::string piece(64 * KiB, '\0');
+  for (ssize_t size = 0; (size = ::read(STDIN_FILENO, piece.data(), piece.size())) > 0;) {
+    bytes.append(piece, 0, size);
+    if (bytes.size() > most_input_bytes)
+      fail_input("stdin has more than the {} that may go with a job", format_size(most_input_bytes));
+  }
+  return bytes;
+}
+
+void show_output(int fd, std::string_view text) {
+  try {
+    write_all(fd, ::isatty(fd) != 0 ? printable_lines(text) : text, "the output");
+  } catch (const Error&) {
+    interruption = SIGPIPE;
+  }
+}
+
+// Returns at its end.
+void follow_to_end(client::Session& session, Ledger& ledger, Details& unit, const Submission& how) {
+  const std::uint64_t id = unit.row.id();
+  const Time start = Time::clock::now();
+  std::set<std::string> told;
+  bool is_cancelled = false;
+  for (Duration pause = 5ms; !has_ended(unit.row.state()); pause = std::min<Duration>(pause * 3 / 2, 250ms)) {
+    std::this_thread::sleep_for(pause);
+    if (interruption != 0 && !std::exchange(is_cancelled, true))
+      change_jobs(session, pb::JobChange::CANCEL, {id});
+    const std::uint32_t attempt = unit.row.attempt();
+    unit.row = find_units(session, {std::to_string(id)}).at(0);
+    if (attempt != 0 && unit.row.attempt() > attempt)
+      how.warn(fmt::format("job {} lost a peer, and starts again", id));
+    if (unit.row.state() == pb::Progress::PENDING && Time::clock::now() > start + 1s &&
+        told.insert(unit.row.reason()).second)
+      how.warn(fmt::format("job {} is queued and waits: {}", id, unit.row.why()));
+    if (unit.row.state() == pb::Progress::RUNNING && Delivery(session, ledger, unit, show_output).follow())
+      pause = 10ms;
+  }
+}
+
+}  // namespace
+
+Reading as_tool_call(Reading job, const std::string& tool, const Words& arguments) {
+  pb::Script::Run& run = job.run();
+  run.set_executable(fmt::format("{}/bin/{}", kit_folder, tool));
+  run.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+  if (run.error().empty()) run.set_error(run.output().empty() ? "/dev/stderr" : run.output());
+  if (run.output().empty()) run.set_output("/dev/stdout");
+  return job;
+}
+
+int attend(client::Session& session, Reading job, Submission how) {
+  how.is_attended = true;
+  if (job.run().input().empty()) how.input = take_input(how);
+  const std::uint64_t id = submit(session, std::move(job), how);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, on_interruption);
+  std::signal(SIGPIPE, SIG_IGN);
+
+  Ledger ledger;
+  Details unit(session, id);
+  follow_to_end(session, ledger, unit, how);
+  unit = Details(session, id);
+  Delivery(session, ledger, unit, show_output).finish(false);
+  change_jobs(session, pb::JobChange::FETCHED, {id});
+  if (interruption != 0) return 128 + interruption;
+  if (!unit.row.why().empty()) how.warn(fmt::format("error: job {}: {}", id, unit.row.why()));
+  return exit_status(unit.row);
+}
+
+}  // namespace warmgrid::batch

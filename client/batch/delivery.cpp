@@ -1,0 +1,315 @@
+#include "client/batch/delivery.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/jobs/cargo.hpp"
+
+namespace warmgrid::batch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int most_pieces_a_turn = 16;
+constexpr std::size_t most_remarks = 10;
+
+std::int64_t changed_at(const struct stat& facts) {
+  return facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec;
+}
+
+struct stat facts_of(const Fd& file) {
+  struct stat facts{};
+  ::fstat(file.get(), &facts);
+  return facts;
+}
+
+int shown_on(const std::string& path) {
+  return path == "/dev/stdout" ? STDOUT_FILENO : path == "/dev/stderr" ? STDERR_FILENO : 0;
+}
+
+void read_content(client::Session& session, const pb::Tree::File& file,
+                  const std::function<void(std::string_view)>& take) {
+  unpack_file(file, [&](const BlobRef& blob) { return jobs::download(session, blob); }, take);
+}
+
+// Makes the folders on the way. Empty if one of them is a link or a file.
+Fd open_parent(const std::string& folder, const fs::path& relative) {
+  Fd at = open_file(folder, O_PATH | O_DIRECTORY);
+  for (const fs::path& step : relative.parent_path()) {
+    if (::mkdirat(at.get(), step.c_str(), 0777) != 0 && errno != EEXIST)
+      fail_errno("cannot make {} in {}", printable(step.string()), printable(folder));
+    at = Fd(::openat(at.get(), step.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!at) break;
+  }
+  return at;
+}
+
+// A file that is written beside its place, and vanishes unless it is moved there.
+class Draft {
+ public:
+  Draft(client::Session& session, const Fd& folder, const pb::Tree::File& file, mode_t mode)
+      : folder_(folder.get()),
+        name_(fmt::format(".warmgrid-{}", to_hex(random_bytes<Nonce>().str()))),
+        file_(::openat(folder_, name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
+    if (!file_) fail_errno("cannot write {}", printable(file.path()));
+    try {
+      read_content(session, file,
+                   [&](std::string_view bytes) { write_all(file_.get(), bytes, printable(file.path())); });
+    } catch (const Error&) {
+      ::unlinkat(folder_, name_.c_str(), 0);
+      throw;
+    }
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { ::unlinkat(folder_, name_.c_str(), 0); }
+
+  [[nodiscard]] bool equals(const std::string& name) const {
+    const Fd other = open_beneath(folder_, name, O_RDONLY);
+    if (!other || facts_of(other).st_size != facts_of(file_).st_size) return false;
+    std::string ours(64 * KiB, '\0');
+    std::string theirs = ours;
+    for (off_t at = 0;; at += std::ssize(ours)) {
+      const ssize_t size = ::pread(file_.get(), ours.data(), ours.size(), at);
+      if (::pread(other.get(), theirs.data(), theirs.size(), at) != size || ours != theirs) return false;
+      if (size <= 0) return size == 0;
+    }
+  }
+
+  // Empty if there is nothing of that name.
+  [[nodiscard]] std::optional<struct stat> rival(const std::string& name) const {
+    struct stat facts{};
+    return ::fstatat(folder_, name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) == 0 ? std::optional(facts)
+                                                                              : std::nullopt;
+  }
+
+  // Returns its time of change.
+  std::int64_t move_to(const std::string& name) {
+    if (const auto old = rival(name))
+      ::fchmod(file_.get(),
+               (old->st_mode & 0666U) | (facts_of(file_).st_mode & (old->st_mode >> 2U) & 0111U));
+    if (::renameat(folder_, name_.c_str(), folder_, name.c_str()) != 0)
+      fail_errno("cannot write {}", printable(name));
+    return changed_at(facts_of(file_));
+  }
+
+  // Under a name that is free, or that has this content already.
+  std::string move_beside(const std::string& name, std::uint64_t id) {
+    const std::string stem = fmt::format("{}.job-{}", name.substr(0, 220), id);
+    std::string other = stem;
+    for (int copy = 2; rival(other) && !equals(other); ++copy) other = fmt::format("{}-{}", stem, copy);
+    move_to(other);
+    return other;
+  }
+
+ private:
+  int folder_;
+  std::string name_;
+  Fd file_;
+};
+
+}  // namespace
+
+pb::Tree results_of(client::Session& session, const Details& unit) {
+  if (!unit.results) return {};
+  if (!unit.results->has_blob()) return read_tree(unit.results->data());
+  const auto listing = BlobRef::from(unit.results->blob());
+  if (!listing) fail("the list of the job's files is malformed");
+  return read_tree(jobs::download(session, *listing)->bytes);
+}
+
+Delivery::Delivery(client::Session& session, Ledger& ledger, const Details& unit, Show show)
+    : session_(session),
+      ledger_(ledger),
+      unit_(unit),
+      show_(std::move(show)),
+      inherits_(!unit.script().batch().after().empty() ||
+                !step_of(unit.script().batch(), unit.names().unit).condition().empty()) {
+  if (!unit.is_ours)
+    fail("job {} was signed by another key than yours; `warmgrid job fetch {} --to FOLDER` gets its files",
+         unit.row.id(), unit.row.id());
+  const jobs::UnitNames names = unit.names();
+  for (const std::string& pattern : {names.run().output(), names.run().error()})
+    outputs_[names.kept_at(pattern)] = names.path_of(pattern);
+  outputs_.erase("/dev/null");
+}
+
+// Its entry has the attempt, how many of the peer's bytes are here, and where they begin, or -1 if others'
+// are among them.
+std::string Delivery::stream_key(const std::string& path) const {
+  return fmt::format("stream {} {}", unit_.row.id(), path);
+}
+
+std::int64_t Delivery::streamed(const std::string& path) const {
+  const auto entry = ledger_.find(stream_key(path));
+  return entry && (*entry)[0] == unit_.row.attempt() ? (*entry)[1] : 0;
+}
+
+// Output is only ever added to. It is cut only if it is older than the job, or ends with a lost attempt's.
+void Delivery::stream(const std::string& path, std::int64_t offset, std::string_view bytes, bool appends) {
+  const std::int64_t end = offset + std::ssize(bytes);
+  if (shown_on(path) != 0) {
+    if (show_) show_(shown_on(path), bytes);
+    return ledger_.note(stream_key(path), {unit_.row.attempt(), end, -1});
+  }
+  std::error_code ignored;
+  const bool is_in_folder = outputs_.contains(path);
+  if (!is_in_folder || fs::exists(unit_.script().batch().folder(), ignored))
+    fs::create_directories(fs::path(path).parent_path(), ignored);
+  const Fd file = open_file(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0666);
+  const struct stat facts = facts_of(file);
+  auto [attempt, had, start] = ledger_.find(stream_key(path)).value_or(Ledger::Entry{0, 0, -1});
+  if (start + had != facts.st_size) start = -1;
+  if (attempt != unit_.row.attempt()) {
+    const std::int64_t keep = appends                                                        ? facts.st_size
+                              : attempt == 0 && changed_at(facts) <= unit_.script().packed() ? 0
+                              : start >= 0                                                   ? start
+                                                                                             : facts.st_size;
+    if (keep < facts.st_size && ::ftruncate(file.get(), keep) != 0)
+      fail_errno("cannot write {}", printable(path));
+    start = keep;
+  }
+  write_all(file.get(), bytes, printable(path));
+  ledger_.note(stream_key(path), {unit_.row.attempt(), end, start});
+}
+
+bool Delivery::follow() {
+  bool any = false;
+  for (const auto& [kept, path] : outputs_) {
+    for (int turn = 0; turn < most_pieces_a_turn && streamed(path) < std::int64_t{limits::results_bytes};
+         ++turn) {
+      const std::string piece = peek(session_, unit_.row, kept, streamed(path));
+      if (!piece.empty()) stream(path, streamed(path), piece, unit_.names().run().append());
+      any |= !piece.empty();
+      if (piece.size() < limits::chunk_bytes) break;
+    }
+  }
+  return any;
+}
+
+void Delivery::stream_rest(const std::string& path, const pb::Tree::File& file, std::int64_t from,
+                           bool appends) {
+  from = std::max(from, streamed(path));
+  std::int64_t at = 0;
+  read_content(session_, file, [&](std::string_view bytes) {
+    const std::int64_t known = std::clamp<std::int64_t>(from - at, 0, std::ssize(bytes));
+    if (at + known >= from) stream(path, at + known, bytes.substr(known), appends);
+    at += std::ssize(bytes);
+  });
+}
+
+bool Delivery::is_named(const fs::path& path) const {
+  return std::ranges::any_of(mentions_->words, [&](const std::string& word) {
+    return fs::path(word).filename() == path.filename();
+  });
+}
+
+bool Delivery::may_replace(const std::string& path, std::int64_t changed) const {
+  const auto ours = ledger_.find("file " + path);
+  return changed <= unit_.script().packed() || (inherits_ && ours && (*ours)[0] == changed);
+}
+
+// In a home folder, a program or a file that did not go with the job could be a way into the user's account.
+void Delivery::place(const pb::Tree::File& file, const std::string& folder, const std::string& path) {
+  const fs::path relative = fs::path(path).lexically_relative(folder);
+  const std::string name = relative.filename();
+  const bool is_guarded = jobs::is_personal(folder);
+  const Fd parent = open_parent(folder, relative);
+  if (!parent) return withheld_.push_back(relative);
+  Draft draft(session_, parent, file, file.executable() && !is_guarded ? 0777 : 0666);
+  const auto rival = draft.rival(name);
+  if (rival && draft.equals(name)) return;
+  const bool is_changed = rival && !may_replace(path, changed_at(*rival));
+  if (!rival || (S_ISREG(rival->st_mode) && !is_changed && (!is_guarded || is_named(path))))
+    return ledger_.note("file " + path, {draft.move_to(name), 0, 0});
+  const std::string other = draft.move_beside(name, unit_.row.id());
+  if (remarks_.size() < most_remarks)
+    remarks_.push_back(fmt::format(
+        "{} {}, so the job's is {}", relative.string(),
+        is_changed ? "has changed here since the job was submitted" : "did not go with the job", other));
+}
+
+void Delivery::take(const pb::Tree::File& file, bool again) {
+  const std::string& path = file.path();
+  if (const auto output = outputs_.find(path); output != outputs_.end()) {
+    const fs::path here = output->second;
+    if (!again) return stream_rest(here, file, 0, unit_.names().run().append());
+    if (shown_on(here) != 0) return;
+    fs::create_directories(here.parent_path());
+    return place(file, here.parent_path(), here);
+  }
+  std::string folder;
+  for (const std::string& each : unit_.script().folders()) {
+    if (is_within(path, each) && path != each && each.size() > folder.size()) folder = each;
+  }
+  // Peers cannot have made such a file, but a dishonest one could list it.
+  if (folder.empty()) return withheld_.push_back(path);
+  const fs::path relative = fs::path(path).lexically_relative(folder);
+  if (relative.parent_path().filename() == "__pycache__") return;
+  const auto is_hidden = [&](const fs::path& step) {
+    return step.string().starts_with('.') && !is_named(step);
+  };
+  if (std::ranges::any_of(relative, is_hidden)) return withheld_.push_back(relative);
+  const auto log = std::ranges::find(unit_.script().logs(), path, &pb::Script::Log::path);
+  if (log != unit_.script().logs().end() && !again && !inherits_ && size_of(file) >= log->bytes() &&
+      fs::exists(fs::symlink_status(path))) {
+    struct stat facts{};
+    if (::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && !may_replace(path, changed_at(facts)))
+      return stream_rest(path, file, static_cast<std::int64_t>(log->bytes()), true);
+  }
+  place(file, folder, path);
+  if (log != unit_.script().logs().end())
+    ledger_.note(stream_key(path), {unit_.row.attempt(), static_cast<std::int64_t>(size_of(file)), -1});
+}
+
+Words Delivery::finish(bool again) {
+  mentions_.emplace(unit_.script());
+  const pb::Tree tree = results_of(session_, unit_);
+  // The output comes last, so that whoever sees its end finds the other files.
+  for (const bool outputs : {false, true}) {
+    for (const pb::Tree::File& file : tree.files()) {
+      if (file.kind() == pb::Tree::File::PLAIN && outputs_.contains(file.path()) == outputs)
+        take(file, again);
+    }
+  }
+  if (!withheld_.empty()) {
+    remarks_.push_back(
+        fmt::format("{}, such as {}, stayed on the grid, being hidden or outside the job's folder; `warmgrid "
+                    "job fetch {} --to FOLDER` gets all",
+                    count_of(withheld_.size(), "file"), withheld_[0], unit_.row.id()));
+  }
+  const std::string errors = unit_.names().path_of(unit_.names().run().error());
+  const std::string told = fmt::format("remarks {}", unit_.row.id());
+  if (!again && !remarks_.empty() && errors != "/dev/null" && !ledger_.find(told)) {
+    for (const std::string& remark : remarks_)
+      stream(errors, streamed(errors), "warmgrid: " + printable(remark) + '\n', true);
+    ledger_.note(told, {});
+  }
+  return remarks_;
+}
+
+std::size_t copy_results(client::Session& session, const Details& unit, const fs::path& folder) {
+  const pb::Tree tree = results_of(session, unit);
+  fs::create_directories(folder);
+  for (const pb::Tree::File& file : tree.files()) {
+    const std::string& base = unit.script().batch().folder();
+    const bool is_inside = is_within(file.path(), base) && file.path() != base;
+    const fs::path relative =
+        is_inside ? fs::path(file.path()).lexically_relative(base) : fs::path(file.path()).filename();
+    const Fd parent = open_parent(folder, relative);
+    if (!parent)
+      fail("{} cannot be written in {}, where a link or a file is in its way", printable(relative.string()),
+           printable(folder.string()));
+    Draft draft(session, parent, file, 0666);
+    const std::string name = relative.filename();
+    if (!draft.rival(name))
+      draft.move_to(name);
+    else if (!draft.equals(name))
+      draft.move_beside(name, unit.row.id());
+  }
+  return tree.files_size();
+}
+
+}  // namespace warmgrid::batch

@@ -1,0 +1,57 @@
+// What a program in a seat knows of its job, from the files beside the runner.
+#pragma once
+
+#include <filesystem>
+
+#include "client/jobs/output_names.hpp"
+#include "client/jobs/spawn.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/messages.hpp"
+#include "protocol/tree.hpp"
+
+namespace warmgrid::jobs {
+
+inline constexpr int pmi_fd = 3;
+inline constexpr const char* meeting_variable =
+    "WARMGRID_RUNNER";  // the folder in which tools reach the runner
+
+struct Seat {
+  Seat() {
+    if (!parse(orders, read_file(kit + "/orders", limits::job_order_bytes)) ||
+        (orders.has_script() && !parse(placing, read_file(kit + "/placing", limits::job_order_bytes))))
+      fail("the job's orders are malformed");
+  }
+
+  [[nodiscard]] UnitNames names() const { return {orders.script(), placing.job(), placing.unit()}; }
+  [[nodiscard]] const pb::Node& node(std::uint32_t number) const {
+    return placing.nodes(static_cast<int>(number));
+  }
+  [[nodiscard]] std::uint32_t nodes() const { return placing.nodes_size(); }
+  // Where a path of the job's is, and the reverse.
+  [[nodiscard]] std::string here(const std::string& path) const {
+    const bool is_ours = !node(placing.node()).shares_folder() || is_within(path, kit_folder);
+    return is_ours && std::filesystem::exists(root + std::filesystem::path(path).parent_path().string())
+               ? root + path
+               : path;
+  }
+  [[nodiscard]] std::string job_path(const std::string& path) const {
+    return path.starts_with(root) ? path.substr(root.size()) : path;
+  }
+
+  std::string kit = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  // Empty in a sandbox. With none, the job's files lie below this.
+  std::string root = kit.substr(0, kit.size() - kit_folder.size());
+  pb::Orders orders;
+  pb::Placing placing;
+};
+
+// What the job's dialect sets for its script, and what MPI needs on this node.
+Words job_variables(const Seat& seat, const std::string& meeting);
+Words node_variables(const Seat& seat, const std::string& meeting);
+
+// Serves a batch job's seat, and returns the script's status.
+int run_node(const Seat& seat);
+// Empty if `name` names no tool.
+std::optional<int> run_tool(const std::string& name, Words words);
+
+}  // namespace warmgrid::jobs

@@ -1,0 +1,137 @@
+#include "console/batch/desk.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "console/batch/helper.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+// Programs that drive sbatch or qsub often read both as one, and expect nothing but the id.
+bool outputs_share_a_pipe() {
+  struct stat out{};
+  struct stat errors{};
+  return ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &errors) == 0 && S_ISFIFO(out.st_mode) &&
+         out.st_ino == errors.st_ino;
+}
+
+}  // namespace
+
+client::Session& Desk::session() {
+  if (!session_) session_ = client::Session::open(connect_options());
+  return *session_;
+}
+
+void Desk::warn(const std::string& text) const { say(command_ + ": " + printable(text)); }
+
+void Desk::warn_of(const batch::Reading& job) const {
+  for (const auto& [subject, text] : job.warnings) warn("warning: " + text);
+}
+
+Rows Desk::rows(pb::JobFilter filter, const Words& names) {
+  std::vector<batch::JobName> wanted;
+  for (const std::string& name : names)
+    filter.add_ids(wanted.emplace_back(batch::read_job_name(name)).number);
+  filter.set_seen_from(batch::home_name());
+  Rows all = batch::list_jobs(session(), filter);
+  if (std::ranges::any_of(all, &pb::JobRow::awaits_helper)) start_helper();
+  if (std::ranges::any_of(wanted, [](const batch::JobName& name) { return !name.indices.empty(); })) {
+    std::erase_if(all, [&](const pb::JobRow& row) {
+      return std::ranges::none_of(wanted, std::bind_front(batch::is_named, std::cref(row)));
+    });
+  }
+  const std::string account = batch::account_name();
+  for (pb::JobRow& row : all) {
+    if (row.yours()) row.set_user(account);
+  }
+  return all;
+}
+
+void Desk::change(pb::JobChange::Kind kind, const Rows& units, const pb::JobChange& details) {
+  std::vector<std::uint64_t> ids(units.size());
+  std::ranges::transform(units, ids.begin(), &pb::JobRow::id);
+  std::error_code unknown;
+  if (std::ranges::all_of(units, &pb::JobRow::yours) ||
+      !std::filesystem::exists(Home::find().admin_key(), unknown))
+    return batch::change_jobs(session(), kind, ids, details);
+  batch::change_jobs(*client::Session::open(connect_options(), client::Session::As::admin), kind, ids,
+                     details);
+}
+
+batch::Submission Desk::submission() const {
+  return {.warn = [this](const std::string& text) { warn(text); },
+          .inform =
+              [this](const std::string& text) {
+                if (!outputs_share_a_pipe()) warn(text);
+              }};
+}
+
+std::uint64_t Desk::submit(const batch::Reading& job, const batch::Submission& how) {
+  const std::uint64_t id = batch::submit(session(), job, how);
+  start_helper();
+  return id;
+}
+
+int Desk::await(std::uint64_t job) {
+  using namespace std::chrono_literals;
+  const Words name{std::to_string(job)};
+  pb::JobFilter filter;
+  filter.set_newest(1);
+  for (Duration pause = 10ms; !rows(filter, name).empty(); pause = std::min<Duration>(pause * 3 / 2, 500ms))
+    std::this_thread::sleep_for(pause);
+  int status = 0;
+  for (const pb::JobRow& row : batch::find_units(session(), name))
+    status = std::max(status, batch::exit_status(row));
+  return status;
+}
+
+int Desk::attend(const batch::Reading& job) {
+  warn_of(job);
+  return batch::attend(session(), job, submission());
+}
+
+std::string Options::value(const std::string& name, const std::string& otherwise) const {
+  const auto last = std::ranges::find(flags_.rbegin(), flags_.rend(), name, &jobs::Flag::name);
+  return last == flags_.rend() ? otherwise : last->value;
+}
+
+Words Options::list(const std::string& name) const {
+  Words items;
+  for (const jobs::Flag& flag : flags_) {
+    if (flag.name == name) std::ranges::copy(jobs::split(flag.value, ','), std::back_inserter(items));
+  }
+  return items;
+}
+
+bool is_among(const std::string& value, const Words& list) {
+  return list.empty() || std::ranges::count(list, value) > 0;
+}
+
+bool is_of_user(const pb::JobRow& row, const Words& users) {
+  const char* login = std::getenv("USER");
+  return is_among(row.user(), users) || (row.yours() && (is_among(std::to_string(::getuid()), users) ||
+                                                         (login != nullptr && is_among(login, users))));
+}
+
+bool is_open(const pb::JobRow& row) { return !has_ended(row.state()); }
+
+std::int64_t seconds_run(const pb::JobRow& row) {
+  return row.started() == 0 ? 0
+                            : std::max<std::int64_t>(
+                                  (row.ended() != 0 ? row.ended() : std::time(nullptr)) - row.started(), 0);
+}
+
+std::string format_date(std::int64_t unix_time, const char* format) {
+  std::tm parts{};
+  ::localtime_r(&unix_time, &parts);
+  std::string text(64, '\0');
+  text.resize(std::strftime(text.data(), text.size(), format, &parts));
+  return text;
+}
+
+std::string format_clock(std::uint64_t seconds) {
+  return fmt::format("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+}
+
+}  // namespace warmgrid::cli

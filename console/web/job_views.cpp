@@ -1,0 +1,108 @@
+#include "console/web/job_views.hpp"
+
+#include <fmt/format.h>
+
+#include "client/batch/delivery.hpp"
+#include "client/batch/settling.hpp"
+#include "client/jobs/cargo.hpp"
+
+namespace warmgrid::cli {
+namespace {
+
+constexpr std::uint32_t most_shown_jobs = 1000;
+
+// Its first chunk, as that is all that the page shows.
+std::string ended_output(client::Session& session, const batch::Details& unit, const std::string& path) {
+  const pb::Tree tree = batch::results_of(session, unit);
+  const auto file = std::ranges::find(tree.files(), path, &pb::Tree::File::path);
+  if (file == tree.files().end()) return {};
+  return (file->parts().empty() ? file->head()
+                                : jobs::download(session, BlobRef::from(file->parts(0)).value())->bytes)
+      .substr(0, limits::chunk_bytes);
+}
+
+}  // namespace
+
+Desk& JobViews::desk() {
+  if (!desk_)
+    desk_.emplace("console", client::Session::open({.patience = std::chrono::seconds{5}, .on_notice = {}}));
+  if (!desk_->session().wait_until(Time::min(), [](client::Core& core) { return core.has_given_up(); }))
+    return *desk_;
+  desk_.reset();
+  return desk();
+}
+
+Json JobViews::output(std::uint64_t id, const Json& request) {
+  client::Session& session = desk().session();
+  const batch::Details unit(session, id);
+  Json reply{{"id", id}, {"stage", fmt::format("{} {}", unit.row.attempt(), batch::state_name(unit.row))}};
+  if (!is_open(unit.row) && request.value("stage", "") == reply["stage"]) return reply;
+  const jobs::UnitNames names = unit.names();
+  reply["files"] = Json::array();
+  for (const std::string& pattern : {names.run().output(), names.run().error()}) {
+    const std::string path = names.path_of(pattern);
+    if (path == "/dev/null" || (!reply["files"].empty() && reply["files"][0]["path"] == path)) continue;
+    const std::string text = is_open(unit.row) ? batch::peek(session, unit.row, names.kept_at(pattern), 0)
+                                               : ended_output(session, unit, names.kept_at(pattern));
+    reply["files"].push_back(
+        {{"path", path}, {"text", printable_lines(text)}, {"cut", text.size() == limits::chunk_bytes}});
+  }
+  return reply;
+}
+
+void JobViews::look(const std::string& view, const Json& request, Json& reply) {
+  if (view == "queues" || view == "submit") {
+    reply["queues"] = queues_json(batch::ask_pool(desk().session()));
+    reply["folder"] = std::filesystem::current_path();
+  }
+  if (view != "jobs") return;
+  pb::JobFilter filter;
+  filter.set_ended_too(request.value("ended", true));
+  filter.set_newest(most_shown_jobs);
+  const Rows rows = desk().rows(filter);
+  reply["jobs"] = jobs_json(rows);
+  reply["more"] = rows.size() >= most_shown_jobs;
+  try {
+    if (const auto id = request.value("job", std::uint64_t{0}); id != 0)
+      reply["output"] = output(id, request);
+  } catch (const Error& error) {
+    reply["output"] = {{"error", error.what()}};
+  }
+}
+
+Json JobViews::submit(const Json& request, bool really) {
+  batch::Reading job = batch::read_any(batch::Source("script", request.at("script")));
+  Words remarks;
+  for (const auto& [subject, text] : job.warnings) remarks.push_back("warning: " + text);
+  std::error_code unknown;
+  const std::filesystem::path folder =
+      std::filesystem::canonical(request.at("folder").get<std::string>(), unknown);
+  if (unknown || !std::filesystem::is_directory(folder))
+    fail_input("there is no folder {}", request.at("folder").get<std::string>());
+  if (!really) {
+    const Json reading = reading_json(job);
+    batch::settle(job, folder);
+    return {{"message", fmt::format("The script is sound. {}", fmt::join(remarks, ". "))},
+            {"reading", reading}};
+  }
+  const auto note = [&](const std::string& text) { remarks.push_back(text); };
+  const std::uint64_t id = desk().submit(job, {.folder = folder, .warn = note, .inform = note});
+  return {{"message", fmt::format("Submitted job {}: {}.", id, fmt::join(remarks, "; "))}, {"job", id}};
+}
+
+std::optional<Json> JobViews::act(const std::string& action, const Json& request) {
+  if (action == "check-job" || action == "submit-job") return submit(request, action == "submit-job");
+  const std::map<std::string, std::pair<pb::JobChange::Kind, const char*>> changes{
+      {"cancel-job", {pb::JobChange::CANCEL, "cancelled"}},
+      {"hold-job", {pb::JobChange::HOLD, "held"}},
+      {"release-job", {pb::JobChange::RELEASE, "released"}}};
+  if (!changes.contains(action)) return std::nullopt;
+  const std::uint64_t id = request.at("id");
+  Rows rows = batch::find_units(desk().session(), {std::to_string(id)});
+  std::erase_if(rows,
+                [&](const pb::JobRow& row) { return row.id() != id && !request.value("whole", false); });
+  desk().change(changes.at(action).first, rows);
+  return Json{{"message", fmt::format("Job {} is {}.", id, changes.at(action).second)}};
+}
+
+}  // namespace warmgrid::cli

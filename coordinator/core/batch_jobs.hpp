@@ -1,0 +1,73 @@
+// The life of batch jobs: from waiting, through numbered attempts, to one result for each unit.
+//
+// An attempt is in the catalog before it is launched, and a result before its seats are vacated.
+#pragma once
+
+#include "coordinator/core/units.hpp"
+
+namespace warmgrid::coordinator {
+
+class BatchJobs {
+ public:
+  struct Parts {
+    const Settings& settings;
+    Journal& journal;
+    Membership& members;
+    Origin& origin;
+    Outbox& out;
+    JobBook& book;
+    Seating& seating;
+  };
+
+  BatchJobs(const Records& catalog, Parts parts);
+
+  // Settles its queues, or throws what is wrong with it.
+  void admit(pb::JobOrder& order);
+  void open(JobId job);
+  void amend(const Unit& unit, const pb::JobOrder& order, Journal::Then then);
+  // `then` follows the catalog. Units to which the change does not apply are passed by.
+  void change(const pb::JobChange& change, const std::string& by, std::function<void()> then);
+  // Why a pending unit waits.
+  Reason reason(const Unit& unit);
+
+  void on_news(const pb::SeatReport& news);
+  void on_pool_changed() { pass_due_ = true; }
+  void every_second(Time now);
+  void flush(Time now);
+
+  Queues queues;
+  Units units;
+
+ private:
+  struct Run {
+    Time deadline = never;
+    Time warn_at = never;
+    Time give_up_at = never;
+  };
+
+  [[nodiscard]] std::int64_t unix_time() const { return the_.members.roster().unix_time; }
+  void resume(Time now);
+  void check_blobs(const pb::Batch& batch) const;
+  void reconsider(Unit& unit);
+  void take_seats(Unit& unit, Time now);
+  void start(Unit& unit, const std::vector<Share>& shares);
+  void launch(Unit& unit);
+  void nudge(const Unit& unit, pb::Nudge nudge);
+  void order_end(Unit& unit, pb::Progress::State fate, const std::string& why);
+  void leave(Unit& unit, pb::Progress::State state, const std::string& note);
+  void on_lost(Unit& unit, const std::string& cause, bool ran);
+  void on_checkpoint(Unit& unit, const pb::SeatReport& news);
+  [[nodiscard]] bool is_whole(const pb::Bag& bag) const;
+  void apply(Unit& unit, const pb::JobChange& change, const std::string& by);
+
+  Parts the_;
+  Scheduler scheduler_{the_.members, the_.seating, queues};
+  std::map<JobId, Run> runs_;
+  std::set<JobId> to_reconsider_;
+  std::set<std::pair<std::int64_t, JobId>> deferred_;
+  bool resumed_ = false;
+  bool pass_due_ = true;
+  Time sweep_at_ = never;
+};
+
+}  // namespace warmgrid::coordinator
