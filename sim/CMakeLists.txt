@@ -1,6 +1,6 @@
 add_library(warmgrid_world STATIC
   world/coordinator_host.cpp world/driver_host.cpp world/network.cpp world/peer_host.cpp world/timeline.cpp
-  world/transfers.cpp world/worker_model.cpp world/world.cpp)
+  world/submitter.cpp world/transfers.cpp world/worker_model.cpp world/world.cpp)
 # Each of these uses one core's namespace, and the three have names in common.
 set_source_files_properties(world/coordinator_host.cpp world/driver_host.cpp world/peer_host.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

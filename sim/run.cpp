@@ -2,6 +2,7 @@
 
 #include "protocol/errors.hpp"
 #include "sim/injector.hpp"
+#include "sim/world/submitter.hpp"
 
 namespace warmgrid::sim {
 namespace {
@@ -57,6 +58,8 @@ class Simulation {
       vary_batching(users_.emplace_back(world_, scenario_, number, outcome_).host());
     }
     vary_batching(world_.coordinator);
+    if (scenario_.work.mixed)
+      submitter_.emplace(world_, scenario_.seed, 20 * scenario_.work.round_period, pool.peers);
   }
 
   // With no repair the first placement is final, so it is made with the whole pool present.
@@ -153,12 +156,13 @@ class Simulation {
     for (const pb::PeerStatus& peer : status.peers()) {
       if (peer.state() != "ready") return fmt::format("{} is {}", peer.name(), peer.state());
     }
-    return {};
+    return submitter_ ? submitter_->awaited() : "";
   }
 
   void recover(Injector& injector) {
     world_.ledger.note("fault", "all are over");
     for (User& user : users_) user.stop_asking();
+    if (submitter_) submitter_->stop_asking();
     const Work& work = scenario_.work;
     const Pool& pool = scenario_.pool;
     // Long enough for the slowest peer to fetch everything and to run every waiting task by itself.
@@ -203,6 +207,7 @@ class Simulation {
   Outcome outcome_;
   World world_;
   std::deque<User> users_;
+  std::optional<Submitter> submitter_;
 };
 
 }  // namespace

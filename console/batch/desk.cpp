@@ -41,6 +41,7 @@ Rows Desk::rows(pb::JobFilter filter, const Words& names) {
       return std::ranges::none_of(wanted, std::bind_front(batch::is_named, std::cref(row)));
     });
   }
+  if (!filter.ended_too()) std::erase_if(all, std::not_fn(cli::is_open));
   const std::string account = batch::account_name();
   for (pb::JobRow& row : all) {
     if (row.yours()) row.set_user(account);

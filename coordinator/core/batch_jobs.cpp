@@ -11,6 +11,7 @@ using Stage = pb::Progress;
 
 constexpr std::uint32_t most_attempts = 1000;
 constexpr Duration ending_patience = 10min;  // for a unit that is told to end, to hand its files in
+constexpr Duration failure_patience = 1s;    // for news of a lost peer to explain it
 constexpr Duration sweep_period = 10min;
 constexpr std::size_t most_inherited_bytes = 8 * MiB;
 
@@ -260,6 +261,23 @@ void BatchJobs::on_news(const pb::SeatReport& news) {
     return on_lost(unit, cause, news.state() != pb::SeatReport::UNFIT || news.began());
   if (!leads)
     return news.out_of_memory() ? order_end(unit, Stage::OUT_OF_MEMORY, cause) : on_lost(unit, cause, true);
+  Run& run = runs_.at(unit.id);
+  if (news.status() == 0 || unit.progress.nodes_size() == 1 || unit.progress.fate() != Stage::PENDING)
+    return conclude(unit, news);
+  if (!run.failure) run.judge_at = the_.out.now() + failure_patience;
+  run.failure = news;
+}
+
+// MPI notices a lost peer as soon as we do, and fails the script.
+void BatchJobs::judge_failure(Unit& unit, const pb::SeatReport& failure) {
+  for (const pb::Node& node : unit.progress.nodes()) {
+    const Peer* peer = the_.members.peer_named(node.name());
+    if (peer == nullptr || !peer->connected()) return on_lost(unit, node.name() + ": it is gone", true);
+  }
+  conclude(unit, failure);
+}
+
+void BatchJobs::conclude(Unit& unit, const pb::SeatReport& news) {
   if (!is_whole(news.results())) return on_lost(unit, "the coordinator lost its results", true);
 
   Stage& progress = unit.progress;
@@ -326,7 +344,9 @@ void BatchJobs::every_second(Time now) {
       warning.set_to_tasks(!unit.step->warns_script());
       nudge(unit, warning);
     }
-    if (now >= run.give_up_at)
+    if (now >= run.judge_at)
+      judge_failure(unit, *run.failure);
+    else if (now >= run.give_up_at)
       leave(unit, unit.progress.fate(), unit.progress.note());
     else if (now >= run.deadline || unit.progress.fate() != Stage::PENDING)
       order_end(unit, Stage::TIMEOUT, "it reached its time limit");

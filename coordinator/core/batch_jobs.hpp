@@ -43,6 +43,8 @@ class BatchJobs {
     Time deadline = never;
     Time warn_at = never;
     Time give_up_at = never;
+    Time judge_at = never;
+    std::optional<pb::SeatReport> failure;
   };
 
   [[nodiscard]] std::int64_t unix_time() const { return the_.members.roster().unix_time; }
@@ -56,6 +58,8 @@ class BatchJobs {
   void order_end(Unit& unit, pb::Progress::State fate, const std::string& why);
   void leave(Unit& unit, pb::Progress::State state, const std::string& note);
   void on_lost(Unit& unit, const std::string& cause, bool ran);
+  void judge_failure(Unit& unit, const pb::SeatReport& failure);
+  void conclude(Unit& unit, const pb::SeatReport& news);
   void on_checkpoint(Unit& unit, const pb::SeatReport& news);
   [[nodiscard]] bool is_whole(const pb::Bag& bag) const;
   void apply(Unit& unit, const pb::JobChange& change, const std::string& by);

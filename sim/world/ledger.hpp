@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
-#include <set>
 #include "protocol/blob.hpp"
 #include "sim/world/timeline.hpp"
 
@@ -47,9 +47,9 @@ class Ledger {
     return watched_seconds_ > 0 ? uncovered_seconds_ / watched_seconds_ : 0;
   }
 
-  std::vector<std::string> violations;
+  std::vector<std::string> violations;                                         // the first few
   std::set<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t>> launches;  // unit, attempt and node
-  std::uint32_t most_job_cpus = 0;  // on one peer at once  // the first few
+  std::uint32_t most_job_cpus = 0;                                             // on one peer at once
   std::uint64_t violation_count = 0;
   std::function<void(const std::string&)> log;
   std::uint64_t digest = 0;

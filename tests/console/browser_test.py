@@ -1,7 +1,9 @@
 """The console and the profile's report, in a browser, against a real grid."""
 import http.client
+import json
 import os
 import resource
+import shlex
 import signal
 import unittest
 import urllib.parse
@@ -25,6 +27,10 @@ return count;
 class Browser(Browsing):
     def press(self, *keys):
         ActionChains(self.page).send_keys(*keys).perform()
+
+    def fill(self, selector, text):
+        self.find(selector).clear()
+        self.find(selector).send_keys(str(text))
 
     def tab_to(self, name):
         for _ in range(60):
@@ -68,6 +74,57 @@ class Browser(Browsing):
         self.find("#map").send_keys(Keys.RIGHT, Keys.RIGHT)
         self.shows("#map-detail", "Shard 1: ")
         self.assertRegex(self.find("#map-detail").text, r": peer-[12] \(in RAM\), peer-[12] \(in RAM\)$")
+        self.assert_no_script_failed()
+
+    def test_writing_submitting_watching_holding_and_cancelling_jobs(self):
+        self.warmgrid("up", "--peers", 1, "--cpus", 1)
+        self.warmgrid("queue", "add", "small", "--max-time", "2h")
+        work = self.files / "work"
+        work.mkdir()
+        self.open(self.console())
+        self.view("jobs")
+        self.shows("#jobs-view", "There are no jobs")
+        self.view("submit")
+        self.until(lambda: self.find("#job-folder").get_property("value"))
+        self.fill("#job-folder", work)
+        self.fill("#job-script", "#!/bin/sh\n#SBATCH --time=soon\n")
+        self.find("#job-check").click()
+        self.shows("#message", 'script:2: "soon" is not a time')
+
+        self.fill("#job-name", MARKUP)
+        self.fill("#job-queue", "small")
+        self.fill("#job-minutes", 30)
+        self.fill("#job-memory", 100)
+        self.fill("#job-commands", f"echo {shlex.quote(MARKUP)}; sleep 600")
+        for number, dialect in enumerate(("Slurm", "PBS", "LoadLeveler"), 1):
+            self.find("#job-dialect").send_keys(Keys.HOME, *[Keys.DOWN] * (number - 1))
+            self.assertIn({"Slurm": "#SBATCH", "PBS": "#PBS", "LoadLeveler": "# @"}[dialect],
+                          self.find("#job-script").get_property("value"))
+            self.find("#job-check").click()
+            self.shows("#message", "The script is sound")
+            self.find("#job-submit").click()
+            self.shows("#message", f"Submitted job {number}")
+        self.screenshot("submit")
+        listed = json.loads(self.warmgrid("job", "ls", "--json"))
+        self.assertEqual({(job["name"], job["queue"], job["time_limit_s"]) for job in listed}, {(MARKUP, "small", 1800)})
+
+        self.view("queues")
+        self.shows("#queues-table", "small 1 2 0 2 h")
+        self.screenshot("queues")
+        self.view("jobs")
+        self.shows("#jobs-table", "other jobs have the CPUs")
+        self.button("Hold 2").click()
+        self.shows("#jobs-table", "it is held")
+        self.button("Output 1").click()
+        self.shows("#output", "slurm-1.out\n" + MARKUP)
+        self.screenshot("jobs")
+        self.button("Cancel 1").click()
+        self.find("#question-yes").click()
+        self.shows("#output", "cancelled by user")
+        self.until(lambda: (work / "job.3.out").exists())
+        self.button("Release 2").click()
+        self.button("Hold 2")
+        self.assertEqual(self.page.find_elements("css selector", "img, b"), [])
         self.assert_no_script_failed()
 
     def test_draining_and_setting_replicas_by_keyboard(self):

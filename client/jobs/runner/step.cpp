@@ -35,7 +35,7 @@ class StepRun {
 
   int run() {
     while (open_ > 0) {
-      if (!link_.in) fail("the job has ended");
+      if (!link_.in) return 1;  // the job has ended
       Poller poller;
       link_.out.watch(poller);
       poller.add(link_.in.get(), POLLIN,
