@@ -64,7 +64,7 @@ class Packing {
     for (const char* tool :
          {"srun", "mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "mpirun.openmpi",
           "mpiexec.openmpi", "poe", "module", "ml", "scontrol", "warmgrid-rsh", "warmgrid-checkpoint"})
-      cargo.add_link(std::string("bin/") + tool, "../runner");
+      cargo.add_runner_as(std::string("bin/") + tool);
     cargo.add_tool(built_in_app("mpich-finalize.so"), "mpich-finalize.so");
     if (how.input) script.mutable_runs(0)->set_input(cargo.add_text(*how.input, "input"));
     for (const std::string& dataset : script.datasets()) cargo.add_dataset(dataset, false);

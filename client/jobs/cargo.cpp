@@ -112,8 +112,11 @@ std::string Cargo::add_text(const std::string& text, const std::string& name) {
   return packed.path();
 }
 
-void Cargo::add_link(const std::string& name, const std::string& target) {
-  kit_.add_link(fmt::format("{}/{}", kit_folder, name), target);
+// On a peer these are hard links, which cost less than symbolic ones.
+void Cargo::add_runner_as(const std::string& name) {
+  pb::Tree::File copy = kit_.tree.files(0);
+  copy.set_path(fmt::format("{}/{}", kit_folder, name));
+  *kit_.tree.add_files() = std::move(copy);
 }
 
 void Cargo::add_in_place(const std::filesystem::path& file) {

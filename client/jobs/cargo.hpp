@@ -23,7 +23,7 @@ class Cargo {
   std::string add_tool(const std::filesystem::path& file, const std::string& name);
   std::string add_program(const std::filesystem::path& file, const Program& program);
   std::string add_text(const std::string& text, const std::string& name);
-  void add_link(const std::string& name, const std::string& target);
+  void add_runner_as(const std::string& name);
 
   void add_libraries(const Program& program);
   // Read-only, at its own path.

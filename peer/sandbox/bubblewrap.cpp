@@ -47,7 +47,13 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
   };
   add({"--hostname", spec.host, "--seccomp", std::to_string(filter_fd), "--info-fd",
        std::to_string(info_fd)});
-  show({"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"});
+  show({"/usr", "/etc/alternatives", "/etc/ld.so.cache"});
+  // A link is much quicker to make than a mount.
+  for (const char* path : {"/bin", "/sbin", "/lib", "/lib32", "/lib64"}) {
+    std::error_code no_link;
+    const std::string target = std::filesystem::read_symlink(path, no_link);
+    target.starts_with("usr/") ? add({"--symlink", target, path}) : show({path});
+  }
   if (spec.confinement.network) {
     add({"--share-net"});
     show({"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs"});

@@ -66,11 +66,14 @@ void keep_to_cores(int cores) {
 // Orphans become our children, so there is none left when there is nothing to wait for.
 void end_descendants(const sigset_t& wakers) {
   const timespec moment{.tv_nsec = 5'000'000};
-  while (true) {
+  // They are mostly on their way out, and /proc is slow to read.
+  for (bool first = true;; first = false) {
     pid_t ended = 1;
     while (ended > 0) ended = ::waitpid(-1, nullptr, WNOHANG);
     if (ended < 0) return;
-    for (const pid_t pid : descendants_of(::getpid(), processes_in("/proc"))) ::kill(pid, SIGKILL);
+    if (!first) {
+      for (const pid_t pid : descendants_of(::getpid(), processes_in("/proc"))) ::kill(pid, SIGKILL);
+    }
     ::sigtimedwait(&wakers, nullptr, &moment);
   }
 }

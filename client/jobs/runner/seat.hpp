@@ -38,7 +38,8 @@ struct Seat {
     return path.starts_with(root) ? path.substr(root.size()) : path;
   }
 
-  std::string kit = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  std::string kit = self.substr(0, self.rfind(kit_folder) + kit_folder.size());
   // Empty in a sandbox. With none, the job's files lie below this.
   std::string root = kit.substr(0, kit.size() - kit_folder.size());
   pb::Orders orders;
