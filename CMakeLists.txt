@@ -19,7 +19,7 @@ add_subdirectory(examples)
 add_subdirectory(sim)
 
 add_custom_target(programs)
-add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-sim warmgrid_apps)
+add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-sim warmgrid_apps warmgrid_python)
 
 if(WARMGRID_TESTS)
   enable_testing()

@@ -13,3 +13,4 @@ target_link_libraries(warmgrid_driver PUBLIC
 add_subdirectory(jobs)
 add_subdirectory(batch)
 add_subdirectory(mpi)
+add_subdirectory(python)

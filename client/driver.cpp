@@ -123,6 +123,13 @@ std::uint64_t Dataset::bytes() const { return total_bytes(state_->manifest); }
 Element Dataset::element() const { return static_cast<Element>(state_->manifest.layout().element()); }
 std::uint64_t Dataset::row_bytes() const { return state_->manifest.layout().row_bytes(); }
 
+const std::string& Dataset::format() const { return state_->manifest.format(); }
+const std::string& Dataset::header() const { return state_->manifest.layout().header(); }
+
+std::vector<std::uint64_t> Dataset::row_shape() const {
+  return {state_->manifest.layout().row_shape().begin(), state_->manifest.layout().row_shape().end()};
+}
+
 std::string Dataset::read(std::uint32_t shard) const {
   if (shard >= shards())
     fail_input("\"{}\" has no shard {}: it has {}", name(), shard, count_of(shards(), "shard"));
@@ -141,15 +148,51 @@ std::string Dataset::read(std::uint32_t shard) const {
 }
 
 void Dataset::export_to(const std::function<void(std::string_view)>& write) const {
-  write(formats::file_header(state_->manifest));
-  for (std::uint32_t index = 0; index < shards(); ++index) {
-    std::string shard = read(index);
-    formats::restore_shard(state_->manifest, shard);
-    write(shard);
-  }
+  formats::join(state_->manifest, std::bind_front(&Dataset::read, this), write);
 }
 
+State Dataset::state(const App& app, const std::string& name) const {
+  Session& session = state_->hold.session();
+  const std::shared_ptr<AppState> owner = app.op({}).app;
+  pb::Call call;
+  pb::Call::OpenState& open = *call.mutable_open_state();
+  open.set_version(version());
+  open.set_name(name);
+  *open.mutable_owner() = sign_grant(session.credentials(), owner->bundle, state_->name, {});
+  Ticket hold = session.call(std::move(call));
+  const std::uint64_t head = hold.wait().state().version();
+  return {*this, std::make_shared<StateHandle>(std::move(hold), owner, head)};
+}
+
+void Dataset::remove_state(const std::string& name) const {
+  pb::Call call;
+  call.mutable_open_state()->set_version(version());
+  call.mutable_open_state()->set_name(name);
+  call.mutable_open_state()->set_remove(true);
+  state_->hold.session().call(std::move(call)).wait();
+}
+
+std::uint64_t State::updates() const {
+  const std::scoped_lock lock(mutable_->mutex);
+  return mutable_->version;
+}
+
+Ticket client::ask_for_checkpoint(StateHandle& state) {
+  pb::Call call;
+  const std::scoped_lock lock(state.mutex);
+  call.mutable_checkpoint()->set_state(raw(state.hold.number()));
+  call.mutable_checkpoint()->set_version(state.version);
+  return state.hold.session().call(std::move(call));
+}
+
+void State::checkpoint() const { ask_for_checkpoint(*mutable_).wait(); }
+
 Round Dataset::start(const Operation& op, std::string parameters, const RoundOptions& options) const {
+  return start(op, std::move(parameters), options, false);
+}
+
+Round Dataset::start(const Operation& op, std::string parameters, const RoundOptions& options,
+                     bool is_update) const {
   const Time started = profiling::is_on() ? Time::clock::now() : Time{};
   Session& session = state_->hold.session();
   if (!op.app || &op.app->pin.session() != &session)
@@ -184,8 +227,18 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
     if (session.wait_until(terms.deadline, [&](Core& core) { return core.state_of(pin.number()).is_over(); }))
       pin.wait();
   }
-  auto round = std::make_unique<Round::Impl>(Round::Impl{state_, std::move(grant), std::move(stored),
-                                                         session.submit(std::move(submit), terms), tasks});
+  std::unique_lock<std::mutex> turn;
+  if (mutable_) {
+    if (op.app->bundle != mutable_->app->bundle)
+      fail_input("a state's rounds must use the app with which it was opened");
+    turn = std::unique_lock(mutable_->mutex);
+    submit.set_state(raw(mutable_->hold.number()));
+    submit.set_state_version(mutable_->version += is_update ? 1 : 0);
+    submit.set_is_update(is_update);
+  }
+  auto round =
+      std::make_unique<Round::Impl>(Round::Impl{state_, mutable_, std::move(grant), std::move(stored),
+                                                session.submit(std::move(submit), terms), tasks, is_update});
   if (profiling::is_on()) {
     round->timing = std::make_unique<Round::Impl::Timing>();
     pb::ProfiledRound& record = round->timing->record;

@@ -16,6 +16,18 @@ struct DatasetState {
   pb::Manifest manifest;
 };
 
+struct StateHandle {
+  StateHandle(Ticket opened, std::shared_ptr<const AppState> owner, std::uint64_t head)
+      : hold(std::move(opened)), app(std::move(owner)), version(head) {}
+
+  const Ticket hold;
+  const std::shared_ptr<const AppState> app;
+  std::mutex mutex;  // held while a round is numbered and submitted
+  std::uint64_t version;
+};
+
+Ticket ask_for_checkpoint(StateHandle& state);
+
 // The current version.
 Dataset open_dataset(Session& session, const std::string& name);
 
@@ -44,10 +56,12 @@ namespace warmgrid {
 
 struct Round::Impl {
   std::shared_ptr<const client::DatasetState> dataset;
+  std::shared_ptr<client::StateHandle> state;
   std::shared_ptr<const client::Ticket> grant;
   std::optional<client::Ticket> parameters;
   client::Ticket ticket;
   std::size_t tasks;
+  bool is_update = false;
   int lost_results = 0;
 
   // While the driver is being profiled. Folding is the time between one call of next() and the next.

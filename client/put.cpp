@@ -1,7 +1,9 @@
 // Putting a dataset: its shards go to the coordinator one after another, and then one commit names them.
 #include <deque>
+#include <numeric>
 #include <set>
 
+#include "client/formats/format.hpp"
 #include "client/formats/splitter.hpp"
 #include "client/handles.hpp"
 #include "protocol/manifest.hpp"
@@ -25,8 +27,32 @@ class Put {
       fail_input("a shard has at most {}", format_size(limits::blob_bytes));
     pb::Call call;
     call.mutable_room()->set_name(name);
-    call.mutable_room()->set_replicas(options.replicas);
+    if (options.append) open_earlier();
+    call.mutable_room()->set_replicas(options_.replicas);
     room_ = session.call(std::move(call)).wait().room();
+  }
+
+  // That of the dataset that is added to, if the content does not show it.
+  [[nodiscard]] std::string format_for(const std::vector<std::filesystem::path>& files) const {
+    if (!earlier_ || !options_.format.empty() || files.empty()) return options_.format;
+    const pb::Manifest& manifest = earlier_->details().manifest;
+    if (!manifest.layout().delimiter().empty())
+      return manifest.format() + (manifest.layout().header().empty() ? ":noheader" : ":header");
+    return formats::find_headed_format(manifest.format()) != nullptr ? "" : manifest.format();
+  }
+
+  void check_fits_earlier(const pb::Manifest& added) const {
+    if (!earlier_) return;
+    const pb::Manifest& manifest = earlier_->details().manifest;
+    const bool is_same = manifest.layout().SerializeAsString() == added.layout().SerializeAsString();
+    if (is_same && (manifest.layout().element() > pb::ELEMENT_BYTES || manifest.format() == added.format()))
+      return;
+    const auto describe = [](const pb::Manifest& each) {
+      const std::string_view type =
+          each.layout().row_bytes() == 0 ? "" : element_name(static_cast<Element>(each.layout().element()));
+      return formats::describe({each.format(), std::string(type), each.layout()});
+    };
+    fail_input("\"{}\" is {}, and what is to be added is {}", name_, describe(manifest), describe(added));
   }
 
   [[nodiscard]] std::uint64_t previous_shard_size() const { return room_.previous_shard_size(); }
@@ -54,11 +80,13 @@ class Put {
 
   PutResult finish(pb::Manifest manifest) {
     while (settled_ < pins_.size()) settle_one();
+    if (earlier_) manifest = joined(earlier_->details().manifest, manifest);
     *manifest.mutable_shards() = std::move(shards_);
     if (const auto problem = manifest_problem(manifest); !problem.empty())
       fail_input("cannot store \"{}\": {}", name_, problem);
     pb::Call commit;
     commit.mutable_commit()->set_name(name_);
+    commit.mutable_commit()->set_replaces(earlier_ ? earlier_->version() : 0);
     commit.mutable_commit()->set_replicas(options_.replicas);
     *commit.mutable_commit()->mutable_manifest() = manifest;
     // Kept until the version is open, in case another put replaces it at once.
@@ -72,6 +100,7 @@ class Put {
     Ticket hold = session_.call(std::move(open));
     hold.wait();
     pins_.clear();
+    earlier_.reset();
 
     pb::Call await;
     await.set_await_resident(version);
@@ -95,6 +124,27 @@ class Put {
   }
 
  private:
+  void open_earlier() {
+    pb::Call call;
+    call.set_status(true);
+    const pb::Reply reply = session_.call(std::move(call)).wait();
+    const auto listed = std::ranges::find(reply.status().datasets(), name_, &pb::DatasetStatus::name);
+    if (listed == reply.status().datasets().end()) return;
+    options_.replicas = listed->replicas();
+    shards_ = earlier_.emplace(open_dataset(session_, name_)).details().manifest.shards();
+    rows_ = earlier_->rows();
+    distinct_bytes_ = earlier_->bytes();
+  }
+
+  // Rows from memory count as a file with no name.
+  [[nodiscard]] pb::Manifest joined(pb::Manifest manifest, const pb::Manifest& added) const {
+    if (manifest.files().empty() && added.files().empty()) return manifest;
+    if (manifest.files().empty()) manifest.add_files()->set_shards(manifest.shards_size());
+    if (added.files().empty()) manifest.add_files()->set_shards(shards_.size() - manifest.shards_size());
+    manifest.mutable_files()->MergeFrom(added.files());
+    return manifest;
+  }
+
   void report(PutProgress::Stage stage, double fraction) const {
     if (options_.on_progress) options_.on_progress({stage, fraction});
   }
@@ -109,7 +159,8 @@ class Put {
 
   Session& session_;
   const std::string& name_;
-  const PutOptions& options_;
+  PutOptions options_;
+  std::optional<Dataset> earlier_;
   pb::Reply::Room room_;
   google::protobuf::RepeatedPtrField<pb::ShardEntry> shards_;
   std::uint64_t rows_ = 0;
@@ -127,7 +178,8 @@ class Put {
 PutResult Grid::put_files(const std::string& name, const std::vector<std::filesystem::path>& files,
                           const PutOptions& options) const {
   Put put(*session_, name, options);
-  formats::Splitter splitter(files, {options.format, options.shard_size, put.previous_shard_size()});
+  formats::Splitter splitter(files, {put.format_for(files), options.shard_size, put.previous_shard_size()});
+  put.check_fits_earlier(splitter.manifest());
   put.check_room(splitter.known_bytes().value_or(0));
   while (auto piece = splitter.next()) put.add(std::move(piece->bytes), piece->rows, splitter.progress());
   return put.finish(splitter.manifest());
@@ -153,8 +205,14 @@ PutResult Grid::put_bytes(const std::string& name, std::string_view bytes, Eleme
                               : formats::default_shard_size(bytes.size(), put.previous_shard_size()));
   manifest.mutable_layout()->set_element(static_cast<pb::Element>(element));
   manifest.mutable_layout()->set_row_bytes(row_bytes);
-  if (element != Element::bytes && row_bytes > size)
+  manifest.mutable_layout()->mutable_row_shape()->Add(options.row_shape.begin(), options.row_shape.end());
+  if (element != Element::bytes && row_bytes > size && options.row_shape.empty())
     manifest.mutable_layout()->add_row_shape(row_bytes / size);
+  if (!options.row_shape.empty() &&
+      std::accumulate(options.row_shape.begin(), options.row_shape.end(), std::uint64_t{size},
+                      formats::capped_product) != row_bytes)
+    fail_input("the shape of a row does not fit its {}", count_of(row_bytes, "byte"));
+  put.check_fits_earlier(manifest);
 
   const std::uint64_t step = std::max<std::uint64_t>(manifest.shard_size() / row_bytes, 1) * row_bytes;
   if ((bytes.size() + step - 1) / step > limits::shards_per_dataset) {

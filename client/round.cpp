@@ -110,6 +110,12 @@ Round& Round::operator=(Round&& other) noexcept {
 }
 
 Round::~Round() {
+  if (impl_ && impl_->is_update) {
+    impl_->ticket.session().wait_until(never, [&](Core& core) {
+      const Answers& answers = core.answers_of(impl_->ticket.number());
+      return answers.logged || answers.missing() == 0 || answers.error;
+    });
+  }
   if (impl_ && impl_->timing) record_timing(*impl_);
 }
 
@@ -132,6 +138,7 @@ bool Round::wait_for(std::chrono::milliseconds time) const {
 }
 
 void Round::cancel() {
+  if (impl_->is_update) fail_input("an update cannot be cancelled");
   impl_->ticket.session().with_core([&](Core& core) {
     core.stop_round(impl_->ticket.number(), {Error::Kind::cancelled, "the round was cancelled"});
   });

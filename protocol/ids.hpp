@@ -24,6 +24,7 @@ enum class ConnectionId : std::uint64_t {};   // one connection to a listener, n
 enum class VersionId : std::uint64_t {};      // one version of one dataset, never reused in a grid
 enum class RoundId : std::uint64_t {};        // unique while the coordinator runs
 enum class GrantId : std::uint64_t {};        // unique while the coordinator runs
+enum class StateId : std::uint64_t {};        // never reused in a grid
 enum class RequestNumber : std::uint64_t {};  // unique in a driver's session
 using ShardIndex = std::uint32_t;             // a position in a manifest
 

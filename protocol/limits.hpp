@@ -23,6 +23,8 @@ inline constexpr std::size_t message_bytes = 16 * MiB;
 inline constexpr std::size_t batch_bytes = 512 * KiB;  // a batch that has grown this large is sent
 inline constexpr std::size_t ping_bytes = 4 * MiB;
 inline constexpr std::size_t error_text_bytes = 4 * KiB;
+inline constexpr std::size_t inline_snapshot_bytes = 128;  // larger ones are blobs
+inline constexpr std::size_t table_header_bytes = 256 * KiB;
 
 inline constexpr std::size_t shards_per_dataset = 100'000;
 inline constexpr std::size_t files_per_dataset = 10'000;

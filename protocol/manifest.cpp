@@ -15,7 +15,7 @@ std::string manifest_problem(const pb::Manifest& manifest) {
   if (manifest.ByteSizeLong() > limits::message_bytes - MiB)
     return "its list of files and shards is too long";
   const pb::Layout& layout = manifest.layout();
-  if (!pb::Element_IsValid(layout.element()) || layout.ByteSizeLong() > KiB ||
+  if (!pb::Element_IsValid(layout.element()) || layout.ByteSizeLong() > limits::table_header_bytes + KiB ||
       layout.row_bytes() > limits::blob_bytes || !name_problem(manifest.format()).empty() ||
       (layout.element() == pb::ELEMENT_TEXT) != (layout.row_bytes() == 0)) {
     return "its layout is malformed";

@@ -79,6 +79,29 @@ Hash content_key(const pb::Tree::File& file) {
   return hash_of(text + file.head());
 }
 
+PartRefs parts_of_file(const pb::Tree::File& file) {
+  PartRefs parts;
+  if (!file.head().empty()) Blob::of(file.head()).ref.write_to(*parts.Add());
+  parts.MergeFrom(file.parts());
+  return parts;
+}
+
+std::uint64_t size_of(const PartRefs& parts) {
+  std::uint64_t bytes = 0;
+  for (const pb::BlobRef& part : parts) bytes += part.size();
+  return bytes;
+}
+
+bool starts_with_parts(int fd, const PartRefs& parts) {
+  off_t at = 0;
+  return std::ranges::all_of(parts, [&](const pb::BlobRef& part) {
+    std::string bytes(std::min<std::uint64_t>(part.size(), part_bytes), '\0');
+    const off_t offset = std::exchange(at, at + std::ssize(bytes));
+    return ::pread(fd, bytes.data(), bytes.size(), offset) == std::ssize(bytes) &&
+           Blob::of(std::move(bytes)).ref == BlobRef::from(part);
+  });
+}
+
 pb::Tree::File& Packer::add_file(int fd, const std::string& path) {
   struct stat facts{};
   if (::fstat(fd, &facts) != 0) fail_errno("cannot read {}", printable(path));

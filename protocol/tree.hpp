@@ -29,6 +29,12 @@ std::uint64_t size_of(const pb::Tree::File& file);
 // Equal for files that were packed from equal bytes.
 Hash content_key(const pb::Tree::File& file);
 
+using PartRefs = google::protobuf::RepeatedPtrField<pb::BlobRef>;
+// The hashes of its content, piece by piece.
+PartRefs parts_of_file(const pb::Tree::File& file);
+std::uint64_t size_of(const PartRefs& parts);
+bool starts_with_parts(int fd, const PartRefs& parts);
+
 // Packs files into a tree. The small ones lie in the tree itself, as long as it stays small.
 class Packer {
  public:

@@ -58,7 +58,8 @@ void User::put() {
 void User::on_put(Handle handle) {
   // As in the driver library, a version is held until the last round on it has ended.
   const auto old = std::exchange(data_, std::make_shared<Held>(Held{std::move(handle)}));
-  if (old && old->rounds == 0) host_.close(old->handle);
+  if (old && old->rounds == 0) close(*old);
+  if (work_.mixed) open_state();
   pb::Call await;
   await.set_await_resident(raw(data_->handle.version));
   host_.call(await, [this](RequestNumber number, const client::CallState&) {
@@ -70,10 +71,32 @@ void User::on_put(Handle handle) {
   });
 }
 
+void User::open_state() {
+  host_.open_state(data_->handle,
+                   [this, data = data_](RequestNumber number, const client::CallState& opened) {
+                     if (opened.error || data != data_) return host_.release(number);
+                     data->state = number;
+                     data->updates = opened.reply->state().version();
+                     if (data->updates < answered_updates_[data->handle.version])
+                       world_.ledger.violation("{} has lost an update", host_.name());
+                   });
+}
+
+void User::close(const Held& data) {
+  host_.release(data.state);
+  host_.close(data.handle);
+}
+
 RoundSpec User::next_round() {
   RoundSpec spec{
       .order = {.salt = random_.bits(), .task_micros = static_cast<std::uint64_t>(work_.task_time / 1us)}};
   if (!work_.mixed) return spec;
+  if (raw(data_->state) != 0 && random_.chance(0.3)) {
+    spec.state = data_->state;
+    spec.is_update = random_.chance(0.7);
+    spec.order.salt = spec.state_version = data_->updates += spec.is_update ? 1 : 0;
+    return spec;
+  }
   const auto any_shard = [&] { return static_cast<ShardIndex>(random_.below(work_.shards)); };
   if (random_.chance(0.2)) spec.shards = {any_shard()};
   if (random_.chance(0.03)) spec.order.task_micros *= 100;
@@ -107,7 +130,7 @@ void User::tick() {
     host_.round(data_->handle, spec, [this, data = data_, spec](const RoundReport& report) {
       --open_rounds_;
       judge(data->handle, spec, report);
-      if (--data->rounds == 0 && data != data_) host_.close(data->handle);
+      if (--data->rounds == 0 && data != data_) close(*data);
     });
   }
 }
@@ -115,6 +138,8 @@ void User::tick() {
 // Only an injected fault that the grid cannot hide may reach a driver.
 void User::judge(const Handle& data, const RoundSpec& spec, const RoundReport& report) {
   outcome_.wrong += report.wrong;
+  if (std::uint64_t& answered = answered_updates_[data.version]; spec.is_update && !report.error)
+    answered = std::max(answered, spec.state_version);
   if (report.error || !report.failures.empty()) ++outcome_.rounds_failed;
   for (const pb::TaskFailure& failure : report.failures) {
     if (failure.tried_on_size() > 3)
@@ -127,7 +152,8 @@ void User::judge(const Handle& data, const RoundSpec& spec, const RoundReport& r
   }
   if (report.error) {
     const std::string_view why = report.error->what();
-    const bool replaced = mentions(why, {"replaced"}) && (putting_ || data.version != data_->handle.version);
+    const bool replaced = mentions(why, {"replaced", "opened again or removed"}) &&
+                          (putting_ || data.version != data_->handle.version || spec.state != data_->state);
     if (report.error->kind() == Error::Kind::deadline ? !spec.deadline
                                                       : !replaced && !mentions(why, {"no space left"})) {
       world_.ledger.violation("a round of {} failed: {}", data.name, why);

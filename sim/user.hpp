@@ -27,10 +27,14 @@ class User {
   struct Held {
     Handle handle;
     std::size_t rounds = 0;
+    RequestNumber state{};
+    std::uint64_t updates = 0;
   };
 
   void put();
   void on_put(Handle handle);
+  void open_state();
+  void close(const Held& data);
   void tick();
   RoundSpec next_round();
   void judge(const Handle& data, const RoundSpec& spec, const RoundReport& report);
@@ -44,6 +48,7 @@ class User {
   std::vector<BlobRef> shards_;  // of the latest version, which may still be on its way
   std::vector<BlobRef> watched_;
   std::shared_ptr<Held> data_;
+  std::map<VersionId, std::uint64_t> answered_updates_;
   bool putting_ = false;
   bool asking_ = true;
   bool was_resident_ = false;

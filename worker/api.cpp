@@ -48,6 +48,13 @@ void warmgrid_worker_prepare(warmgrid_worker* worker, warmgrid_prepare prepare,
   worker->prepare = {prepare, destructor, context};
 }
 
+int warmgrid_worker_state(warmgrid_worker* worker, warmgrid_state_hooks hooks, void* context) {
+  if (hooks.make == nullptr || hooks.save == nullptr || hooks.load == nullptr || hooks.destroy == nullptr)
+    return -1;
+  worker->state = {hooks, context};
+  return 0;
+}
+
 int warmgrid_worker_serve(warmgrid_worker* worker) { return warmgrid::worker::serve(*worker); }
 
 warmgrid_bytes warmgrid_shard_bytes(const warmgrid_task* task) { return to_bytes(task->bytes); }
@@ -56,6 +63,14 @@ uint64_t warmgrid_shard_first_row(const warmgrid_task* task) { return task->shar
 uint64_t warmgrid_shard_rows(const warmgrid_task* task) { return task->shard.rows; }
 uint64_t warmgrid_shard_row_bytes(const warmgrid_task* task) { return task->shard.row_bytes; }
 void* warmgrid_shard_prepared(const warmgrid_task* task) { return task->prepared; }
+warmgrid_bytes warmgrid_shard_header(const warmgrid_task* task) { return to_bytes(task->layout.header); }
+char warmgrid_shard_delimiter(const warmgrid_task* task) { return task->layout.delimiter; }
+void* warmgrid_shard_state(const warmgrid_task* task) { return task->state; }
+int warmgrid_task_is_update(const warmgrid_task* task) { return task->is_update ? 1 : 0; }
+
+warmgrid_bytes warmgrid_shard_row_shape(const warmgrid_task* task) {
+  return {task->layout.row_shape.data(), task->layout.row_shape.size() * sizeof(std::uint64_t)};
+}
 
 // To an older app, an element that came after it is plain bytes.
 warmgrid_element warmgrid_shard_element(const warmgrid_task* task) {

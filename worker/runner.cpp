@@ -90,7 +90,7 @@ Duration Runner::run_task() {
 Status Runner::call_operation() {
   const Work& work = seat_.work;
   const Request& request = *work.request;
-  if (request.operation == nullptr) {
+  if (request.operation == nullptr && (!request.step || request.step->kind <= wire::Step::Kind::update)) {
     output_ = no_such_operation(app_, request.name);
     return Status::error;
   }
@@ -107,6 +107,7 @@ Status Runner::call_operation() {
   if (seat_.cancelled) return Status::cancelled;
 
   warmgrid_task task{.shard = slot.shard,
+                     .layout = *slot.layout,
                      .bytes = slot.mapping->bytes(),
                      .cancelled = seat_.cancelled,
                      .output = output_,
@@ -114,7 +115,39 @@ Status Runner::call_operation() {
                      .parameters = request.parameters,
                      .code = request.code};
   const Showing showing(doing_, work.task);
+  if (request.step) return take_step(slot, request, task);
   request.operation->function(&task, request.operation->context);
+  return task.failed ? Status::error : Status::ok;
+}
+
+Status Runner::take_step(Slot& slot, const Request& request, warmgrid_task& task) {
+  using Kind = wire::Step::Kind;
+  const wire::Step& step = *request.step;
+  const auto& [hooks, context] = app_.state;
+  if (hooks.make == nullptr) {
+    output_ = "the app keeps no state; see Worker::state";
+    return Status::error;
+  }
+  const std::lock_guard lock(slot.states_mutex);
+  if (step.kind >= Kind::make) slot.states.erase(step.state);
+  if (step.kind == Kind::make || step.kind == Kind::load) {
+    void* const value = (step.kind == Kind::make ? hooks.make : hooks.load)(&task, context);
+    const auto destroy = [&app = app_](void* made) {
+      if (made != nullptr) app.state.functions.destroy(made, app.state.context);
+    };
+    slot.states[step.state] = {{value, destroy}, step.to};
+  } else if (step.kind != Kind::drop) {
+    const auto state = slot.states.find(step.state);
+    if (state == slot.states.end() || state->second.mark != step.from) return Status::stale;
+    task.state = state->second.value.get();
+    task.is_update = step.kind == Kind::update;
+    state->second.mark = step.to;
+    step.kind == Kind::save ? hooks.save(&task, context)
+                            : request.operation->function(&task, request.operation->context);
+  }
+  // It may be half made.
+  if ((task.failed || task.cancelled) && step.kind != Kind::read && step.kind != Kind::save)
+    slot.states.erase(step.state);
   return task.failed ? Status::error : Status::ok;
 }
 
@@ -150,8 +183,11 @@ Status Runner::call_hook(Slot& slot, std::uint64_t shown_as) {
   if (slot.hook.function == nullptr) return Status::ok;
 
   // Later tasks use the value, so cancelling this one must not cut the hook short.
-  warmgrid_task task{
-      .shard = slot.shard, .bytes = bytes, .cancelled = scheduler_.stopping(), .output = output_};
+  warmgrid_task task{.shard = slot.shard,
+                     .layout = *slot.layout,
+                     .bytes = bytes,
+                     .cancelled = scheduler_.stopping(),
+                     .output = output_};
   const Showing showing(doing_, shown_as);
   void* const value = slot.hook.function(&task, slot.hook.context);
   if (task.failed) {

@@ -26,6 +26,7 @@ class Runner {
  private:
   Duration run_task();
   wire::Status call_operation();
+  wire::Status take_step(Slot& slot, const Request& request, warmgrid_task& task);
   void prepare_in_background();
   wire::Status prepare(Slot& slot, std::uint64_t shown_as);
   wire::Status call_hook(Slot& slot, std::uint64_t shown_as);

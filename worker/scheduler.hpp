@@ -26,6 +26,7 @@ struct Request {
   std::string_view name;
   std::string_view code;
   std::string_view parameters;
+  std::optional<wire::Step> step;
 };
 
 struct Work {

@@ -138,6 +138,11 @@ class Session {
     switch (message.type) {
       case wire::Type::attach:
         return on_attach(message.body);
+      case wire::Type::layout:
+        return on_layout(message.body);
+      case wire::Type::step:
+        step_ = take_fields<wire::Step>(message.body);
+        return;
       case wire::Type::detach:
         return on_detach(take_fields<wire::Detach>(message.body));
       case wire::Type::run:
@@ -151,11 +156,21 @@ class Session {
     }
   }
 
+  void on_layout(std::string_view body) {
+    const auto fields = take_fields<wire::Layout>(body);
+    Layout layout{.delimiter = static_cast<char>(fields.delimiter)};
+    while (layout.row_shape.size() < fields.rank)
+      layout.row_shape.push_back(take_fields<std::uint64_t>(body));
+    layout.header = body;
+    layout_ = std::make_shared<const Layout>(std::move(layout));
+  }
+
   void on_attach(std::string_view body) {
     const auto attach = take_fields<wire::Attach>(body);
     if (slots_.contains(attach.slot)) throw std::runtime_error("the peer attached one slot twice");
     if (slots_.size() == max_shards) return reply(wire::Attached{attach.slot});  // its tasks are unavailable
-    const auto slot = std::make_shared<Slot>(attach, folder_ + '/' + std::string(body), app_.prepare);
+    const auto slot =
+        std::make_shared<Slot>(attach, layout_, folder_ + '/' + std::string(body), app_.prepare);
     slots_.emplace(attach.slot, slot);
     if (attach.lazy != 0) {
       slot->announced = true;
@@ -183,6 +198,7 @@ class Session {
     }
     auto request = std::make_shared<Request>();
     request->storage = std::move(message.storage);
+    request->step = std::exchange(step_, std::nullopt);
     request->name = body.substr(0, run.operation_size);
     request->code = body.substr(run.operation_size, run.code_size);
     request->parameters = body.substr(run.operation_size + run.code_size);
@@ -214,6 +230,8 @@ class Session {
   Scheduler scheduler_{threads_, alarm_};
   Loader loader_{scheduler_, outbox_, alarm_};
   std::unordered_map<std::uint32_t, SlotRef> slots_;
+  std::shared_ptr<const Layout> layout_ = std::make_shared<const Layout>();
+  std::optional<wire::Step> step_;
   Crew crew_;
   bool replied_ = false;
 };

@@ -15,9 +15,13 @@
 namespace warmgrid::worker {
 
 struct Slot {
-  Slot(const wire::Attach& attach, std::string file, const PrepareHook& prepare)
-      : shard(attach), path(std::move(file)), hook(prepare) {}
-  ~Slot() { destroy(prepared); }
+  Slot(const wire::Attach& attach, std::shared_ptr<const Layout> rows, std::string file,
+       const PrepareHook& prepare)
+      : shard(attach), layout(std::move(rows)), path(std::move(file)), hook(prepare) {}
+  ~Slot() {
+    states.clear();
+    destroy(prepared);
+  }
 
   void destroy(void* value) const {
     if (value != nullptr && hook.destructor != nullptr) hook.destructor(value, hook.context);
@@ -35,12 +39,19 @@ struct Slot {
   }
 
   const wire::Attach shard;
+  const std::shared_ptr<const Layout> layout;
   const std::string path;
   const PrepareHook& hook;
   std::mutex mapping_mutex;
   std::optional<Mapping> mapping;
   std::mutex prepare_mutex;
   void* prepared = nullptr;
+  struct State {
+    std::shared_ptr<void> value;
+    std::uint64_t mark = 0;
+  };
+  std::mutex states_mutex;  // held through a step
+  std::map<std::uint64_t, State> states;
   std::atomic<bool> ready = false;  // mapped and prepared: neither changes again
   std::atomic<bool> announced = false;
   std::atomic<bool> detached = false;  // set under the scheduler's lock

@@ -28,6 +28,8 @@ enum class Type : std::uint32_t {
   run,
   cancel,
   ping,
+  layout,
+  step,
   ready = 64,  // from the worker
   attached,
   result,
@@ -50,6 +52,14 @@ struct Hello {
 struct Ready {
   static constexpr Type type = Type::ready;
   std::uint32_t version;
+};
+
+// Describes the shards that are attached from now on. Trailing: `rank` lengths of 64 bits, and a table's
+// header.
+struct Layout {
+  static constexpr Type type = Type::layout;
+  std::uint32_t rank;       // of a row
+  std::uint32_t delimiter;  // of a table's cells
 };
 
 // Gives a shard a slot number, never used before in this worker. The worker maps the bytes and, when it
@@ -96,6 +106,24 @@ struct Run {
   std::uint32_t parameters_size;
 };
 
+// Makes the next Run, which has one task, a step on its slot's part of a state. The peer sends one at a time
+// for each.
+struct Step {
+  static constexpr Type type = Type::step;
+  enum class Kind : std::uint64_t {
+    read,
+    update,
+    save,  // its result is the snapshot
+    make,  // these three need no earlier value
+    load,  // its parameters are the snapshot
+    drop,
+  };
+  std::uint64_t state;
+  std::uint64_t from;  // the mark that the value must bear
+  std::uint64_t to;    // and bears afterwards
+  Kind kind;
+};
+
 // Queued tasks in the range end at once as cancelled. Running ones are told, and may stop early.
 struct Cancel {
   static constexpr Type type = Type::cancel;
@@ -108,6 +136,7 @@ enum class Status : std::uint32_t {
   error,        // trailing: the app's message
   cancelled,    // whatever it produced after being told is dropped
   unavailable,  // its shard could not be mapped; trailing: why
+  stale,        // a step found no value with its mark
 };
 
 // Every task gets exactly one, within a few milliseconds of its end.

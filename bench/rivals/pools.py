@@ -172,9 +172,14 @@ def measure_faiss(data: Any) -> Figures:
             "batch": median_round(lambda: index.search(data[:100], 10), 2)}
 
 
-def main(rival: str, file: str) -> None:
+def require_isolation() -> None:
     if "RIVAL_WORK" not in os.environ or socket.gethostname() != "localhost":
         sys.exit("error: run this through scripts/rivals, which keeps it on loopback")
+
+
+def main(rival: str, file: str) -> None:
+    require_isolation()
+
     data = numpy.fromfile(file, "f4").reshape(-1, WIDTH)
     if rival == "faiss":
         figures = measure_faiss(data)

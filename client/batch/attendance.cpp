@@ -30,10 +30,8 @@ std::optional<std::string> take_input(const Submission& how) {
   struct stat facts{};
   if (::fstat(STDIN_FILENO, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode)))
     return std::nullopt;
-  if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0) {
-    how.warn("warning: stdin has been silent for 2 s, so the job gets none; give it a file");
-    return std::nullopt;
-  }
+  if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0)
+    how.warn("waiting for the end of stdin, which goes with the job; if it needs none, add </dev/null");
   std::string bytes;
   std::string piece(64 * KiB, '\0');
   for (ssize_t size = 0; (size = ::read(STDIN_FILENO, piece.data(), piece.size())) > 0;) {

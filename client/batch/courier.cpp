@@ -80,7 +80,8 @@ void Courier::deliver(std::span<const pb::JobRow> rows, Outcome& outcome) {
     } catch (const std::exception& error) {
       say_(fmt::format("job {}: {}", unit.row.id(), error.what()));
       pb::JobChange change;
-      change.set_cause(fmt::format("{}; `warmgrid job fetch` tries again", error.what()));
+      change.set_cause(
+          fmt::format("{}; `warmgrid job fetch` tries again, and takes --to FOLDER", error.what()));
       change_jobs(session_, pb::JobChange::STRANDED, {unit.row.id()}, change);
       ++outcome.stranded;
     }

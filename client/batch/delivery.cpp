@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "client/jobs/cargo.hpp"
 
@@ -23,6 +24,13 @@ struct stat facts_of(const Fd& file) {
   struct stat facts{};
   ::fstat(file.get(), &facts);
   return facts;
+}
+
+// A checksum that can be carried on.
+std::int64_t extended(std::int64_t digest, std::string_view bytes) {
+  return bytes.empty() ? digest
+                       : static_cast<std::int64_t>(
+                             ::crc32_z(digest, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 int shown_on(const std::string& path) {
@@ -85,14 +93,12 @@ class Draft {
                                                                               : std::nullopt;
   }
 
-  // Returns its time of change.
-  std::int64_t move_to(const std::string& name) {
+  void move_to(const std::string& name) {
     if (const auto old = rival(name))
       ::fchmod(file_.get(),
                (old->st_mode & 0666U) | (facts_of(file_).st_mode & (old->st_mode >> 2U) & 0111U));
     if (::renameat(folder_, name_.c_str(), folder_, name.c_str()) != 0)
       fail_errno("cannot write {}", printable(name));
-    return changed_at(facts_of(file_));
   }
 
   // Under a name that is free, or that has this content already.
@@ -121,12 +127,7 @@ pb::Tree results_of(client::Session& session, const Details& unit) {
 }
 
 Delivery::Delivery(client::Session& session, Ledger& ledger, const Details& unit, Show show)
-    : session_(session),
-      ledger_(ledger),
-      unit_(unit),
-      show_(std::move(show)),
-      inherits_(!unit.script().batch().after().empty() ||
-                !step_of(unit.script().batch(), unit.names().unit).condition().empty()) {
+    : session_(session), ledger_(ledger), unit_(unit), show_(std::move(show)) {
   if (!unit.is_ours)
     fail("job {} was signed by another key than yours; `warmgrid job fetch {} --to FOLDER` gets its files",
          unit.row.id(), unit.row.id());
@@ -136,8 +137,8 @@ Delivery::Delivery(client::Session& session, Ledger& ledger, const Details& unit
   outputs_.erase("/dev/null");
 }
 
-// Its entry has the attempt, how many of the peer's bytes are here, and where they begin, or -1 if others'
-// are among them.
+// Its entry has the attempt, how many of the peer's bytes are here, where they begin (-1 if others' are among
+// them), and their checksum.
 std::string Delivery::stream_key(const std::string& path) const {
   return fmt::format("stream {} {}", unit_.row.id(), path);
 }
@@ -150,9 +151,11 @@ std::int64_t Delivery::streamed(const std::string& path) const {
 // Output is only ever added to. It is cut only if it is older than the job, or ends with a lost attempt's.
 void Delivery::stream(const std::string& path, std::int64_t offset, std::string_view bytes, bool appends) {
   const std::int64_t end = offset + std::ssize(bytes);
+  const std::int64_t digest =
+      extended(streamed(path) == 0 ? 0 : ledger_.find(stream_key(path))->back(), bytes);
   if (shown_on(path) != 0) {
     if (show_) show_(shown_on(path), bytes);
-    return ledger_.note(stream_key(path), {unit_.row.attempt(), end, -1});
+    return ledger_.note(stream_key(path), {unit_.row.attempt(), end, -1, digest});
   }
   std::error_code ignored;
   const bool is_in_folder = outputs_.contains(path);
@@ -160,7 +163,7 @@ void Delivery::stream(const std::string& path, std::int64_t offset, std::string_
     fs::create_directories(fs::path(path).parent_path(), ignored);
   const Fd file = open_file(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0666);
   const struct stat facts = facts_of(file);
-  auto [attempt, had, start] = ledger_.find(stream_key(path)).value_or(Ledger::Entry{0, 0, -1});
+  auto [attempt, had, start, earlier] = ledger_.find(stream_key(path)).value_or(Ledger::Entry{0, 0, -1, 0});
   if (start + had != facts.st_size) start = -1;
   if (attempt != unit_.row.attempt()) {
     const std::int64_t keep = appends                                                        ? facts.st_size
@@ -172,7 +175,7 @@ void Delivery::stream(const std::string& path, std::int64_t offset, std::string_
     start = keep;
   }
   write_all(file.get(), bytes, printable(path));
-  ledger_.note(stream_key(path), {unit_.row.attempt(), end, start});
+  ledger_.note(stream_key(path), {unit_.row.attempt(), end, start, digest});
 }
 
 bool Delivery::follow() {
@@ -191,7 +194,6 @@ bool Delivery::follow() {
 
 void Delivery::stream_rest(const std::string& path, const pb::Tree::File& file, std::int64_t from,
                            bool appends) {
-  from = std::max(from, streamed(path));
   std::int64_t at = 0;
   read_content(session_, file, [&](std::string_view bytes) {
     const std::int64_t known = std::clamp<std::int64_t>(from - at, 0, std::ssize(bytes));
@@ -200,68 +202,85 @@ void Delivery::stream_rest(const std::string& path, const pb::Tree::File& file, 
   });
 }
 
+// The job may have cut its output short since we looked, and then what we have counts as a lost attempt's.
+void Delivery::finish_output(const std::string& path, const pb::Tree::File& file) {
+  if (std::int64_t left = streamed(path); left > 0) {
+    Ledger::Entry entry = ledger_.find(stream_key(path)).value();
+    std::int64_t digest = 0;
+    read_content(session_, file, [&](std::string_view bytes) {
+      bytes = bytes.substr(0, left);
+      digest = extended(digest, bytes);
+      left -= std::ssize(bytes);
+    });
+    if (left > 0 || digest != entry.back()) entry[0] = -1;
+    ledger_.note(stream_key(path), entry);
+  }
+  stream_rest(path, file, streamed(path), unit_.names().run().append());
+}
+
 bool Delivery::is_named(const fs::path& path) const {
   return std::ranges::any_of(mentions_->words, [&](const std::string& word) {
     return fs::path(word).filename() == path.filename();
   });
 }
 
-bool Delivery::may_replace(const std::string& path, std::int64_t changed) const {
-  const auto ours = ledger_.find("file " + path);
-  return changed <= unit_.script().packed() || (inherits_ && ours && (*ours)[0] == changed);
-}
-
-// In a home folder, a program or a file that did not go with the job could be a way into the user's account.
-void Delivery::place(const pb::Tree::File& file, const std::string& folder, const std::string& path) {
+// A file is replaced only if it is as the job got it, which a peer that was not sent it cannot claim.
+void Delivery::place(const pb::Tree::File& file, const std::string& folder, const std::string& path,
+                     bool again) {
   const fs::path relative = fs::path(path).lexically_relative(folder);
   const std::string name = relative.filename();
-  const bool is_guarded = jobs::is_personal(folder);
   const Fd parent = open_parent(folder, relative);
   if (!parent) return withheld_.push_back(relative);
-  Draft draft(session_, parent, file, file.executable() && !is_guarded ? 0777 : 0666);
-  const auto rival = draft.rival(name);
-  if (rival && draft.equals(name)) return;
-  const bool is_changed = rival && !may_replace(path, changed_at(*rival));
-  if (!rival || (S_ISREG(rival->st_mode) && !is_changed && (!is_guarded || is_named(path))))
-    return ledger_.note("file " + path, {draft.move_to(name), 0, 0});
+  if (file.kind() == pb::Tree::File::FOLDER) return void(::mkdirat(parent.get(), name.c_str(), 0777));
+  if (file.appended() && streamed(path) > 0) return stream_rest(path, file, streamed(path), true);
+
+  const Fd ours = open_beneath(parent.get(), name, O_RDONLY);
+  const bool has_base = S_ISREG(facts_of(ours).st_mode) && starts_with_parts(ours.get(), file.base());
+  const auto base_size = static_cast<std::int64_t>(size_of(file.base()));
+  const bool is_as_given = has_base && file.was_given() && facts_of(ours).st_size == base_size;
+  const bool is_log = std::ranges::count(unit_.script().logs(), name) > 0;
+  if (file.appended() && !again && !is_as_given && S_ISREG(facts_of(ours).st_mode) &&
+      (is_log || (has_base && base_size > 0)))
+    return stream_rest(path, file, base_size, true);
+
+  // In a home folder, a new program could be a way into the user's account.
+  Draft draft(session_, parent, file, file.executable() && !jobs::is_personal(folder) ? 0777 : 0666);
+  if (draft.equals(name)) return;
+  if (is_as_given || !draft.rival(name)) {
+    draft.move_to(name);
+    if (file.appended())
+      ledger_.note(stream_key(path), {unit_.row.attempt(), static_cast<std::int64_t>(size_of(file)), -1, 0});
+    return;
+  }
   const std::string other = draft.move_beside(name, unit_.row.id());
   if (remarks_.size() < most_remarks)
-    remarks_.push_back(fmt::format(
-        "{} {}, so the job's is {}", relative.string(),
-        is_changed ? "has changed here since the job was submitted" : "did not go with the job", other));
+    remarks_.push_back(fmt::format("{} {}, so the job's is {}", relative.string(),
+                                   file.was_given() ? "has changed here since the job was submitted"
+                                                    : "is here already, and did not go with the job",
+                                   other));
 }
 
 void Delivery::take(const pb::Tree::File& file, bool again) {
   const std::string& path = file.path();
   if (const auto output = outputs_.find(path); output != outputs_.end()) {
     const fs::path here = output->second;
-    if (!again) return stream_rest(here, file, 0, unit_.names().run().append());
+    if (!again) return finish_output(here, file);
     if (shown_on(here) != 0) return;
     fs::create_directories(here.parent_path());
-    return place(file, here.parent_path(), here);
+    return place(file, here.parent_path(), here, again);
   }
   std::string folder;
   for (const std::string& each : unit_.script().folders()) {
     if (is_within(path, each) && path != each && each.size() > folder.size()) folder = each;
   }
-  // Peers cannot have made such a file, but a dishonest one could list it.
-  if (folder.empty()) return withheld_.push_back(path);
-  const fs::path relative = fs::path(path).lexically_relative(folder);
+  const fs::path relative = folder.empty() ? fs::path(path) : fs::path(path).lexically_relative(folder);
   if (relative.parent_path().filename() == "__pycache__") return;
+  // Git runs what it finds in its folder, which scripts often name only to leave it out.
   const auto is_hidden = [&](const fs::path& step) {
-    return step.string().starts_with('.') && !is_named(step);
+    return step.string().starts_with('.') && (step == ".git" || !is_named(step));
   };
-  if (std::ranges::any_of(relative, is_hidden)) return withheld_.push_back(relative);
-  const auto log = std::ranges::find(unit_.script().logs(), path, &pb::Script::Log::path);
-  if (log != unit_.script().logs().end() && !again && !inherits_ && size_of(file) >= log->bytes() &&
-      fs::exists(fs::symlink_status(path))) {
-    struct stat facts{};
-    if (::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && !may_replace(path, changed_at(facts)))
-      return stream_rest(path, file, static_cast<std::int64_t>(log->bytes()), true);
-  }
-  place(file, folder, path);
-  if (log != unit_.script().logs().end())
-    ledger_.note(stream_key(path), {unit_.row.attempt(), static_cast<std::int64_t>(size_of(file)), -1});
+  if (!folder.empty() && std::ranges::none_of(relative, is_hidden)) return place(file, folder, path, again);
+  if (file.kind() == pb::Tree::File::PLAIN) withheld_.push_back(relative);
 }
 
 Words Delivery::finish(bool again) {
@@ -270,8 +289,7 @@ Words Delivery::finish(bool again) {
   // The output comes last, so that whoever sees its end finds the other files.
   for (const bool outputs : {false, true}) {
     for (const pb::Tree::File& file : tree.files()) {
-      if (file.kind() == pb::Tree::File::PLAIN && outputs_.contains(file.path()) == outputs)
-        take(file, again);
+      if (file.kind() != pb::Tree::File::LINK && outputs_.contains(file.path()) == outputs) take(file, again);
     }
   }
   if (!withheld_.empty()) {
@@ -294,6 +312,7 @@ std::size_t copy_results(client::Session& session, const Details& unit, const fs
   const pb::Tree tree = results_of(session, unit);
   fs::create_directories(folder);
   for (const pb::Tree::File& file : tree.files()) {
+    if (file.kind() != pb::Tree::File::PLAIN) continue;
     const std::string& base = unit.script().batch().folder();
     const bool is_inside = is_within(file.path(), base) && file.path() != base;
     const fs::path relative =

@@ -28,8 +28,8 @@ class Delivery {
   void stream(const std::string& path, std::int64_t offset, std::string_view bytes, bool appends);
   void stream_rest(const std::string& path, const pb::Tree::File& file, std::int64_t from, bool appends);
   [[nodiscard]] bool is_named(const std::filesystem::path& path) const;
-  [[nodiscard]] bool may_replace(const std::string& path, std::int64_t changed) const;
-  void place(const pb::Tree::File& file, const std::string& folder, const std::string& path);
+  void finish_output(const std::string& path, const pb::Tree::File& file);
+  void place(const pb::Tree::File& file, const std::string& folder, const std::string& path, bool again);
   void take(const pb::Tree::File& file, bool again);
 
   client::Session& session_;
@@ -38,7 +38,7 @@ class Delivery {
   Show show_;
   std::map<std::string, std::string> outputs_;  // by where the peer keeps them
   std::optional<Mentions> mentions_;
-  bool inherits_;  // it started with the files of the jobs before it
+
   Words remarks_;
   Words withheld_;
 };

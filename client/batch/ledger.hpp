@@ -12,7 +12,7 @@ namespace warmgrid::batch {
 
 class Ledger {
  public:
-  using Entry = std::array<std::int64_t, 3>;
+  using Entry = std::array<std::int64_t, 4>;
   // With no folder it is in memory, and needs no turn.
   explicit Ledger(std::filesystem::path folder = {}) : folder_(std::move(folder)) {}
 

@@ -58,10 +58,20 @@ Mentions::Mentions(const pb::Script& script) {
     if (run.parallel()) launched.insert(run.executable());
     all.push_back({":", run.input()});
   }
+  // Such as what `sh -c` is given.
+  for (const Words& command : std::vector(all)) {
+    for (const std::string& word : command) {
+      if (word.find(" >>") != std::string::npos)
+        std::ranges::copy(commands_of(word), std::back_inserter(all));
+    }
+  }
   for (Words& command : all) {
     std::erase(command, "");
     for (std::string& word : command) word = filled_in(word, script);
     take_command(command);
+  }
+  for (const auto& [name, value] : values_) {
+    if (appended.contains('$' + name)) appended.insert(value);
   }
 }
 
@@ -74,7 +84,10 @@ void Mentions::take_command(const Words& command) {
     const std::string& word = command[i];
     const std::string name = std::filesystem::path(word).filename();
     words.insert({word, word.substr(word.find('=') + 1)});
-    if (i > 0 && command[i - 1] == ">>") appended.insert(word);
+    if (i > 0 && (command[i - 1] == ">>" || (command[i - 1] == "-a" && command[0] == "tee")))
+      appended.insert(word);
+    if (word.find('=') != std::string::npos)
+      values_[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
     const bool is_mpirun = name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "poe";
     calls_mpirun |= is_mpirun;
     if (is_mpirun || name == "srun") {

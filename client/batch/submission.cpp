@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "client/batch/ledger.hpp"
 #include "client/batch/mail.hpp"
 #include "client/batch/mentions.hpp"
 #include "client/batch/settling.hpp"
@@ -71,7 +72,7 @@ class Packing {
     add_programs();
     add_folders();
     cargo.add_empty_folder(script.home(), Access::scratch);
-    note_logs();
+    for (const std::string& word : mentions_.appended) script.add_logs(fs::path(word).filename());
   }
 
   jobs::Cargo cargo;
@@ -175,21 +176,6 @@ class Packing {
     }
   }
 
-  void note_logs() {
-    for (const std::string& word : mentions_.appended) {
-      const bool starts_at_home = script_.runs(0).folder() == script_.home();
-      const fs::path path =
-          (fs::path(starts_at_home ? script_.batch().folder() : script_.runs(0).folder()) / word)
-              .lexically_normal();
-      std::error_code missing;
-      const std::uint64_t size = fs::file_size(path, missing);
-      if (!is_in_folders(path)) continue;
-      pb::Script::Log& log = *script_.add_logs();
-      log.set_path(path);
-      log.set_bytes(missing ? 0 : size);
-    }
-  }
-
   client::Session& session_;
   pb::Script& script_;
   const Submission& how_;
@@ -198,6 +184,19 @@ class Packing {
   std::set<fs::path> mpi_programs_;
   bool needs_open_mpi_ = false;
 };
+
+// A script that names the current folder by way of a link must find it there.
+std::string folder_as_named(const pb::Script& script, const std::string& folder) {
+  const char* shells = std::getenv("PWD");
+  std::error_code unknown;
+  const bool is_alias = shells != nullptr && *shells == '/' &&
+                        fs::path(shells).lexically_normal() == shells &&
+                        fs::equivalent(shells, folder, unknown);
+  return is_alias && script.text().find(shells) != std::string::npos &&
+                 script.text().find(folder) == std::string::npos
+             ? shells
+             : folder;
+}
 
 void add_environment(const Reading& job, const Submission& how, pb::Orders& orders) {
   if (job.exports_all) {
@@ -217,7 +216,7 @@ void add_environment(const Reading& job, const Submission& how, pb::Orders& orde
 }  // namespace
 
 std::uint64_t submit(client::Session& session, Reading job, const Submission& how) {
-  settle(job, how.folder);
+  settle(job, folder_as_named(job.script, how.folder));
   pb::Orders orders;
   pb::Script& script = *orders.mutable_script() = job.script;
   add_environment(job, how, orders);
@@ -226,6 +225,10 @@ std::uint64_t submit(client::Session& session, Reading job, const Submission& ho
   if (const std::string problem = prepare_mail(script); !problem.empty()) how.warn("warning: " + problem);
   script.set_packed(std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1));
 
+  // The coordinator must know for certain which of the earlier jobs' files are in the folder.
+  const Fd turn = script.batch().after().empty() && !script.batch().singleton()
+                      ? Fd()
+                      : Ledger(helper_folder()).take_turn();
   Packing packing(session, script, how);
   how.inform(packing.cargo.summary(orders.environment().size()));
   pb::Call call;

@@ -63,6 +63,7 @@ class Answers {
   std::optional<Error> error;  // ends the whole round
   std::set<std::string> liars;
   std::unique_ptr<pb::Trace> trace;  // if it was asked for
+  bool logged = false;               // an update is durable
   bool resent = false;
   Time traced;  // when that came
 

@@ -8,9 +8,13 @@
 namespace warmgrid::client {
 namespace {
 
+constexpr Duration floor_delay = 20ms;
 constexpr Duration quiet_outage = 2s;  // a shorter one is not worth a word
 
-bool holds_something(const pb::Call& call) { return call.has_open() || call.has_pin() || call.has_grant(); }
+bool holds_something(const pb::Call& call) {
+  return call.has_open() || call.has_pin() || call.has_grant() ||
+         (call.has_open_state() && !call.open_state().remove());
+}
 
 std::size_t size_of(const pb::Payload& payload) { return payload.data().size() + payload.blob().size(); }
 
@@ -55,6 +59,10 @@ RequestNumber Core::submit(pb::Submit submit, const RoundOptions& options) {
   Round& round =
       rounds_.emplace_hint(rounds_.end(), number, Round{std::move(submit), std::move(answers), options})
           ->second;
+  if (const auto floor = floors_.find(RequestNumber{round.message.state()}); floor != floors_.end()) {
+    floor->second.head = round.message.state_version();
+    floor->second.needs[number] = floor->second.head - (round.message.is_update() ? 1 : 0);
+  }
   if (!refusal_) launch(number, round);
   return number;
 }
@@ -82,12 +90,36 @@ void Core::land(RequestNumber number, Round& round) {
   unsent_.erase(number);
 }
 
+void Core::lift_floor(RequestNumber number, const Round& round) {
+  if (const auto floor = floors_.find(RequestNumber{round.message.state()}); floor != floors_.end())
+    floor->second.needs.erase(number);
+}
+
+// They wait a moment for a message to go with.
+void Core::add_floors(Time now) {
+  if (std::ranges::all_of(floors_,
+                          [](const auto& entry) { return entry.second.value() == entry.second.told; })) {
+    floors_due_ = never;
+    return;
+  }
+  floors_due_ = std::min(floors_due_, now + floor_delay);
+  if (now < floors_due_ && draft_.submits().empty() && draft_.calls().empty()) return;
+  floors_due_ = never;
+  for (auto& [call, floor] : floors_) {
+    if (std::exchange(floor.told, floor.value()) == floor.value()) continue;
+    pb::Floor& news = *draft_.add_floors();
+    news.set_state(raw(call));
+    news.set_version(floor.told);
+  }
+}
+
 void Core::stop_round(RequestNumber number, const Error& why) {
   Round& round = rounds_.at(number);
   if (!round.answers.error) round.answers.error = why;
   out_.gave_up = true;
   if (round.sent && (round.in_flight || round.lingers)) draft_.add_releases(raw(number));
   round.lingers = false;
+  lift_floor(number, round);
   land(number, round);
 }
 
@@ -102,15 +134,17 @@ bool Core::release(RequestNumber number) {
   if (const auto round = rounds_.find(number); round != rounds_.end()) {
     if (round->second.sent && (round->second.in_flight || round->second.lingers))
       draft_.add_releases(raw(number));
+    lift_floor(number, round->second);
     land(number, round->second);
     rounds_.erase(round);
   } else if (const auto call = calls_.extract(number)) {
     unsent_.erase(number);
+    floors_.erase(number);
     if (holds_something(call.mapped().message) || call.mapped().message.has_commit() ||
         !call.mapped().state.reply)
       draft_.add_releases(raw(number));
   }
-  return was_full || !draft_.releases().empty();
+  return was_full || !floors_.empty() || !draft_.releases().empty();
 }
 
 void Core::on_connected(Time now) {
@@ -145,6 +179,7 @@ void Core::on_welcome(std::string_view bytes, Time now) {
   out_.actions.emplace_back(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
   last_notice_.clear();
   given_up_ = false;
+  for (auto& [call, floor] : floors_) floor.told = 0;
   for (const auto& [number, call] : calls_) {
     if (!call.state.error && (!call.state.reply || holds_something(call.message))) unsent_.insert(number);
   }
@@ -156,6 +191,13 @@ void Core::on_welcome(std::string_view bytes, Time now) {
 void Core::on_refused(const std::string& why) {
   refusal_.emplace(Error::Kind::failed, "the coordinator refused this driver: " + why);
   fail_all(*refusal_);
+}
+
+void Core::close() {
+  if (refusal_) return;
+  fail_all(refusal_.emplace(Error::Kind::failed, "the connection has been closed"));
+  for (auto& [number, call] : calls_) call.state.error = refusal_;
+  say_goodbye();
 }
 
 bool Core::on_transfers_blocked(Duration outage, const std::string& address) {
@@ -205,6 +247,8 @@ void Core::notice(const std::string& text) {
 void Core::on_reply(pb::Reply& reply) {
   const RequestNumber number{reply.number()};
   if (reply.has_waiting()) return notice(printable(reply.waiting()));
+  if (reply.has_notice()) return notice(printable(reply.notice()));
+  if (reply.has_logged() && rounds_.contains(number)) answers_of(number).logged = true;
   if (reply.has_liar()) {
     if (rounds_.contains(number)) answers_of(number).liars.insert(reply.liar().peer());
     return notice(
@@ -227,6 +271,10 @@ void Core::on_reply(pb::Reply& reply) {
   } else {
     if (reply.has_opened() && call.message.has_open())
       call.message.mutable_open()->set_version(reply.opened().version());
+    if (reply.has_state() && call.message.has_open_state()) {
+      call.message.mutable_open_state()->set_id(reply.state().id());
+      floors_[number].head = reply.state().version();
+    }
     if (!call.keep_blob) call.blob.reset();
     call.state.reply = std::move(reply);
   }
@@ -255,7 +303,7 @@ void Core::on_results(pb::Results& results, Time now) {
       results, [&](ShardIndex shard, std::string_view data) { round.answers.add(shard, std::string(data)); });
   for (const pb::Results::Large& large : results.large()) {
     if (const auto blob = BlobRef::from(large.blob())) round.answers.add(large.shard(), *blob);
-    round.lingers = true;
+    round.lingers = round.has_large = true;
   }
   for (const pb::TaskFailure& failure : results.failures()) {
     round.answers.add(failure.shard(), std::make_shared<const pb::TaskFailure>(failure));
@@ -266,7 +314,10 @@ void Core::on_results(pb::Results& results, Time now) {
   }
   if (round.answers.first_failure() && !round.options.keep_going)
     stop_round(number, {Error::Kind::task, "a task failed"});
-  if (round.answers.missing() == 0) land(number, round);
+  if (round.answers.missing() > 0) return;
+  // A large result may have to be made again.
+  if (!round.has_large) lift_floor(number, round);
+  land(number, round);
 }
 
 void Core::send_draft() {
@@ -315,6 +366,8 @@ Output Core::flush(Time now) {
     if (unacknowledged_ >= limits::credit_step)
       draft_.set_acknowledged_bytes(std::exchange(unacknowledged_, 0));
     send_unsent();
+    add_floors(now);
+    out_.wake_at = floors_due_;
     send_draft();
   } else if (now >= lost_at_ + patience_) {
     given_up_ = true;

@@ -76,6 +76,8 @@ class Core {
   bool release(RequestNumber number);
   // Is lost without a connection. The caller says it again after the next welcome.
   void tell(pb::JobTalk talk);
+  // Fails every request, now and later.
+  void close();
   void say_goodbye() { draft_.set_goodbye(true); }
 
   CallState& state_of(RequestNumber number) { return calls_.at(number).state; }
@@ -111,9 +113,20 @@ class Core {
     RoundOptions options;
     bool in_flight = false;
     bool sent = false;
+    bool has_large = false;
     bool lingers = false;  // the coordinator may keep something of it after its last answer
   };
 
+  struct Floor {
+    std::map<RequestNumber, std::uint64_t>
+        needs;  // of its rounds that may yet be sent, which rise with their numbers
+    std::uint64_t head = 0;
+    std::uint64_t told = 0;
+    [[nodiscard]] std::uint64_t value() const { return needs.empty() ? head : needs.begin()->second; }
+  };
+
+  void lift_floor(RequestNumber number, const Round& round);
+  void add_floors(Time now);
   void on_welcome(std::string_view bytes, Time now);
   void on_reply(pb::Reply& reply);
   void on_results(pb::Results& results, Time now);
@@ -132,6 +145,8 @@ class Core {
   RequestNumber last_number_{};
   std::map<RequestNumber, Call> calls_;
   std::map<RequestNumber, Round> rounds_;
+  std::map<RequestNumber, Floor> floors_;  // by the call that opened the state
+  Time floors_due_ = never;
   std::set<RequestNumber> unsent_;
   std::set<std::pair<Time, RequestNumber>> deadlines_;
   pb::FromDriver draft_;

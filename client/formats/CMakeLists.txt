@@ -1,5 +1,5 @@
 add_library(warmgrid_formats STATIC
   element.cpp format.cpp idx.cpp input.cpp joiner.cpp lines.cpp literal.cpp npy.cpp signs.cpp source.cpp
-  splitter.cpp vector_text.cpp vectors.cpp)
-target_link_libraries(warmgrid_formats PUBLIC warmgrid_protocol PRIVATE ZLIB::ZLIB)
+  folders.cpp records.cpp splitter.cpp table.cpp table_numbers.cpp transposer.cpp vector_text.cpp vectors.cpp)
+target_link_libraries(warmgrid_formats PUBLIC warmgrid_protocol PRIVATE ZLIB::ZLIB PkgConfig::zstd)
 set_source_files_properties(npy.cpp vector_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <map>
 
 #include "client/formats/element.hpp"
+#include "client/formats/records.hpp"
 #include "client/formats/signs.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/expression.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {
@@ -25,8 +28,50 @@ Header lines_header() {
   for (const HeadedFormat* known : headed_formats) headed += fmt::format("{}, ", known->name);
   std::string types;
   for (const NumberType& type : number_types()) types += fmt::format(" {}", type.name);
-  fail_input("\"{}\" is not a format; use lines, {}records:BYTES or TYPE:WIDTH as in float32:128 (types:{})",
-             printable(format), headed, types);
+  fail_input(
+      "\"{}\" is not a format; use lines, csv, tsv, jsonl, fasta, fvecs, bvecs, ivecs, files, "
+      "{}records:BYTES or TYPE:WIDTH as in float32:128 (types:{})",
+      printable(format), headed, types);
+}
+
+std::string format_by_name(const std::string& file) {
+  const std::map<std::string, std::string> formats{
+      {".csv", "csv"},     {".tsv", "tsv"},     {".tab", "tsv"},    {".jsonl", "jsonl"}, {".ndjson", "jsonl"},
+      {".fa", "fasta"},    {".fasta", "fasta"}, {".faa", "fasta"},  {".fna", "fasta"},   {".fas", "fasta"},
+      {".fvecs", "fvecs"}, {".bvecs", "bvecs"}, {".ivecs", "ivecs"}};
+  std::filesystem::path name = lower_case(file);
+  if (name.extension() == ".gz" || name.extension() == ".zst") name = name.stem();
+  return formats.contains(name.extension()) ? formats.at(name.extension()) : "";
+}
+
+// A quoted mail starts so too, but does not go on with a long line of nothing but letters.
+bool looks_like_fasta(std::string_view sample) {
+  const std::string_view second = sample.substr(sample.find('\n') + 1);
+  const std::size_t letters =
+      std::ranges::find_if_not(second,
+                               [](unsigned char c) { return std::isalpha(c) != 0 || c == '*' || c == '-'; }) -
+      second.begin();
+  return sample.starts_with('>') && letters >= 20 &&
+         letters == std::min(second.find_first_of("\r\n"), second.size());
+}
+
+Header vecs_header(Input& input, std::string_view format) {
+  constexpr std::uint32_t widest = 1 << 24;
+  std::uint32_t width = 0;
+  input.peek(sizeof width).copy(reinterpret_cast<char*>(&width), sizeof width);
+  if (width == 0 || width > widest)
+    fail_input("{} is not {}: its first row claims {} values; name its real --format", input.name(), format,
+               width);
+  Header header{.format = std::string(format),
+                .type = format == "fvecs"   ? "float32"
+                        : format == "bvecs" ? "uint8"
+                                            : "int32",
+                .row_prefix = sizeof width};
+  const NumberType& type = *find_number_type(&NumberType::name, header.type);
+  header.layout.set_element(type.element);
+  header.layout.set_row_bytes(width * type.bytes);
+  header.layout.add_row_shape(width);
+  return header;
 }
 
 // Reads "records:BYTES" or "TYPE:WIDTH".
@@ -58,6 +103,8 @@ const HeadedFormat* find_headed_format(std::string_view name) {
   return found == headed_formats.end() ? nullptr : *found;
 }
 
+bool is_vecs_format(std::string_view name) { return name == "fvecs" || name == "bvecs" || name == "ivecs"; }
+
 Header read_header(Input& input, std::string_view format) {
   const std::string_view sample = input.peek(sample_bytes);
   if (format.empty()) {
@@ -65,9 +112,13 @@ Header read_header(Input& input, std::string_view format) {
       if (headed->recognises(sample)) return headed->read_header(input);
     }
     refuse_packed(sample, input.name());
+    if (const std::string named = format_by_name(input.name()); !named.empty())
+      return read_header(input, named);
     refuse_unless_text(sample, input.name());
-    return lines_header();
+    return looks_like_fasta(sample) ? read_records_header(input, "fasta") : lines_header();
   }
+  if (is_record_format(format)) return read_records_header(input, format);
+  if (is_vecs_format(format)) return vecs_header(input, format);
   if (format == "lines") return lines_header();
   if (const HeadedFormat* headed = find_headed_format(format)) {
     if (headed->recognises(sample)) return headed->read_header(input);
@@ -125,6 +176,11 @@ void set_shape(Header& header, std::span<const std::uint64_t> shape, std::uint64
 }
 
 std::string describe(const Header& header) {
+  if (!header.layout.delimiter().empty())
+    return fmt::format(
+        "{} with \"{}\" between cells and {}", header.format, printable(header.layout.delimiter()),
+        header.layout.header().empty() ? "no header"
+                                       : "the header \"" + excerpt(header.layout.header()) + '"');
   if (header.type.empty()) return header.format;
   std::string shape;
   for (const std::uint64_t length : header.layout.row_shape()) {

@@ -25,6 +25,8 @@ struct Header {
   std::optional<std::uint64_t> rows;
   std::size_t swap_unit = 0;  // the size of a number that is stored big-endian
   std::string bytes;          // all that comes before the first row
+  bool in_fortran_order = false;
+  std::size_t row_prefix = 0;  // bytes before each row, which repeat its width
 };
 
 // A format whose files describe themselves in a header.
@@ -45,8 +47,11 @@ extern const HeadedFormat idx_format;
 // Null for lines and records, which have no header.
 const HeadedFormat* find_headed_format(std::string_view name);
 
-// Reads the header in `format`, or in the format that the content shows if that is empty.
+// Reads the header in `format`. If that is empty, the content or else the name tells.
 Header read_header(Input& input, std::string_view format);
+
+// Whether each row of its files starts with its width, as a 32-bit number.
+bool is_vecs_format(std::string_view name);
 
 // For the formats: takes `count` more bytes of a header from the input.
 void take_header_bytes(Input& input, Header& header, std::size_t count);

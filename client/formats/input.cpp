@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <zstd.h>
 #include <algorithm>
 
 #include "protocol/errors.hpp"
@@ -78,8 +79,57 @@ class Input::File {
   bool ended_ = false;
 };
 
+class Input::Unpacker {
+ public:
+  virtual ~Unpacker() = default;
+  // In the file.
+  [[nodiscard]] virtual std::uint64_t position() const = 0;
+  // Fewer than `count` only at the end.
+  virtual std::size_t read(char* out, std::size_t count) = 0;
+};
+
+class Input::Unzstd : public Unpacker {
+ public:
+  Unzstd(File& file, std::string name, std::string start)
+      : file_(file), name_(std::move(name)), compressed_(std::move(start)) {
+    constexpr int widest_window = 31;  // as `zstd --long=31` writes
+    if (!stream_) fail("no memory to decompress {}", name_);
+    ZSTD_DCtx_setParameter(stream_.get(), ZSTD_d_windowLogMax, widest_window);
+  }
+
+  [[nodiscard]] std::uint64_t position() const override { return file_.position() - (in_.size - in_.pos); }
+
+  std::size_t read(char* out, std::size_t count) override {
+    ZSTD_outBuffer to{out, count, 0};
+    while (to.pos < count) {
+      if (in_.pos == in_.size) {
+        compressed_.resize(compressed_step);
+        in_ = {compressed_.data(), file_.read(compressed_.data(), compressed_.size()), 0};
+      }
+      if (in_.size == 0 && !in_frame_) break;
+      const std::size_t before = to.pos;
+      const std::size_t status = ZSTD_decompressStream(stream_.get(), &to, &in_);
+      if (ZSTD_isError(status) != 0)
+        fail_input("{} is damaged: zstd says \"{}\"; copy or download it again", name_,
+                   ZSTD_getErrorName(status));
+      in_frame_ = status != 0;
+      if (in_frame_ && in_.size == 0 && to.pos == before)
+        fail_input("{} is truncated: its zstd data stops short; copy or download it again", name_);
+    }
+    return to.pos;
+  }
+
+ private:
+  File& file_;
+  std::string name_;
+  std::string compressed_;
+  ZSTD_inBuffer in_{compressed_.data(), compressed_.size(), 0};
+  std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> stream_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  bool in_frame_ = true;
+};
+
 // zlib's own gzread passes over garbage after a member, and so over a member whose start is damaged.
-class Input::Gunzip {
+class Input::Gunzip : public Unpacker {
  public:
   // `start` has been read from `file` already.
   Gunzip(File& file, std::string name, std::string start)
@@ -90,12 +140,11 @@ class Input::Gunzip {
   }
   Gunzip(const Gunzip&) = delete;
   Gunzip& operator=(const Gunzip&) = delete;
-  ~Gunzip() { inflateEnd(&stream_); }
+  ~Gunzip() override { inflateEnd(&stream_); }
 
-  [[nodiscard]] std::uint64_t position() const { return file_.position() - stream_.avail_in; }
+  [[nodiscard]] std::uint64_t position() const override { return file_.position() - stream_.avail_in; }
 
-  // Fewer than `count` only at the end.
-  std::size_t read(char* out, std::size_t count) {
+  std::size_t read(char* out, std::size_t count) override {
     stream_.next_out = reinterpret_cast<Bytef*>(out);
     stream_.avail_out = count;
     while (stream_.avail_out > 0 && (in_member_ || start_member())) {
@@ -149,19 +198,28 @@ bool is_gzip(std::string_view start) {
   return start.starts_with("\x1f\x8b\x08") && (start.size() < gzip_magic_bytes || (start[3] & 0xe0) == 0);
 }
 
+// pzstd starts with a frame that is to be skipped.
+bool is_zstd(std::string_view start) {
+  return start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18");
+}
+
 Input::Input(const std::filesystem::path& path)
     : name_(printable(path.string())), file_(std::make_unique<File>(path, name_)) {
   if (is_gzip(peek(gzip_magic_bytes)))
-    gunzip_ = std::make_unique<Gunzip>(*file_, name_, std::exchange(ahead_, {}));
+    unpacker_ = std::make_unique<Gunzip>(*file_, name_, std::exchange(ahead_, {}));
+  else if (is_zstd(peek(gzip_magic_bytes)))
+    unpacker_ = std::make_unique<Unzstd>(*file_, name_, std::exchange(ahead_, {}));
   const std::size_t sampled = peek(sample_bytes).size();
   if (sampled == 0)
-    fail_input("{} is empty{}; check what wrote it", name_, gunzip_ ? " once decompressed" : "");
+    fail_input("{} is empty{}; check what wrote it", name_, unpacker_ ? " once decompressed" : "");
   if (sampled < sample_bytes) {
     likely_size_ = size_ = sampled;
-  } else if (!gunzip_) {
+  } else if (!unpacker_) {
     likely_size_ = size_ = file_->size();
   } else if (regular()) {
     likely_size_ = static_cast<std::uint64_t>(static_cast<double>(sampled) / progress());
+    // zstd reads whole blocks ahead.
+    likely_size_ = std::max(*likely_size_, *file_->size());
   }
 }
 
@@ -171,7 +229,7 @@ bool Input::regular() const { return file_->size().has_value(); }
 
 double Input::progress() const {
   if (!regular()) return 0;
-  const std::uint64_t position = gunzip_ ? gunzip_->position() : file_->position();
+  const std::uint64_t position = unpacker_ ? unpacker_->position() : file_->position();
   return std::min(1.0, static_cast<double>(position) / static_cast<double>(*file_->size()));
 }
 
@@ -206,7 +264,7 @@ void Input::fetch(std::string& out, std::size_t count) {
     const std::size_t start = out.size();
     const std::size_t step = std::min(count, read_step);
     out.resize(start + step);
-    const std::size_t got = gunzip_ ? gunzip_->read(&out[start], step) : file_->read(&out[start], step);
+    const std::size_t got = unpacker_ ? unpacker_->read(&out[start], step) : file_->read(&out[start], step);
     out.resize(start + got);
     if (got < step) return;
     count -= got;

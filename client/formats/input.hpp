@@ -27,7 +27,7 @@ class Input {
   [[nodiscard]] const std::string& name() const { return name_; }
   // A regular file can be opened again; a pipe cannot.
   [[nodiscard]] bool regular() const;
-  [[nodiscard]] bool compressed() const { return gunzip_ != nullptr; }
+  [[nodiscard]] bool compressed() const { return unpacker_ != nullptr; }
   // After decompression, where that is certain.
   [[nodiscard]] std::optional<std::uint64_t> size() const { return size_; }
   // The same, or a guess from how well the start was compressed. Nothing for a long pipe.
@@ -45,13 +45,15 @@ class Input {
 
  private:
   class File;
+  class Unpacker;
   class Gunzip;
+  class Unzstd;
 
   void fetch(std::string& out, std::size_t count);
 
   std::string name_;
   std::unique_ptr<File> file_;
-  std::unique_ptr<Gunzip> gunzip_;
+  std::unique_ptr<Unpacker> unpacker_;
   std::optional<std::uint64_t> size_;
   std::optional<std::uint64_t> likely_size_;
   std::string ahead_;  // fetched early; the part from `taken_` on is still to be handed out
@@ -60,5 +62,6 @@ class Input {
 
 // Whether `start` is the start of gzip data.
 bool is_gzip(std::string_view start);
+bool is_zstd(std::string_view start);
 
 }  // namespace warmgrid::formats

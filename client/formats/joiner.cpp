@@ -1,23 +1,46 @@
 #include "client/formats/joiner.hpp"
 
 #include "client/formats/element.hpp"
+#include "client/formats/folders.hpp"
 #include "client/formats/format.hpp"
+#include "protocol/manifest.hpp"
 
 namespace warmgrid::formats {
+namespace {
 
-std::string file_header(const pb::Manifest& manifest) {
-  if (manifest.files_size() == 1 && !manifest.files(0).header().empty()) return manifest.files(0).header();
-  const HeadedFormat* const format = find_headed_format(manifest.format());
-  if (format == nullptr) return {};
-  std::uint64_t rows = 0;
-  for (const pb::ShardEntry& shard : manifest.shards()) rows += shard.rows();
-  return format->write_header(manifest, rows);
+std::string array_header(const pb::Manifest& manifest, const HeadedFormat& format) {
+  const bool is_as_put =
+      manifest.files_size() == 1 && !manifest.files(0).header().empty() && !manifest.files(0).converted();
+  return is_as_put ? manifest.files(0).header() : format.write_header(manifest, total_rows(manifest));
 }
 
-void restore_shard(const pb::Manifest& manifest, std::string& shard) {
-  if (const HeadedFormat* format = find_headed_format(manifest.format())) {
-    swap_byte_order(shard, format->swap_unit(manifest));
+std::string with_widths(std::string_view rows, const pb::Layout& layout) {
+  const auto width = static_cast<std::uint32_t>(layout.row_shape().empty() ? 1 : layout.row_shape(0));
+  std::string stored;
+  for (; !rows.empty(); rows.remove_prefix(layout.row_bytes()))
+    stored.append(reinterpret_cast<const char*>(&width), sizeof width)
+        .append(rows.substr(0, layout.row_bytes()));
+  return stored;
+}
+
+}  // namespace
+
+void join(const pb::Manifest& manifest, const std::function<std::string(std::uint32_t)>& read,
+          const std::function<void(std::string_view)>& write) {
+  const HeadedFormat* const headed = find_headed_format(manifest.format());
+  if (headed != nullptr) write(array_header(manifest, *headed));
+  auto file = manifest.files().begin();
+  for (std::uint32_t index = 0, next_file = 0; std::cmp_less(index, manifest.shards_size()); ++index) {
+    for (; headed == nullptr && file != manifest.files().end() && index == next_file;
+         next_file += file++->shards())
+      write(file->header());
+    std::string shard = read(index);
+    if (headed != nullptr) swap_byte_order(shard, headed->swap_unit(manifest));
+    write(is_vecs_format(manifest.format()) && manifest.layout().row_bytes() != 0
+              ? with_widths(shard, manifest.layout())
+              : std::move(shard));
   }
+  if (manifest.format() == "files") write(std::string(FilePacker::end_mark_bytes, '\0'));
 }
 
 }  // namespace warmgrid::formats

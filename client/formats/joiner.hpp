@@ -1,16 +1,15 @@
-// Turns a dataset back into one file: its header, then each shard restored, in order.
+// Joins a dataset's shards into a file again.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "protocol/data.pb.h"
 
 namespace warmgrid::formats {
 
-// The bytes to write before the first shard: a single file's own header, or else one that covers all rows.
-std::string file_header(const pb::Manifest& manifest);
-
-// Undoes any conversion, so that the shard matches that header.
-void restore_shard(const pb::Manifest& manifest, std::string& shard);
+// Text comes back as its files' own bytes, one after another, and arrays as one array.
+void join(const pb::Manifest& manifest, const std::function<std::string(std::uint32_t shard)>& read,
+          const std::function<void(std::string_view)>& write);
 
 }  // namespace warmgrid::formats

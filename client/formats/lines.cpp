@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
@@ -17,19 +16,13 @@ constexpr std::size_t stretches_per_window = 4;
 // tie wherever lines repeat, as blank ones do.
 constexpr int bits_per_line = 8;
 
-// Where the line with the least hash in the last stretch ends, or else the last line. 0 if none ends.
+// 0 if no line ends.
 std::size_t choose_cut(std::string_view window) {
-  const std::size_t stretch = window.size() - window.size() / stretches_per_window;
-  std::size_t start = window.substr(0, stretch).rfind('\n') + 1;
+  CutChooser chooser(window.size());
+  std::size_t start = window.substr(0, chooser.stretch()).rfind('\n') + 1;
   std::size_t cut = start;
-  std::uint64_t hash = 0;
-  std::uint64_t least = std::numeric_limits<std::uint64_t>::max();
   for (std::size_t end = 0; (end = window.find('\n', start)) != none; start = end + 1) {
-    hash = (hash << bits_per_line) + std::hash<std::string_view>{}(window.substr(start, end - start));
-    if (hash <= least) {
-      least = hash;
-      cut = end + 1;
-    }
+    if (chooser.prefers(window.substr(start, end - start), end + 1)) cut = end + 1;
   }
   return cut;
 }
@@ -47,6 +40,16 @@ void finish_line(Input& input, std::string& line, std::uint64_t number) {
 }
 
 }  // namespace
+
+CutChooser::CutChooser(std::size_t window_bytes)
+    : stretch_(window_bytes - window_bytes / stretches_per_window) {}
+
+bool CutChooser::prefers(std::string_view row, std::size_t end) {
+  if (end <= stretch_) return true;
+  hash_ = (hash_ << bits_per_line) + std::hash<std::string_view>{}(row);
+  least_ = std::min(least_, hash_);
+  return hash_ == least_;
+}
 
 std::uint64_t count_lines(std::string_view text) {
   std::uint64_t lines = text.empty() || text.ends_with('\n') ? 0 : 1;

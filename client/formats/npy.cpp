@@ -153,13 +153,8 @@ Header read(Input& input) {
   header.layout.set_element(dtype.element);
   set_shape(header, shape, dtype.bytes, input.name());
   // With one long dimension at most, both orders are the same bytes.
-  if (description.fortran_order() &&
-      std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1) {
-    fail_input(
-        "{} is in Fortran order, so its rows are scattered over the file; save it again with "
-        "numpy.save(file, numpy.ascontiguousarray(array))",
-        input.name());
-  }
+  header.in_fortran_order =
+      description.fortran_order() && std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1;
   return header;
 }
 

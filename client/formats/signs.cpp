@@ -23,14 +23,14 @@ struct Packing {
   std::string_view unpack;  // a command that writes the content to its output; empty for an archive
 };
 
-constexpr std::array<Packing, 8> packings{{
+constexpr std::array<Packing, 7> packings{{
     {0, "PK\x03\x04", "a zip archive (as .npz and .xlsx files are)", ""},
     {0, "7z\xbc\xaf\x27\x1c", "a 7-Zip archive", ""},
     {257, "ustar\0"sv, "a tar archive", ""},
     {257, "ustar  \0"sv, "a tar archive", ""},
     {0, "\xfd\x37zXZ\0"sv, "compressed with xz", "xzcat"},
     {4, "1AY&SY", "compressed with bzip2", "bzcat"},
-    {0, "\x28\xb5\x2f\xfd", "compressed with zstd", "zstdcat"},
+
     {0, "\x04\x22\x4d\x18", "compressed with lz4", "lz4cat"},
 }};
 
@@ -70,12 +70,13 @@ bool is_odd_control(unsigned char c) { return (c >= 0x02 && c <= 0x06) || (c >= 
 
 void refuse_packed(std::string_view sample, std::string_view file) {
   if (is_gzip(sample)) fail_input("{0} is gzipped twice; give it as <(zcat {0})", file);
+  if (is_zstd(sample)) fail_input("{0} is compressed twice; give it as <(zstdcat {0})", file);
   for (const Packing& packing : packings) {
     if (!sample.substr(std::min(packing.offset, sample.size())).starts_with(packing.magic)) continue;
     if (packing.unpack.empty())
       fail_input("{} is {}; unpack it and name the files in it", file, packing.what);
-    fail_input("{0} is {1}, and only gzip is read directly; give it as <({2} {0})", file, packing.what,
-               packing.unpack);
+    fail_input("{0} is {1}, and only gzip and zstd are read directly; give it as <({2} {0})", file,
+               packing.what, packing.unpack);
   }
 }
 
@@ -92,7 +93,8 @@ void refuse_unless_text(std::string_view sample, std::string_view file) {
       (odd > 1 && odd * bytes_per_odd_control > sample.size())) {
     fail_input(
         "{} is binary data, but neither npy nor IDX; say what a row is with --format TYPE:WIDTH (as in "
-        "float32:128) or --format records:BYTES, or use --format lines if it is text after all",
+        "float32:128) or --format records:BYTES, or use --format files to keep files whole, or --format "
+        "lines if it is text after all",
         file);
   }
 }

@@ -8,7 +8,7 @@ namespace warmgrid::formats {
 
 // Each throws an input Error or does nothing. `file` is a name that is safe to print.
 
-// Archives, and compression other than one layer of gzip.
+// Archives, and compression other than one layer of gzip or zstd.
 void refuse_packed(std::string_view sample, std::string_view file);
 // Binary data, UTF-16 and UTF-32. Text in any 8-bit encoding passes.
 void refuse_unless_text(std::string_view sample, std::string_view file);

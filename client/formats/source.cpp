@@ -1,20 +1,25 @@
 #include "client/formats/source.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "client/formats/element.hpp"
 #include "client/formats/lines.hpp"
+#include "client/formats/records.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {
 
 Source::Source(const std::filesystem::path& path, std::string_view format)
-    : input_(path), header_(read_header(input_, format)) {
+    : path_(path),
+      input_(path),
+      header_(read_header(input_, format)),
+      line_(std::ranges::count(header_.bytes, '\n') + 1) {
   if (is_text() || !input_.size()) return;
   const std::uint64_t bytes = *input_.size() - std::min(*input_.size(), header_.bytes.size());
   check_total(bytes);
-  header_.rows = bytes / header_.layout.row_bytes();
+  header_.rows = bytes / stored_row_bytes();
 }
 
 std::optional<std::uint64_t> Source::known_bytes() const {
@@ -29,19 +34,47 @@ double Source::progress() const {
 }
 
 std::optional<Piece> Source::next(std::size_t most_bytes) {
+  if (header_.in_fortran_order) return take_scattered(most_bytes);
   if (input_.at_end()) {
     if (!is_text()) check_total(bytes_taken_);
     return std::nullopt;
   }
-  Piece piece = is_text() ? take_lines(input_, most_bytes, rows_taken_) : take_records(most_bytes);
+  Piece piece = is_record_format(header_.format) ? take_whole_records(input_, header_, most_bytes, line_)
+                : is_text()                      ? take_lines(input_, most_bytes, rows_taken_)
+                                                 : take_records(most_bytes);
   rows_taken_ += piece.rows;
+  bytes_taken_ += piece.bytes.size() + piece.rows * header_.row_prefix;
+  return piece;
+}
+
+std::optional<Piece> Source::take_scattered(std::size_t most_bytes) {
+  if (!transposer_) check_total(transposer_.emplace(input_, path_, header_).bytes());
+  const std::uint64_t rows =
+      std::min(std::max<std::uint64_t>(most_bytes / stored_row_bytes(), 1), *header_.rows - rows_taken_);
+  if (rows == 0) return std::nullopt;
+  Piece piece{transposer_->rows(std::exchange(rows_taken_, rows_taken_ + rows), rows), rows};
+  swap_byte_order(piece.bytes, header_.swap_unit);
   bytes_taken_ += piece.bytes.size();
   return piece;
 }
 
-Piece Source::take_records(std::size_t most_bytes) {
+void Source::strip_widths(Piece& piece) const {
   const std::uint64_t row_bytes = header_.layout.row_bytes();
-  std::uint64_t rows = std::max<std::uint64_t>(most_bytes / row_bytes, 1);
+  for (std::uint64_t row = 0; row < piece.rows; ++row) {
+    std::uint32_t width = 0;
+    piece.bytes.copy(reinterpret_cast<char*>(&width), sizeof width, row * stored_row_bytes());
+    if (width != header_.layout.row_shape(0))
+      fail_input("{}: row {} claims {} values, and the first has {}; it is damaged, or is not {}",
+                 input_.name(), rows_taken_ + row, width, header_.layout.row_shape(0), header_.format);
+    std::memmove(&piece.bytes[row * row_bytes], &piece.bytes[row * stored_row_bytes() + sizeof width],
+                 row_bytes);
+  }
+  piece.bytes.resize(piece.rows * row_bytes);
+}
+
+Piece Source::take_records(std::size_t most_bytes) {
+  const std::uint64_t row_bytes = stored_row_bytes();
+  std::uint64_t rows = std::max<std::uint64_t>(most_bytes / header_.layout.row_bytes(), 1);
   if (header_.rows) rows = std::min(rows, *header_.rows - rows_taken_);
   Piece piece;
   input_.append_to(piece.bytes, rows * row_bytes);
@@ -52,14 +85,15 @@ Piece Source::take_records(std::size_t most_bytes) {
   } else if (rows_taken_ + piece.rows == header_.rows) {
     refuse_surplus();
   }
+  if (header_.row_prefix != 0) strip_widths(piece);
   swap_byte_order(piece.bytes, header_.swap_unit);
   return piece;
 }
 
 void Source::check_total(std::uint64_t bytes) const {
-  const std::uint64_t row_bytes = header_.layout.row_bytes();
-  if (header_.rows && bytes > *known_bytes()) refuse_surplus();
-  if (header_.rows && bytes < *known_bytes()) {
+  const std::uint64_t row_bytes = stored_row_bytes();
+  if (header_.rows && bytes > *header_.rows * row_bytes) refuse_surplus();
+  if (header_.rows && bytes < *header_.rows * row_bytes) {
     fail_input(
         "{} is truncated: as {} it should have {} of {}, but it has only {}; copy or download it again",
         input_.name(), header_.format, count_of(*header_.rows, "row"), count_of(row_bytes, "byte"),

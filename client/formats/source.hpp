@@ -9,6 +9,7 @@
 #include "client/formats/format.hpp"
 #include "client/formats/input.hpp"
 #include "client/formats/piece.hpp"
+#include "client/formats/transposer.hpp"
 
 namespace warmgrid::formats {
 
@@ -31,15 +32,23 @@ class Source {
   std::optional<Piece> next(std::size_t most_bytes);
 
  private:
+  [[nodiscard]] std::uint64_t stored_row_bytes() const {
+    return header_.layout.row_bytes() + header_.row_prefix;
+  }
   Piece take_records(std::size_t most_bytes);
+  std::optional<Piece> take_scattered(std::size_t most_bytes);
+  void strip_widths(Piece& piece) const;
   // Throws unless the rows can be `bytes` long in all.
   void check_total(std::uint64_t bytes) const;
   [[noreturn]] void refuse_surplus() const;
 
+  std::filesystem::path path_;
   Input input_;
   Header header_;
+  std::optional<Transposer> transposer_;
+  std::uint64_t line_;
   std::uint64_t rows_taken_ = 0;
-  std::uint64_t bytes_taken_ = 0;
+  std::uint64_t bytes_taken_ = 0;  // as stored
 };
 
 }  // namespace warmgrid::formats

@@ -74,7 +74,20 @@ std::uint64_t default_shard_size(std::uint64_t total_bytes, std::uint64_t previo
 }
 
 Splitter::Splitter(std::vector<fs::path> files, SplitOptions options) : options_(std::move(options)) {
+  std::vector<fs::path> found;
   if (files.empty()) fail_input("no file is named; a dataset needs at least one");
+  if (options_.format == "files") {
+    likely_bytes_ = packer_.emplace(files).bytes();
+    known_bytes_ = likely_bytes_;
+    manifest_.set_format(options_.format);
+  }
+  for (NamedFile& file :
+       files_in(packer_ ? std::vector<fs::path>() : files, limits::files_per_dataset + files.size())) {
+    std::error_code unknown;
+    if (!file.was_found || !fs::is_empty(file.path, unknown)) found.push_back(std::move(file.path));
+  }
+  if (found.empty() && !packer_) fail_input("{} has only empty files", printable(files[0].string()));
+  files = std::move(found);
   if (files.size() > limits::files_per_dataset) {
     fail_input("{} files are more than the limit of {} for a dataset; join them first", files.size(),
                limits::files_per_dataset);
@@ -84,7 +97,7 @@ Splitter::Splitter(std::vector<fs::path> files, SplitOptions options) : options_
                format_size(options_.shard_size), format_size(limits::blob_bytes));
   }
   refuse_repeated_pipes(files);
-  survey(std::move(files));
+  if (!packer_) survey(std::move(files));
   manifest_.set_shard_size(options_.shard_size != 0
                                ? options_.shard_size
                                : default_shard_size(likely_bytes_, options_.previous_shard_size));
@@ -115,11 +128,13 @@ void Splitter::survey(std::vector<fs::path> files) {
       *manifest_.mutable_layout() = header.layout;
 
     } else if (!agrees(header, manifest_, type_)) {
-      fail_input("{} is {}, but {}; convert one, or put them as two datasets", name, describe(header), first);
+      fail_input("{} is {}, but {}; convert one, put them as two datasets, or use --format files", name,
+                 describe(header), first);
     }
 
     // A job gets a file's own header only while the headers of thousands do not swell the manifest.
-    if (parts_.empty() || (header_bytes += header.bytes.size()) <= header_bytes_limit)
+    file.set_converted(header.in_fortran_order || header.row_prefix != 0);
+    if (parts_.empty() || (header_bytes += header.bytes.size()) <= header_bytes_limit || source->is_text())
       file.set_header(header.bytes);
     const std::string location = location_of(path);
     if (source->input().regular() && stored_path(location, files.size()) == location)
@@ -133,7 +148,7 @@ void Splitter::survey(std::vector<fs::path> files) {
     part.row_bytes = header.layout.row_bytes();
     if (source->is_text()) {
       if (options_.format.empty()) refuse_bare_cr(source->sample(), name);
-      part.row_bytes = source->sample().size() / count_lines(source->sample());
+      part.row_bytes = header.format == "lines" ? source->sample().size() / count_lines(source->sample()) : 1;
     }
     if (!source->input().regular()) part.source = std::move(source);
     likely_bytes_ += part.likely_bytes;
@@ -169,6 +184,7 @@ void Splitter::reopen(Part& part) const {
 }
 
 double Splitter::progress() const {
+  if (packer_) return packer_->progress();
   if (current_ == parts_.size()) return 1;
   const Part& part = parts_[current_];
   const double in_part = part.source ? part.source->progress() * static_cast<double>(part.likely_bytes) : 0;
@@ -177,6 +193,7 @@ double Splitter::progress() const {
 }
 
 std::optional<Piece> Splitter::next() {
+  if (packer_) return packer_->next(manifest_.shard_size());
   for (; current_ < parts_.size(); ++current_) {
     Part& part = parts_[current_];
     if (!part.source) reopen(part);

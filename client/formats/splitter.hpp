@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/formats/folders.hpp"
 #include "client/formats/piece.hpp"
 #include "protocol/data.pb.h"
 
@@ -21,7 +22,8 @@ struct SplitOptions {
 
 class Splitter {
  public:
-  // Checks that all files exist, have rows and agree in format and layout, before any is read in bulk.
+  // A folder stands for its files that are not empty. Checks that all files exist, have rows and agree in
+  // format and layout, before any is read in bulk.
   Splitter(std::vector<std::filesystem::path> files, SplitOptions options);
   Splitter(Splitter&& other) noexcept;
   Splitter& operator=(Splitter&& other) noexcept;
@@ -45,7 +47,8 @@ class Splitter {
   void reopen(Part& part) const;
 
   SplitOptions options_;
-  std::vector<Part> parts_;  // one for each of the manifest's files
+  std::optional<FilePacker> packer_;  // for the format "files", which has no parts
+  std::vector<Part> parts_;           // one for each of the manifest's files
   pb::Manifest manifest_;
   std::string type_;  // of the elements of every file
   std::optional<std::uint64_t> known_bytes_ = 0;

@@ -198,9 +198,9 @@ float VectorText::number_of(std::string_view field, const Row& row) const {
              "is not one number; write numbers like 1234.5, with one kind of separator between them");
     }
     refuse(row, field,
-           width_ == 0
-               ? "is not a number; write numbers like -1234.5, and start a header or title line with #"
-               : "is not a number; write numbers like -1234.5, or start the line with # to skip it");
+           width_ == 0 ? "is not a number; write numbers like -1234.5, and start a header or title line with "
+                         "#, or use --format csv"
+                       : "is not a number; write numbers like -1234.5, or start the line with # to skip it");
   }
   if (error == std::errc::result_out_of_range) {
     // Too small is as good as zero, and only a wider type tells it from too large.

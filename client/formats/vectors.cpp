@@ -5,6 +5,7 @@
 
 #include "client/formats/element.hpp"
 #include "client/formats/source.hpp"
+#include "client/formats/table_numbers.hpp"
 #include "client/formats/vector_text.hpp"
 #include "protocol/errors.hpp"
 
@@ -28,6 +29,12 @@ const NumberType& number_type_of(const Source& source) {
 
 VectorReader::VectorReader(const std::filesystem::path& file, const std::string& format)
     : source_(std::make_unique<Source>(file, format)) {
+  if (const Header& header = source_->header(); !header.layout.delimiter().empty()) {
+    table_ = std::make_unique<TableNumbers>(header.layout, header.bytes, source_->input().name());
+    read_table_ahead();
+    width_ = table_->width();
+    return;
+  }
   if (source_->is_text()) text_ = std::make_unique<VectorText>(*source_);
   width_ = text_ ? text_->width() : source_->header().layout.row_bytes() / number_type_of(*source_).bytes;
 }
@@ -38,8 +45,23 @@ VectorReader::~VectorReader() = default;
 
 std::optional<std::uint64_t> VectorReader::rows() const { return source_->header().rows; }
 
+bool VectorReader::read_table_ahead() {
+  const auto piece = source_->next(conversion_step);
+  if (piece) table_->append(piece->bytes, ahead_);
+  return piece.has_value();
+}
+
 std::vector<float> VectorReader::next(std::size_t most_rows) {
   std::vector<float> values;
+  if (table_) {
+    while (ahead_.size() / width_ < most_rows && read_table_ahead()) {
+    }
+    const auto end =
+        ahead_.begin() + static_cast<std::ptrdiff_t>(std::min(ahead_.size() / width_, most_rows) * width_);
+    values.assign(ahead_.begin(), end);
+    ahead_.erase(ahead_.begin(), end);
+    return values;
+  }
   while (values.size() / width_ < most_rows) {
     const std::size_t before = values.size();
     if (text_) {

@@ -11,6 +11,7 @@
 namespace warmgrid::formats {
 
 class Source;
+class TableNumbers;
 class VectorText;
 
 // Every value is finite. Anything else, and anything ambiguous, is an input Error that says where.
@@ -30,10 +31,13 @@ class VectorReader {
   std::vector<float> next(std::size_t most_rows);
 
  private:
+  bool read_table_ahead();
   void append_array_rows(std::vector<float>& values, std::size_t most_rows);
 
   std::unique_ptr<Source> source_;
-  std::unique_ptr<VectorText> text_;  // null for an array
+  std::unique_ptr<VectorText> text_;  // for lines
+  std::unique_ptr<TableNumbers> table_;
+  std::vector<float> ahead_;  // of a table
   std::uint64_t width_ = 0;
   std::uint64_t rows_read_ = 0;
 };

@@ -44,11 +44,17 @@ std::string shown_path(const std::string& dataset, const pb::Manifest& manifest,
       (source.header().empty() && formats::find_headed_format(manifest.format()) != nullptr))
     fail_input("\"{}\" does not know its original files; put it again, from files and not from a pipe",
                dataset);
+  if (source.converted())
+    fail_input(
+        "\"{}\" holds its rows in another order or form than its files; put those with --format records:1",
+        dataset);
   const std::string& path = source.location();
   if (!is_mountable(path))
     fail_input("\"{}\" comes from {}, where a job can have no files; put it from another folder", dataset,
                printable(path));
-  return source.compressed() && path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path;
+  return source.compressed() && (path.ends_with(".gz") || path.ends_with(".zst"))
+             ? path.substr(0, path.rfind('.'))
+             : path;
 }
 
 }  // namespace
@@ -239,6 +245,7 @@ pb::JobOrder Cargo::seal(const std::string& name, const pb::Orders& orders) {
   while (settled_ < pins_.size()) settle_one();
   grant_.set_orders(orders.SerializeAsString());
   grant_.set_nonce(random_bytes<Nonce>().str());
+  *grant_.mutable_logs() = orders.script().logs();
   *order_.mutable_proof() = sign_job(session_.credentials(), grant_);
   order_.set_name(name);
   if (orders.has_script()) {

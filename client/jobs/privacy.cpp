@@ -216,9 +216,9 @@ bool IgnoreRules::ignores(const std::string& path, bool is_folder) const {
 
 bool is_personal(const fs::path& folder) {
   std::error_code unknown;
-  const fs::file_status status = fs::status(folder, unknown);
-  return holds_a_home(folder) ||
-         (!unknown && (status.permissions() & fs::perms::sticky_bit) != fs::perms::none);
+  const fs::perms rights = fs::status(folder, unknown).permissions();
+  return holds_a_home(fs::weakly_canonical(folder, unknown)) ||
+         (rights != fs::perms::unknown && (rights & fs::perms::sticky_bit) != fs::perms::none);
 }
 
 Selection select_files(const fs::path& folder, const std::vector<std::string>& named,

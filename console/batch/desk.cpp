@@ -41,6 +41,8 @@ Rows Desk::rows(pb::JobFilter filter, const Words& names) {
       return std::ranges::none_of(wanted, std::bind_front(batch::is_named, std::cref(row)));
     });
   }
+  if (const auto row = std::ranges::find_if(all, &pb::JobRow::stranded); row != all.end() && row->yours())
+    warn(fmt::format("warning: job {}: {}", row->id(), row->why()));
   if (!filter.ended_too()) std::erase_if(all, std::not_fn(cli::is_open));
   const std::string account = batch::account_name();
   for (pb::JobRow& row : all) {
@@ -79,11 +81,18 @@ int Desk::await(std::uint64_t job) {
   const Words name{std::to_string(job)};
   pb::JobFilter filter;
   filter.set_newest(1);
-  for (Duration pause = 10ms; !rows(filter, name).empty(); pause = std::min<Duration>(pause * 3 / 2, 500ms))
+  filter.set_home(batch::home_name());
+  filter.add_ids(job);
+  for (Duration pause = 10ms; !batch::list_jobs(session(), filter).empty();
+       pause = std::min<Duration>(pause * 3 / 2, 500ms)) {
+    start_helper();
     std::this_thread::sleep_for(pause);
+  }
+  filter.Clear();
+  filter.set_ended_too(true);
   int status = 0;
-  for (const pb::JobRow& row : batch::find_units(session(), name))
-    status = std::max(status, batch::exit_status(row));
+  for (const pb::JobRow& row : rows(filter, name))
+    status = std::max({status, batch::exit_status(row), row.stranded() ? 1 : 0});
   return status;
 }
 

@@ -98,7 +98,7 @@ int sbatch(Desk& desk, Words words) {
   batch::Submission how = desk.submission();
   if (job.is_trial) {
     batch::settle(job, how.folder);
-    return desk.warn("the script is sound; nothing was submitted"), 0;
+    return desk.warn("the script is sound; the grid was not asked about its queue or limits"), 0;
   }
   if (job.is_quiet) how.inform = [](const std::string&) {};
   const std::uint64_t id = desk.submit(job, how);

@@ -1,5 +1,6 @@
 // `warmgrid put`, `get` and `rm`.
 #include "console/cli/commands.hpp"
+#include "console/cli/knn.hpp"
 #include "console/cli/output_file.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/text.hpp"
@@ -22,7 +23,10 @@ int put(PutArguments arguments) {
                   count_of(data.rows(), "row"), format_size(data.bytes()), count_of(data.shards(), "shard"),
                   count_of(result.min_replicas, "replica"), count_of(result.shards_sent, "shard"),
                   format_size(result.bytes_sent)));
-  if (result.min_replicas < arguments.options.replicas) {
+  if (data.format() == "csv" || data.format() == "tsv")
+    say(data.header().empty() ? "It has no header."
+                              : fmt::format("Its header is: {:.200}", printable(data.header())));
+  if (result.min_replicas < arguments.options.replicas && !arguments.options.append) {
     say(fmt::format(
         "warning: too few peers have room for {}, or can take them now; the rest are made when they can",
         count_of(arguments.options.replicas, "replica")));
@@ -44,7 +48,9 @@ int get(const std::string& name, const std::string& output) {
 }
 
 int remove(const std::string& name) {
-  connect(connect_options()).remove(name);
+  const Grid grid = connect(connect_options());
+  grid.remove(name);
+  remove_vectors_of(grid, name);
   return 0;
 }
 

@@ -1,9 +1,12 @@
 // `warmgrid knn`.
 #include "console/cli/knn.hpp"
 
+#include <fcntl.h>
 #include <deque>
 
+#include "client/formats/table_numbers.hpp"
 #include "client/formats/vectors.hpp"
+#include "client/handles.hpp"
 #include "client/installation.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/terminal.hpp"
@@ -18,6 +21,8 @@ constexpr std::size_t rounds_ahead = 3;  // so that peers never wait for us to r
 constexpr std::size_t most_request_bytes = 16 * MiB;
 constexpr std::size_t most_round_neighbours = 4 << 20;  // in all shards' answers: 64 MiB
 
+std::string vectors_name(const std::string& table) { return table + "~numbers-"; }
+
 std::string format_answer(const knn::Answer& answer, bool distances) {
   std::string text;
   for (std::size_t i = 0; i < answer.neighbours.size(); ++i) {
@@ -30,11 +35,45 @@ std::string format_answer(const knn::Answer& answer, bool distances) {
 
 }  // namespace
 
+void remove_vectors_of(const Grid& grid, const std::string& name) {
+  for (const std::string& other : grid.dataset_names()) {
+    if (other.starts_with(vectors_name(name))) grid.remove(other);
+  }
+}
+
+Dataset vectors_of(const Grid& grid, const std::string& name) {
+  Dataset data = grid.dataset(name);
+  const pb::Manifest& manifest = data.details().manifest;
+  if (manifest.layout().delimiter().empty()) return data;
+  const std::string derived = vectors_name(name) + std::to_string(data.version());
+  if (std::ranges::count(grid.dataset_names(), derived) > 0) return grid.dataset(derived);
+
+  const Fd spool = open_file(std::filesystem::temp_directory_path(), O_RDWR | O_TMPFILE);
+  std::uint64_t width = 0;
+  std::uint32_t shard = 0;
+  for (const pb::SourceFile& file : manifest.files()) {
+    formats::TableNumbers numbers(manifest.layout(), file.header(), printable(file.path()));
+    for (const std::uint32_t end = shard + file.shards(); shard < end; ++shard) {
+      std::vector<float> values;
+      numbers.append(data.read(shard), values);
+      write_all(spool.get(), encode(values), "a temporary file");
+    }
+    if (std::exchange(width, numbers.width()) != numbers.width() && shard > file.shards())
+      fail_input("{} has another number of columns than the files before it", printable(file.path()));
+  }
+  remove_vectors_of(grid, name);
+  say(fmt::format(R"(Keeping the numbers of "{}" as "{}".)", name, derived));
+  return grid
+      .put_files(derived, {fmt::format("/proc/self/fd/{}", spool.get())},
+                 {.format = fmt::format("float32:{}", width)})
+      .dataset;
+}
+
 std::uint32_t knn_width(const Dataset& data) {
   if (data.element() != Element::float32 && data.element() != Element::uint8) {
     fail_input(
         "knn works on float32 and uint8 arrays, but \"{}\" holds {}; convert the data and put it again, with "
-        "--format float32:WIDTH if it is raw",
+        "--format float32:WIDTH if it is raw, or --format csv if it is a table",
         data.name(), element_name(data.element()));
   }
   const std::uint64_t width = data.row_bytes() / element_size(data.element());
@@ -58,7 +97,7 @@ knn::Request knn_request(const std::vector<float>& values, const Dataset& data, 
 
 int knn(const KnnArguments& arguments) {
   const Grid grid = connect(connect_options());
-  const Dataset data = grid.dataset(arguments.name);
+  const Dataset data = vectors_of(grid, arguments.name);
   const std::uint32_t width = knn_width(data);
   formats::VectorReader reader(arguments.queries == "-" ? "/dev/stdin" : arguments.queries, arguments.format);
   // An array of one dimension is one query, if it is as long as a row.

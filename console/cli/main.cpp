@@ -167,12 +167,16 @@ class CommandLine {
     CLI::App& load =
         add(program_, "put", "Load files into the peers' memory as a dataset", [&] { return put(put_); });
     load.footer(
-        "Text lines, .npy and IDX are detected, gzipped or not. Putting a name again replaces it\n"
-        "atomically, and sends only the shards that changed.");
+        "Text lines, CSV, TSV, JSON Lines, FASTA, .npy, IDX and .fvecs are detected, also in gzip or zstd.\n"
+        "Putting a name again replaces it atomically, and sends only the shards that changed.");
+    load.add_flag("--append", put_.options.append, "Add the rows to those that the dataset has");
     add_dataset_name(load, put_.name);
-    load.add_option("FILE", put_.files, "The files, in order; - is stdin")->required()->type_name("");
+    load.add_option("FILE", put_.files, "The files or folders, in order; - is stdin")
+        ->required()
+        ->type_name("");
     load.add_option("--format", put_.options.format,
-                    "lines, npy, idx, records:BYTES, or TYPE:WIDTH such as float32:128")
+                    "lines, csv, tsv, jsonl, fasta, npy, idx, fvecs, bvecs, files, records:BYTES, or "
+                    "TYPE:WIDTH such as float32:128")
         ->type_name("F");
     add_size_option(load, "--shard-size", put_.options.shard_size,
                     "Such as 4MiB (default: 1 to 32 MiB, by the size of the data)");
@@ -227,7 +231,7 @@ class CommandLine {
         "row.");
     add_dataset_name(command, knn_.name);
     command
-        .add_option("QUERIES", knn_.queries, "A .npy or IDX file, or text with one vector a line; - is stdin")
+        .add_option("QUERIES", knn_.queries, "An array, a table, or text with one vector a line; - is stdin")
         ->required()
         ->type_name("");
     command.add_option("-k", knn_.k, "How many rows for each query (default: 10)")

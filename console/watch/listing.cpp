@@ -30,6 +30,13 @@ std::string row_type(const pb::Layout& layout) {
 Json datasets_json(const pb::Status& status) {
   Json list = Json::array();
   for (const pb::DatasetStatus& data : status.datasets()) {
+    Json states = Json::array();
+    for (const pb::StateStatus& state : data.states())
+      states.push_back({{"name", state.name()},
+                        {"user", state.user()},
+                        {"updates", state.version()},
+                        {"snapshot", state.snapshot()},
+                        {"problem", state.problem()}});
     list.push_back({{"name", data.name()},
                     {"row_type", row_type(data.layout())},
                     {"bytes", data.bytes()},
@@ -41,7 +48,8 @@ Json datasets_json(const pb::Status& status) {
                     {"format", data.format()},
                     {"element", element_in(data.layout())},
                     {"row_bytes", data.layout().row_bytes()},
-                    {"missing_at_origin", data.missing_at_origin()}});
+                    {"missing_at_origin", data.missing_at_origin()},
+                    {"states", states}});
   }
   return list;
 }

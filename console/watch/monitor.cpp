@@ -80,6 +80,11 @@ std::vector<Concern> concerns_of(const pb::Status& status) {
       concerns.push_back({true, fmt::format("The coordinator has lost {} of \"{}\".",
                                             count_of(data.missing_at_origin(), "shard"), data.name())});
     }
+    for (const pb::StateStatus& state : data.states()) {
+      if (!state.problem().empty())
+        concerns.push_back({true, fmt::format(R"(The state "{}" of "{}": {}.)", state.name(), data.name(),
+                                              state.problem())});
+    }
     if (data.min_replicas() >= data.replicas()) continue;
     concerns.push_back(
         {data.min_replicas() == 0, fmt::format("\"{}\" has shards with {} of {}.", data.name(),

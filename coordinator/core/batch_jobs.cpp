@@ -308,6 +308,7 @@ void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const std::string
   }
   if (kind == pb::JobChange::FETCHED && has_ended(unit.durable) && unit.progress.fetched() == 0) {
     unit.progress.set_fetched(std::max<std::int64_t>(unix_time(), 1));
+    unit.progress.set_fetched_after(the_.book.last_id());
     unit.progress.clear_stranded();
     units.save(unit);
   }

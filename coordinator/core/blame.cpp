@@ -14,6 +14,7 @@ constexpr int most_doublings = 6;
 void Blame::on_failure(PeerId peer, Trouble& trouble, const pb::TaskFailure& failure, Time now) {
   pb::TaskFailure kept;
   kept.set_shard(failure.shard());
+  kept.set_failed_update(failure.failed_update());
   kept.set_kind(failure.kind() == pb::TaskFailure::CRASH ? pb::TaskFailure::CRASH : pb::TaskFailure::ERROR);
   kept.set_message(failure.message().substr(0, limits::error_text_bytes));
   kept.set_stderr_tail(failure.stderr_tail().substr(0, limits::error_text_bytes));

@@ -98,6 +98,9 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
   switch (call.kind_case()) {
     case pb::Call::kOpen:
       return keep_trying(caller, [this, caller, asked = call.open()] { return open(caller, asked); });
+    case pb::Call::kOpenState:
+    case pb::Call::kCheckpoint:
+      return use_state(caller, call);
     case pb::Call::kPin:
       return pin(caller, call.pin());
     case pb::Call::kGrant:
@@ -184,6 +187,7 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
   if (found == session.requests.end()) return;
   const Request& request = found->second;
   if (request.version) grid_.datasets.release(*request.version);
+  if (request.state) grid_.states.release(session, number, keep_until);
   if (request.grant) grid_.grants.release(*request.grant);
   for (const Hash& blob : request.blobs) grid_.origin.release(blob, keep_until);
   session.requests.erase(found);
@@ -193,6 +197,7 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
 void Calls::flush(Time now) {
   now_ = now;
   due_ |= update(seen_epoch_, grid_.replicas.epoch());
+  due_ |= update(seen_state_epoch_, grid_.states.epoch());
   due_ |= update(was_settling_, grid_.members.settling());
   if (waiters_.empty() || !due_) return;
   if (now < polled_ + poll_period) return grid_.out.wake_at(polled_ + poll_period);
@@ -273,6 +278,28 @@ void Calls::set_replicas(const Caller& caller, const Identity& user, const pb::C
                               });
 }
 
+void Calls::use_state(const Caller& caller, const pb::Call& call) {
+  if (call.open_state().remove())
+    return grid_.states.remove(grid_.sessions.find(caller.session)->user, call.open_state(),
+                               answer_when_saved(caller, done()));
+  const auto opened = [this, caller](const pb::Reply::State& state, const std::string& error) {
+    pb::Reply reply;
+    *reply.mutable_state() = state;
+    if (Request* request = request_of(caller); request != nullptr && error.empty())
+      request->state = StateId{state.id()};
+    answer_when_saved(caller, reply)(error);
+  };
+  keep_trying(caller, [this, caller, call, opened, since = std::optional<std::uint64_t>()]() mutable {
+    const Session& session = *grid_.sessions.find(caller.session);
+    if (call.has_checkpoint())
+      return grid_.states.checkpoint(session, call.checkpoint(), since) && (answer(caller, done()), true);
+    const Version* data = grid_.datasets.find(VersionId{call.open_state().version()});
+    if (data == nullptr)
+      fail("this version of the dataset has been replaced or removed, and its states with it");
+    return grid_.states.open(session, caller.number, call.open_state(), *data, since, opened);
+  });
+}
+
 void Calls::pin(const Caller& caller, const pb::BlobRef& blob) {
   const auto ref = BlobRef::from(blob);
   if (!ref) fail_input("a blob has at most {}", format_size(limits::blob_bytes));
@@ -348,6 +375,9 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
     answer(caller, std::move(reply));
     return true;
   }
+  if (commit.replaces() != 0 &&
+      (current == nullptr || raw(current->id) != commit.replaces() || grid_.datasets.is_committing(name)))
+    fail("\"{}\" has changed meanwhile, so nothing was added to it; try again", name);
   if (grid_.members.settling()) return false;
   if (current == nullptr && grid_.datasets.names().size() >= most_datasets) {
     fail("the grid already has {} datasets, which is the limit; remove one", most_datasets);

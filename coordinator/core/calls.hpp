@@ -47,6 +47,7 @@ class Calls {
   bool open(const Caller& caller, const pb::Call::Open& open);
   void set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked);
   void look(const Session& session, const Caller& caller, const pb::Call& call);
+  void use_state(const Caller& caller, const pb::Call& call);
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);
   bool room(const Caller& caller, const pb::Call::Room& room);
@@ -65,6 +66,7 @@ class Calls {
   Grid& grid_;
   std::list<Waiter> waiters_;
   std::uint64_t seen_epoch_ = 0;
+  std::uint64_t seen_state_epoch_ = 0;
   bool was_settling_ = true;
   bool due_ = false;
   Time polled_;

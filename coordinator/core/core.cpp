@@ -32,6 +32,7 @@ class Core::Impl {
     grid_.datasets.flush(now, grid_.out);
     grid_.placement.flush(now);
     drivers_.flush(now);
+    grid_.states.flush(now);
     grid_.rounds.flush(now);
     grid_.jobs.flush(now);
     peers_.dismiss_leavers();

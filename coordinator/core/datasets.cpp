@@ -73,11 +73,13 @@ void Datasets::retire_current(const std::string& name) {
 void Datasets::commit(pb::VersionRecord record, std::function<void(VersionId, const std::string&)> then) {
   const VersionId id = next_id(last_id_);
   const std::string number = std::to_string(raw(id));
+  committing_.insert(record.dataset());
   RecordChanges changes{{key_of(id), record.SerializeAsString()},
                         {"dataset/" + record.dataset(), number},
                         {"versions", number}};
   journal_.write(std::move(changes), [this, version = make_version(id, std::move(record)),
                                       then = std::move(then)](const std::string& error) {
+    committing_.erase(committing_.find(version.dataset()));
     if (error.empty()) {
       retire_current(version.dataset());
       names_[version.dataset()] = version.id;

@@ -30,6 +30,7 @@ class Datasets {
 
   Datasets(const Records& catalog, Journal& journal, Origin& origin, Observer observer, Time now);
 
+  [[nodiscard]] bool is_committing(const std::string& name) const { return committing_.contains(name); }
   Version* find(VersionId id);
   Version* current(const std::string& name);
   [[nodiscard]] const std::map<std::string, VersionId>& names() const { return names_; }
@@ -56,6 +57,7 @@ class Datasets {
   std::map<VersionId, Version> versions_;
   std::map<std::string, VersionId> names_;
   std::set<VersionId> retired_;
+  std::multiset<std::string> committing_;
 };
 
 }  // namespace warmgrid::coordinator

@@ -54,6 +54,7 @@ DriverDesk::Verdict DriverDesk::on_message(Session& session, std::string_view by
       grid_.sessions.send(session, failure_reply(RequestNumber{submit.number()}, error));
     }
   }
+  for (const pb::Floor& floor : message.floors()) grid_.states.on_floor(session, floor);
   if (message.has_talk()) grid_.jobs.on_talk(session, *message.mutable_talk());
   return message.goodbye() ? Verdict::goodbye : Verdict::fine;
 }

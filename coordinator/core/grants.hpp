@@ -25,6 +25,7 @@ class Grants {
     grants_.erase(id);
   }
 
+  [[nodiscard]] const pb::GrantProof& proof(GrantId id) const { return slices_.proof(id); }
   [[nodiscard]] std::size_t size() const { return grants_.size(); }
   [[nodiscard]] const std::string& dataset(GrantId id) const { return grants_.at(id).dataset; }
 

@@ -20,10 +20,13 @@ struct Grid {
                  {.on_added = [this](const Version& version) { replicas.add_version(version, true); },
                   .on_removing =
                       [this](const Version& version) {
+                        states.on_version_removed(version.id);
                         replicas.remove_version(version);
                         serving.on_version_removed(version.id);
                       }},
                  now),
+        states(id, startup.catalog, datasets, {journal, origin, members, replicas, serving, sessions, out},
+               now),
         jobs(id, startup.catalog, {settings, journal, members, origin, replicas, errands, sessions, out},
              now) {
     for (const auto& [number, version] : datasets.versions()) replicas.add_version(version, false);
@@ -57,8 +60,9 @@ struct Grid {
   Grants grants{slices};
   Dispatcher dispatcher{members, replicas, serving, watchdog, blame, grants, out};
   Sessions sessions{out};
+  States states;
   Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, blame, jury, grants, dispatcher,
-                 sessions, out}};
+                 states, sessions, out}};
   Jobs jobs;
   event::Gauges traffic;
 };

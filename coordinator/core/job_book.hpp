@@ -14,6 +14,7 @@ class JobBook {
   JobBook(const SigningKey& grid, const Records& catalog, Journal& journal);
 
   [[nodiscard]] const std::map<JobId, pb::JobRecord>& all() const { return jobs_; }
+  [[nodiscard]] std::uint64_t last_id() const { return last_id_; }
   [[nodiscard]] const pb::JobRecord* find(JobId id) const;
 
   // Checks the order, and throws what is wrong with it.

@@ -51,6 +51,7 @@ void Jobs::describe(const Unit& unit, const Identity& asker, pb::JobRow& row) {
   }
   row.set_why(progress.stranded().empty() ? progress.note()
                                           : "its files are not back: " + progress.stranded());
+  row.set_stranded(!progress.stranded().empty());
   row.set_started(progress.started());
   row.set_ended(progress.ended());
   row.set_status(progress.status());
@@ -64,7 +65,7 @@ pb::JobList Jobs::list(const Identity& asker, const pb::JobFilter& filter) {
   std::size_t bytes = 0;
   const auto add = [&](const Unit& unit) {
     const bool awaits_helper = is_owed(unit, asker, filter.seen_from(), false);
-    if (filter.home().empty() ? has_ended(unit.durable) && !awaits_helper &&
+    if (filter.home().empty() ? has_ended(unit.durable) && !is_owed(unit, asker, filter.seen_from(), true) &&
                                     (!filter.ended_too() || unit.progress.ended() < filter.ended_since())
                               : !is_owed(unit, asker, filter.home(), filter.ended_too()))
       return true;

@@ -73,6 +73,7 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) grid_.placement.on_holding(peer, holding, now);
   for (const pb::Results& results : message.results()) grid_.rounds.on_results(peer, results, now);
+  for (const pb::StateVote& vote : message.votes()) grid_.states.on_vote(peer.id, vote, now);
   for (const std::uint64_t grant : message.probe_answers())
     grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
   if (message.has_vitals()) take_pause(peer, message.vitals().paused(), now);

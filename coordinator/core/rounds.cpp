@@ -51,7 +51,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
   }
   if (const auto problem = name_problem(submit.operation()); !problem.empty())
     fail_input("bad operation: {}", problem);
-  if (submit.state_version() != 0) fail("this coordinator runs stateless rounds only");
+
   const pb::Payload& parameters = submit.parameters();
   if (parameters.ByteSizeLong() > limits::inline_bytes + 8 ||
       (parameters.has_blob() && !BlobRef::from(parameters.blob()))) {
@@ -70,6 +70,11 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
               .number = RequestNumber{submit.number()},
               .grant = *call->second.grant,
               .version = version};
+  if (submit.state() != 0) {
+    round.run.set_state(raw(the_.states.admit(session, submit, the_.grants.proof(round.grant))));
+    round.run.set_state_version(submit.state_version());
+    round.run.set_is_update(submit.is_update());
+  }
   round.run.set_round(raw(round.id));
   round.run.set_grant(raw(round.grant));
   round.run.set_version(submit.version());
@@ -187,9 +192,27 @@ bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
   --round.unfinished;
   ++peer.tasks_done;
   ++tasks_done_;
+  if (round.run.state() != 0) the_.states.on_result(round.run, shard);
+  if (const Trouble* trouble = round.trouble(shard)) tell_of_failures(*round.session, *trouble);
   the_.blame.on_success(peer.id, round.trouble(shard), now);
   round.troubles.erase(shard);
   return true;
+}
+
+// Once for each peer that fails what another can run, as when it lacks a package.
+void Rounds::tell_of_failures(Session& session, const Trouble& trouble) {
+  for (const auto& [peer, failure] : trouble.tries) {
+    if (failure.kind() != pb::TaskFailure::ERROR ||
+        !session.passed_over.insert(the_.members[peer].name()).second)
+      continue;
+    std::string words = failure.stderr_tail().substr(0, failure.stderr_tail().find_last_not_of('\n') + 1);
+    words.erase(0, words.rfind('\n') + 1);
+    pb::Reply reply;
+    reply.set_notice(fmt::format("{} is passed over: {:.200}{}{:.200}", the_.members[peer].name(),
+                                 printable(failure.message().substr(0, failure.message().find('\n'))),
+                                 words.empty() ? "" : "; ", printable(words)));
+    the_.sessions.send(session, std::move(reply));
+  }
 }
 
 // Whether the result may count: it is not to be checked, or another peer has given the same.
@@ -358,8 +381,19 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
   if (explain_ || (!outcome.waiting && outcome.unwitnessed.empty() && !round.waiting.empty()))
     explain(round, outcome);
   const std::size_t unfinished = round.unfinished;
-  for (const ShardIndex shard : outcome.failed)
-    fail_task(round, the_.blame.verdict(round.troubles.at(shard)), now);
+  for (const ShardIndex shard : outcome.failed) {
+    Trouble& trouble = round.troubles.at(shard);
+    pb::TaskFailure failure = the_.blame.verdict(trouble);
+    if (!the_.states.skip_failed(round.run, failure)) {
+      fail_task(round, std::move(failure), now);
+      continue;
+    }
+    // It runs again once the peers know.
+    for (const Trouble::Try& attempt : std::exchange(trouble.tries, {}))
+      trouble.refusers.push_back(attempt.peer);
+    trouble.exhausted_at.reset();
+    stuck_.insert(round.id);
+  }
   for (const ShardIndex shard : outcome.unwitnessed) {
     const Ballot& ballot = round.ballots.at(shard);
     const Trouble* trouble = round.trouble(shard);
@@ -387,6 +421,15 @@ void Rounds::start_queued(Time now) {
         return true;
       }
       Round& round = rounds_.at(session->queue.front());
+      if (round.run.state() != 0 && !the_.states.is_durable(round.run)) {
+        logging_.insert(key);
+        return true;
+      }
+      if (pb::Reply reply; round.run.is_update()) {
+        reply.set_number(raw(round.number));
+        reply.set_logged(true);
+        the_.sessions.send(*session, std::move(reply));
+      }
       session->queue.pop_front();
       round.started = true;
       session->started_tasks += round.tasks.size();
@@ -408,7 +451,31 @@ void Rounds::every_second(Time now) {
   }
 }
 
+void Rounds::follow_states(Time now) {
+  const States::News news = the_.states.take_news();
+  if (news.written) queueing_.merge(std::exchange(logging_, {}));
+  for (const RoundId id : stuck_) {
+    if (!news.skipped) break;
+    for (auto& [shard, trouble] : rounds_.at(id).troubles) trouble.refusers.clear();
+    due_.insert(id);
+  }
+  std::set<RoundId> lost;
+  for (const StateId state : news.lost) {
+    for (const auto& [id, round] : rounds_) {
+      if (round.run.state() == raw(state)) lost.insert(id);
+    }
+  }
+  for (const RoundId id : lost) {
+    const Round& round = rounds_.at(id);
+    the_.sessions.send(
+        *round.session,
+        failure_reply(round.number, {Error::Kind::failed, "the state has been opened again or removed"}));
+    cancel(id, now);
+  }
+}
+
 void Rounds::flush(Time now) {
+  follow_states(now);
   const bool settled = update(was_settling_, the_.members.settling());
   if (update(seen_epoch_, the_.replicas.epoch()) || settled) due_.insert(stuck_.begin(), stuck_.end());
   for (const RoundId id : std::exchange(due_, {})) {

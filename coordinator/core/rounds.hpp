@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "coordinator/core/dispatcher.hpp"
+#include "coordinator/core/states.hpp"
 #include "protocol/latency.hpp"
 
 namespace warmgrid::coordinator {
@@ -21,6 +22,7 @@ class Rounds {
     Jury& jury;
     Grants& grants;
     Dispatcher& dispatcher;
+    States& states;
     Sessions& sessions;
     Outbox& out;
   };
@@ -58,12 +60,15 @@ class Rounds {
   void finish_if_done(Round& round, Time now);
   void erase(Round& round);
   void start_queued(Time now);
+  void follow_states(Time now);
+  void tell_of_failures(Session& session, const Trouble& trouble);
   void explain(Round& round, const Dispatcher::Outcome& outcome);
 
   Parts the_;
   RoundId last_id_{};
   std::unordered_map<RoundId, Round> rounds_;
   std::set<Session::Key> queueing_;  // sessions that may have a round to start
+  std::set<Session::Key> logging_;   // and those whose next waits for an update to be durable
   std::set<RoundId> due_;            // to advance in this flush
   std::set<RoundId> stuck_;          // to advance when the plan changes, and every second
   std::set<RoundId> gathering_;      // with results that the driver has not had

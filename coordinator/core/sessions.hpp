@@ -18,11 +18,14 @@ struct Request {
   std::optional<VersionId> version;
   std::optional<GrantId> grant;
   std::optional<RoundId> round;
+  std::optional<StateId> state;
   std::vector<Hash> blobs;
   std::shared_ptr<Confinement> confinement;  // of `version`
   bool pending = false;                      // a call that has not been answered
 
-  [[nodiscard]] bool empty() const { return !version && !grant && !round && blobs.empty() && !pending; }
+  [[nodiscard]] bool empty() const {
+    return !version && !grant && !round && !state && blobs.empty() && !pending;
+  }
 };
 
 // Outlives a broken connection for a moment, so that a resent round is recognised and goes on.
@@ -43,6 +46,7 @@ struct Session {
   std::string dataset;  // empty until it uses one
   std::string waiting;
   std::string cancelled_by;
+  std::set<std::string> passed_over;  // as the driver has been told
   Time opened = never;
   std::uint64_t rounds_done = 0;
 

@@ -19,6 +19,7 @@ class Slices {
   void close_version(const Version& version);
   void open_grant(GrantId id, const std::string& dataset, const pb::GrantProof& proof);
   void close_grant(GrantId id);
+  [[nodiscard]] const pb::GrantProof& proof(GrantId id) const { return grants_.at(id).proof; }
   // Its next connection starts from nothing.
   void on_lost(PeerId peer);
 

@@ -69,8 +69,10 @@ void describe(const Grid& grid, const Version& version, pb::DatasetStatus& statu
   const pb::Manifest& manifest = version.record.manifest();
   status.set_name(version.dataset());
   status.set_version(raw(version.id));
+  grid.states.describe(version.id, status);
   status.set_format(manifest.format());
   *status.mutable_layout() = manifest.layout();
+  status.mutable_layout()->clear_header();
   status.set_bytes(total_bytes(manifest));
   status.set_rows(total_rows(manifest));
   status.set_shards(manifest.shards_size());

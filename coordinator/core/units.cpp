@@ -210,18 +210,25 @@ std::vector<Unit*> Units::predecessors(const Unit& unit, std::set<JobId>& jobs_s
   if (!unit.step->condition().empty()) found = named(unit.job, true);
   for (const pb::Dependency& dependency : unit.batch().after())
     std::ranges::copy(named(JobId{dependency.job()}, dependency.whole()), std::back_inserter(found));
+  if (!unit.batch().singleton()) return found;
+  // The nearest of its name, and that one's in turn.
+  for (auto job = std::make_reverse_iterator(book_.all().find(unit.job)); job != book_.all().rend(); ++job) {
+    if (job->second.owner() != unit.record->owner() ||
+        job->second.order().name() != unit.record->order().name())
+      continue;
+    std::ranges::copy(named(job->first, true), std::back_inserter(found));
+    if (job->second.order().batch().singleton()) break;
+  }
   return found;
 }
 
 std::vector<const pb::Bag*> Units::inheritance(const Unit& unit) {
-  constexpr std::int64_t snapshot_seconds = 2;
   std::set<JobId> jobs_seen;
   std::map<std::pair<std::int64_t, JobId>, const pb::Bag*> bags;
   for (std::vector<Unit*> open = predecessors(unit, jobs_seen); !open.empty();) {
     const Unit& other = *open.back();
     open.pop_back();
-    const bool in_snapshot = other.progress.fetched() != 0 &&
-                             other.progress.fetched() + snapshot_seconds < unit.record->submitted();
+    const bool in_snapshot = other.progress.fetched() != 0 && other.progress.fetched_after() < raw(unit.job);
     if (!has_ended(other.durable) || in_snapshot || other.record->owner() != unit.record->owner()) continue;
     if (other.progress.results().has_tree())
       bags[{other.progress.ended(), other.id}] = &other.progress.results();

@@ -74,7 +74,22 @@ void Stage::put_file(const TreeFile& file, bool writable) {
   }
   if (!writable) return;
   set_modified(open_file(path, O_RDONLY).get(), file.modified());
-  given_[file.path()] = {size_of(file), modified_at(path)};
+  given_[file.path()] = {parts_of_file(file), modified_at(path)};
+}
+
+// Adds what another job has added to its own copy.
+void Stage::append(const TreeFile& file) {
+  const Fd ours = open_file(at(file.path()), O_RDWR | O_APPEND);
+  std::uint64_t known = size_of(file.base());
+  unpack_file(file, fetch_, [&](std::string_view bytes) {
+    const std::size_t skipped = std::min<std::uint64_t>(known, bytes.size());
+    known -= skipped;
+    write_all(ours.get(), bytes.substr(skipped), printable(file.path()));
+    if (skipped < bytes.size())
+      Blob::of(std::string(bytes.substr(skipped))).ref.write_to(*given_.at(file.path()).content.Add());
+  });
+  set_modified(ours.get(), file.modified());
+  given_.at(file.path()).modified = modified_at(at(file.path()));
 }
 
 // A shared folder is shown whole, since a job could have made any path within it a link.
@@ -94,11 +109,17 @@ void Stage::mount(const pb::Tree& tree) {
 void Stage::overlay(const pb::Bag& bag, const std::set<std::string>& folders) {
   const pb::Tree tree = load(bag.tree());
   for (const TreeFile& file : tree.files()) {
-    if (file.kind() != TreeFile::PLAIN || !is_within_any(file.path(), folders) ||
+    if (file.kind() == TreeFile::LINK || !is_within_any(file.path(), folders) ||
         read_only_.contains(file.path()))
       continue;
     if (is_within(file.path(), kit_folder) && !is_within(file.path(), checkpoint_folder)) continue;
-    if (std::filesystem::is_directory(at(file.path()))) continue;
+    if (std::error_code in_the_way; file.kind() == TreeFile::FOLDER)
+      std::filesystem::create_directories(at(file.path()), in_the_way);
+    if (file.kind() == TreeFile::FOLDER || std::filesystem::is_directory(at(file.path()))) continue;
+    if (file.appended() && given_.contains(file.path())) {
+      append(file);
+      continue;
+    }
     ::unlink(at(file.path()).c_str());
     put_file(file, true);
     if (is_within(file.path(), checkpoint_folder)) given_.erase(file.path());
@@ -132,6 +153,7 @@ void Stage::put_placing(const pb::Placing& placing) {
 std::vector<Child::Mount> Stage::lay_out(const pb::JobGrant& grant,
                                          const std::optional<pb::Placing>& placing) {
   if (!placing) shared_.clear();
+  logs_.insert(grant.logs().begin(), grant.logs().end());
   make_private_folder(at(kit_folder));
   mounts_.insert({std::string(kit_folder)});
   put_text(std::string(kit_folder) + "/orders", grant.orders());
@@ -146,6 +168,7 @@ std::vector<Child::Mount> Stage::lay_out(const pb::JobGrant& grant,
     for (const TreeFile& file : tree.files()) {
       if (shared_root(file.path()) != nullptr) continue;
       if (file.kind() == TreeFile::PLAIN) put_file(file, tree.writable());
+      if (file.kind() == TreeFile::FOLDER) folders_.insert(file.path());
       if (file.kind() != TreeFile::PLAIN)
         std::filesystem::create_directories(file.kind() == TreeFile::FOLDER ? at(file.path())
                                                                             : at(file.path()).parent_path());
@@ -178,11 +201,14 @@ void Stage::for_each_change(const std::set<std::string>& folders, const Visit& v
          !error && entry != Walk(); entry.increment(error)) {
       const std::string path = entry->path().string().substr(root_.string().size());
       struct stat facts{};
-      if (::lstat(entry->path().c_str(), &facts) != 0 || !S_ISREG(facts.st_mode) || read_only_.contains(path))
-        continue;
+      if (::lstat(entry->path().c_str(), &facts) != 0 || read_only_.contains(path)) continue;
+      if (std::error_code gone;
+          S_ISDIR(facts.st_mode) && !folders_.contains(path) && std::filesystem::is_empty(*entry, gone))
+        visit(path, 0);
+      if (!S_ISREG(facts.st_mode)) continue;
       const auto given = given_.find(path);
-      if (given == given_.end() ||
-          given->second != std::pair<std::uint64_t, std::int64_t>(facts.st_size, modified_at(entry->path())))
+      if (given == given_.end() || std::cmp_not_equal(size_of(given->second.content), facts.st_size) ||
+          given->second.modified != modified_at(entry->path()))
         visit(path, facts.st_size);
     }
   }
@@ -202,7 +228,16 @@ void Stage::pack(const std::set<std::string>& folders, Packer& packer) const {
     if (bytes > limits::results_bytes || std::size_t(packer.tree.files_size()) >= limits::files_per_job)
       fail("it left more than {} or {} files, and the largest are lost", format_size(limits::results_bytes),
            limits::files_per_job);
-    if (const Fd file = open_beneath(root.get(), path.substr(1), O_RDONLY)) packer.add_file(file.get(), path);
+    const Fd file = open_beneath(root.get(), path.substr(1), O_RDONLY);
+    if (struct stat facts{}; ::fstat(file.get(), &facts) == 0 && S_ISDIR(facts.st_mode)) {
+      packer.add_folder(path);
+    } else if (file) {
+      TreeFile& packed = packer.add_file(file.get(), path);
+      packed.set_was_given(given_.contains(path));
+      if (packed.was_given()) *packed.mutable_base() = given_.at(path).content;
+      packed.set_appended(packed.base().empty() ? logs_.contains(std::filesystem::path(path).filename())
+                                                : starts_with_parts(file.get(), packed.base()));
+    }
   }
 }
 

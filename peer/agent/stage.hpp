@@ -34,11 +34,12 @@ class Stage {
   pb::Tree load(const pb::Payload& listing);
   void put_text(const std::string& path, const std::string& text);
   void put_file(const pb::Tree::File& file, bool writable);
+  void append(const pb::Tree::File& file);
   void mount(const pb::Tree& tree);
   void overlay(const pb::Bag& bag, const std::set<std::string>& folders);
   void put_placing(const pb::Placing& placing);
   [[nodiscard]] const std::string* shared_root(const std::string& path) const;
-  using Visit = std::function<void(const std::string& path, std::uint64_t size)>;
+  using Visit = std::function<void(const std::string& path, std::uint64_t size)>;  // also for new folders
   void for_each_change(const std::set<std::string>& folders, const Visit& visit) const;
   void pack(const std::set<std::string>& folders, Packer& packer) const;
 
@@ -49,8 +50,14 @@ class Stage {
   std::stop_token stop_;
   std::set<Child::Mount> mounts_;
   std::set<std::string> returning_;
-  std::set<std::string> read_only_;                                      // files
-  std::map<std::string, std::pair<std::uint64_t, std::int64_t>> given_;  // sizes, and times of modification
+  std::set<std::string> read_only_;  // files
+  struct Given {
+    PartRefs content;
+    std::int64_t modified;
+  };
+  std::map<std::string, Given> given_;
+  std::set<std::string> folders_;  // that came with the job
+  std::set<std::string> logs_;
 };
 
 }  // namespace warmgrid::peer

@@ -214,6 +214,8 @@ class Core::Impl {
       case pb::Change::kErrand:
         if (change.errand().has_peek()) return seats_.peek(change.errand());
         return out_.add(action::RunErrand{change.errand()});
+      case pb::Change::kState:
+        return crew_.on_state_news(change.state(), now);
       case pb::Change::kNudge:
         return seats_.nudge(change.nudge());
       case pb::Change::kDismiss:

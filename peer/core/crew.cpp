@@ -1,6 +1,7 @@
 #include "peer/core/crew.hpp"
 
 #include "protocol/change.hpp"
+#include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 #include "warmgrid/error.hpp"
 
@@ -12,20 +13,25 @@ constexpr std::size_t most_open_tasks = 262'144;
 constexpr std::size_t most_parameter_loads = 64;
 // A worker outlives its drivers, so that the next one finds it warm.
 constexpr Duration idle_period = 30min;
+constexpr Duration unmentioned_period = 1h;  // for a state, after the coordinator is lost
 
 }  // namespace
+
+Crew::Post& Crew::hold_post(const Grant& grant, Time now) {
+  const Key key{grant.user.signing_key, grant.app.hash, grant.dataset};
+  Post& post = posts_.try_emplace(key, Post{Worker(grant, the_), grant.user.name}).first->second;
+  ++post.grants;
+  post.used = now;
+  post.wanted_warm = true;
+  return post;
+}
 
 void Crew::open_grant(const pb::Change::OpenGrant& open, Time now) {
   const GrantId id{open.grant()};
   close_grant(id, now);
   try {
     const auto grant = std::make_shared<const Grant>(verify_grant(grid_, open.proof()));
-    const Key key{grant->user.signing_key, grant->app.hash, grant->dataset};
-    Post& post = posts_.try_emplace(key, Post{Worker(*grant, the_), grant->user.name}).first->second;
-    ++post.grants;
-    post.used = now;
-    post.wanted_warm = true;
-    permissions_[id] = {grant, &post};
+    permissions_[id] = {grant, &hold_post(*grant, now)};
   } catch (const Error& error) {
     the_.out.add(action::Log{std::string("refused a grant: ") + error.what()});
     permissions_[id] = {.problem = error.what()};
@@ -39,14 +45,57 @@ void Crew::close_grant(GrantId id, Time now) {
   permission.mapped().post->used = now;
 }
 
+void Crew::open_state(const pb::StateNews& news, Time now) {
+  const auto owner = std::make_shared<const Grant>(verify_grant(grid_, news.owner()));
+  if (revoked_.keys.contains(owner->user.signing_key)) fail("its user's key is revoked");
+  Post& post = hold_post(*owner, now);
+  if (const auto known = states_.find(news.state()); known != states_.end() && known->second.post == &post) {
+    --post.grants;
+  } else {
+    close_state(news.state(), now);
+    states_[news.state()] = {std::make_shared<StateKeeper>(
+                                 news, owner, the_, std::bind_front(&Crew::launch, this, std::ref(post))),
+                             &post};
+  }
+  Kept& kept = states_.at(news.state());
+  kept.stale_at = never;
+  is_paused() ? kept.keeper->suspend(paused_) : kept.keeper->resume();
+}
+
+void Crew::close_state(std::uint64_t id, Time now) {
+  const auto kept = states_.extract(id);
+  if (!kept) return;
+  Post& post = *kept.mapped().post;
+  if (kept.mapped().keeper->is_busy()) post.worker.cancel(RoundId{}, {}, now);
+  kept.mapped().keeper->close(post.worker.process() != nullptr && !post.worker.is_stopping());
+  --post.grants;
+  post.used = now;
+}
+
+void Crew::on_state_news(const pb::StateNews& news, Time now) {
+  try {
+    if (news.closed()) return close_state(news.state(), now);
+    if (news.has_owner()) open_state(news, now);
+    if (states_.contains(news.state())) states_.at(news.state()).keeper->learn(news, grid_);
+  } catch (const Error& error) {
+    the_.out.add(action::Log{std::string("refused a state: ") + error.what()});
+    close_state(news.state(), now);
+  }
+}
+
 void Crew::on_revocations(const pb::Revocations& revocations, Time now) {
   try {
     revoked_ = verify_revocations(grid_, revocations, revoked_);
   } catch (const Error& error) {
     return the_.out.add(action::Log{error.what()});
   }
+  for (auto next = states_.begin(); next != states_.end();) {
+    if (const auto kept = next++; revoked_.keys.contains(kept->second.keeper->owner().user.signing_key))
+      close_state(kept->first, now);
+  }
   for (auto& [key, post] : posts_) {
     if (!revoked_.keys.contains(std::get<SigningKey>(key))) continue;
+    post.worker.cancel(RoundId{}, {}, now);
     post.worker.cancel_all(now);
     post.worker.stop();
   }
@@ -54,12 +103,20 @@ void Crew::on_revocations(const pb::Revocations& revocations, Time now) {
 
 void Crew::on_connection_lost(Time now) {
   while (!permissions_.empty()) close_grant(permissions_.begin()->first, now);
+  for (auto& [id, kept] : states_) {
+    kept.keeper->suspend({});
+    kept.stale_at = std::min(kept.stale_at, now + unmentioned_period);
+  }
   for (auto& [key, post] : posts_) post.worker.cancel_all(now);
 }
 
 void Crew::set_paused(const std::string& reason) {
   paused_ = reason;
   recheck_all_ = true;
+  for (auto& [id, kept] : states_) {
+    if (is_paused()) kept.keeper->suspend("it is paused: " + reason);
+    if (!is_paused() && kept.stale_at == never) kept.keeper->resume();
+  }
   if (!is_paused()) return;
   for (auto& [key, post] : posts_) post.worker.hand_back("it is paused: " + reason);
 }
@@ -89,6 +146,15 @@ void Crew::refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb:
   for (const ShardIndex shard : shards) the_.reports.failure(RoundId{run.round()}, shard, kind, why);
 }
 
+void Crew::launch(Post& post, Job job, const pb::Payload& parameters) {
+  job.parameters = parameters.data();
+  if (const auto blob = BlobRef::from(parameters.blob())) {
+    if (loading_parameters_.insert(blob->hash).second) the_.out.add(action::LoadParameters{*blob});
+    job.parameter_hash = blob->hash;
+  }
+  post.worker.accept(std::move(job));
+}
+
 void Crew::run(const pb::Run& run, Time now) {
   const Slice::Version* version = the_.slice.version(VersionId{run.version()});
   std::vector<ShardIndex> shards(run.shards().begin(), run.shards().end());
@@ -107,7 +173,7 @@ void Crew::run(const pb::Run& run, Time now) {
   if (revoked_.keys.contains(grant->user.signing_key)) return forbid("its user's key is revoked");
   if (version == nullptr) return decline("it does not hold the shard");
   if (version->dataset != grant->dataset) return forbid("its grant is for another dataset");
-  if (run.state_version() != 0) return forbid("this peer runs stateless tasks only");
+
   if (open_tasks() >= most_open_tasks) return decline("it has too many tasks waiting");
 
   Job job{.round = RoundId{run.round()},
@@ -115,28 +181,31 @@ void Crew::run(const pb::Run& run, Time now) {
           .grant = grant,
           .version = VersionId{run.version()},
           .operation = run.operation(),
-          .parameters = run.parameters().data(),
+
           .urgent = run.urgent(),
           .arrived = now};
   if (run.parameters().has_blob()) {
     const auto blob = BlobRef::from(run.parameters().blob());
     if (!blob) return forbid("its parameters are malformed");
-    if (!loading_parameters_.contains(blob->hash)) {
-      if (loading_parameters_.size() >= most_parameter_loads)
-        return decline("it is fetching too many parameters");
-      loading_parameters_.insert(blob->hash);
-      the_.out.add(action::LoadParameters{*blob});
-    }
-    job.parameter_hash = blob->hash;
+    if (!loading_parameters_.contains(blob->hash) && loading_parameters_.size() >= most_parameter_loads)
+      return decline("it is fetching too many parameters");
+  }
+  post->used = now;
+  if (run.state() != 0) {
+    const auto kept = states_.find(run.state());
+    if (kept == states_.end() || kept->second.stale_at != never) return decline("it does not know the state");
+    if (kept->second.post != post || kept->second.keeper->dataset_version() != job.version)
+      return forbid("its grant is for another state");
+    return kept->second.keeper->accept(run, job, shards);
   }
   job.tasks.reserve(shards.size());
   for (const ShardIndex shard : shards) job.tasks.push_back({shard});
-  post->used = now;
-  post->worker.accept(std::move(job));
+  launch(*post, std::move(job), run.parameters());
 }
 
 void Crew::cancel(const pb::Cancel& cancel, Time now) {
   const std::set<ShardIndex> shards(cancel.shards().begin(), cancel.shards().end());
+  for (auto& [id, kept] : states_) kept.keeper->cancel(RoundId{cancel.round()}, shards);
   for (auto& [key, post] : posts_) post.worker.cancel(RoundId{cancel.round()}, shards, now);
 }
 
@@ -151,6 +220,9 @@ void Crew::offer(ShardKey key) {
   const std::string& dataset = the_.slice.version(key.version)->dataset;
   for (auto& [name, post] : posts_) {
     if (post.worker.dataset() == dataset) post.worker.offer(key);
+  }
+  for (auto& [id, kept] : states_) {
+    if (kept.keeper->dataset_version() == key.version) kept.keeper->touch(key.index);
   }
 }
 
@@ -242,6 +314,11 @@ void Crew::staff(const SigningKey& user, Post& post, Time now) {
 
 void Crew::flush(Time now) {
   if (update(held_, the_.reports.is_congested())) the_.out.add(action::HoldWorkers{held_});
+  for (auto next = states_.begin(); next != states_.end();) {
+    const auto kept = next++;
+    the_.out.is_due(kept->second.stale_at, now) ? close_state(kept->first, now)
+                                                : kept->second.keeper->flush(now);
+  }
   // Those with tasks get the free places first.
   for (auto& [key, post] : posts_) {
     if (post.worker.open_tasks() > 0) staff(std::get<SigningKey>(key), post, now);
@@ -262,6 +339,8 @@ void Crew::flush(Time now) {
     post.worker.flush(held_, now);
     ++entry;
   }
+  if (std::ranges::any_of(states_, [](const auto& kept) { return kept.second.keeper->has_work(); }))
+    the_.out.wake_at = now;
   if (std::exchange(recheck_all_, false)) to_check_ = the_.cache.unprepared();
   for (const Hash& blob : std::exchange(to_check_, {})) {
     if (is_prepared(blob)) the_.cache.on_prepared(blob);

@@ -1,7 +1,7 @@
 // The peer's workers: which grants they serve, which tasks go to them, and when they start and stop.
 #pragma once
 
-#include "peer/core/worker.hpp"
+#include "peer/core/state_keeper.hpp"
 
 namespace warmgrid::peer {
 
@@ -13,6 +13,7 @@ class Crew {
   void open_grant(const pb::Change::OpenGrant& open, Time now);
   void close_grant(GrantId id, Time now);
   void on_revocations(const pb::Revocations& revocations, Time now);
+  void on_state_news(const pb::StateNews& news, Time now);
   void run(const pb::Run& run, Time now);
   void cancel(const pb::Cancel& cancel, Time now);
   void probe(GrantId id, Time now);
@@ -55,6 +56,16 @@ class Crew {
     std::string problem;
   };
 
+  struct Kept {
+    std::shared_ptr<StateKeeper> keeper;
+    Post* post;
+    Time stale_at = never;  // it outlives a connection, unless the next does not mention it
+  };
+
+  Post& hold_post(const Grant& grant, Time now);
+  void open_state(const pb::StateNews& news, Time now);
+  void close_state(std::uint64_t id, Time now);
+  void launch(Post& post, Job job, const pb::Payload& parameters);
   [[nodiscard]] std::size_t open_tasks() const;
   void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
               const std::string& why);
@@ -67,6 +78,7 @@ class Crew {
   Worker::Surroundings the_;
   std::map<Key, Post> posts_;
   std::map<GrantId, Permission> permissions_;
+  std::map<std::uint64_t, Kept> states_;
   std::map<WorkerId, Post*> running_;
   std::set<Hash> loading_parameters_;
   std::set<Hash> to_check_;

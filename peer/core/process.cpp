@@ -82,6 +82,13 @@ void Process::attach(ShardKey key) {
   attachment.slot = ++last_slot_;
   slots_.emplace(attachment.slot, key);
   const pb::Layout& layout = slice_.version(key.version)->layout;
+  if (std::exchange(described_, key.version) != key.version) {
+    const auto& shape = layout.row_shape();
+    write(wire::Layout{static_cast<std::uint32_t>(shape.size()),
+                       layout.delimiter().empty() ? 0U : static_cast<unsigned char>(layout.delimiter()[0])},
+          std::string_view(reinterpret_cast<const char*>(shape.data()), shape.size() * sizeof(std::uint64_t)),
+          layout.header());
+  }
   write(wire::Attach{.slot = attachment.slot,
                      .index = key.index,
                      .offset = *offset,

@@ -68,6 +68,7 @@ class Process {
   std::string outgoing_;
   std::string stderr_tail_;
   std::uint32_t last_slot_ = 0;
+  VersionId described_{};
   std::map<ShardKey, Attachment> attachments_;
   std::map<std::uint32_t, ShardKey> slots_;
   std::unordered_map<Hash, Link> links_;

@@ -50,21 +50,42 @@ void Reports::result(RoundId round, ShardIndex shard, std::string_view data, std
   grow(add_result(results, shard, data));
 }
 
-void Reports::failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
-                      std::string_view stderr_tail) {
-  pb::TaskFailure& failure = *results_of(round).add_failures();
+pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
+                           std::string_view stderr_tail) {
+  pb::TaskFailure failure;
   failure.set_shard(shard);
   failure.set_kind(kind);
   failure.set_message(std::string(message.substr(0, limits::error_text_bytes)));
   failure.set_stderr_tail(std::string(stderr_tail));
+  return failure;
+}
+
+void Reports::failure(RoundId round, pb::TaskFailure failure) {
   hurry();
-  grow(failure.ByteSizeLong());
+  grow((*results_of(round).add_failures() = std::move(failure)).ByteSizeLong());
+}
+
+void Reports::vote(pb::StateVote vote, std::string_view snapshot) {
+  if (snapshot.size() > limits::inline_snapshot_bytes) {
+    uploads_[next_id(last_upload_)] = {.round = RoundId{}, .bytes = snapshot.size(), .vote = std::move(vote)};
+    uploading_ += snapshot.size();
+    return out_.add(action::Upload{last_upload_, std::string(snapshot)});
+  }
+  if (!snapshot.empty()) vote.mutable_snapshot()->mutable_content()->set_data(std::string(snapshot));
+  grow((*next().add_votes() = std::move(vote)).ByteSizeLong());
 }
 
 void Reports::on_uploaded(const event::Uploaded& uploaded) {
-  const PendingUpload upload = uploads_.extract(uploaded.upload).mapped();
+  PendingUpload upload = uploads_.extract(uploaded.upload).mapped();
   uploading_ -= upload.bytes;
   if (!upload.round) return;
+  if (upload.vote) {
+    if (uploaded.blob)
+      uploaded.blob->write_to(*upload.vote->mutable_snapshot()->mutable_content()->mutable_blob());
+    if (!uploaded.blob)
+      upload.vote->set_problem("the coordinator could not take the snapshot: " + uploaded.cause);
+    return vote(std::move(*upload.vote), {});
+  }
   if (!uploaded.blob) {
     return failure(*upload.round, upload.shard, pb::TaskFailure::ERROR,
                    "the coordinator could not take the result: " + uploaded.cause);

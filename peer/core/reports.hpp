@@ -7,6 +7,9 @@
 
 namespace warmgrid::peer {
 
+pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
+                           std::string_view stderr_tail = {});
+
 class Reports {
  public:
   explicit Reports(Output& out) : out_(out) {}
@@ -16,8 +19,11 @@ class Reports {
 
   void holding(const Hash& blob, pb::Holding::State state, const std::string& cause = {});
   void result(RoundId round, ShardIndex shard, std::string_view data, std::uint32_t micros, Duration held);
-  void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
-               std::string_view stderr_tail = {});
+  void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message) {
+    failure(round, failure_of(shard, kind, message));
+  }
+  void failure(RoundId round, pb::TaskFailure failure);
+  void vote(pb::StateVote vote, std::string_view snapshot);
   void on_uploaded(const event::Uploaded& uploaded);
   // Results wait a moment for company unless this is called.
   void hurry() { urgent_ = true; }
@@ -54,6 +60,7 @@ class Reports {
     std::uint32_t micros;
     std::uint64_t bytes;
     Duration held;
+    std::optional<pb::StateVote> vote = std::nullopt;
   };
 
   pb::FromPeer& next() {

@@ -118,6 +118,7 @@ bool Worker::send(std::uint64_t first, Job& job) {
       job.tasks[end].state = State::sent;
     }
     if (end == begin) continue;
+    if (job.step) process_->write(*job.step);
     const auto size_of = [](const std::string& text) { return static_cast<std::uint32_t>(text.size()); };
     process_->write(
         wire::Run{.first_task = first + begin,
@@ -144,16 +145,22 @@ std::pair<Worker::Jobs::iterator, Job::Task*> Worker::find_task(std::uint64_t nu
   return {job, with_process ? task : nullptr};
 }
 
-void Worker::end(Job& job, Job::Task& task) {
+void Worker::end(Job& job, Job::Task& task, Job::Outcome outcome) {
+  if (job.then) {
+    if (task.state == State::cancelled) outcome = {.cancelled = true};
+    outcome.alone = task.alone;
+    job.then(outcome);
+  }
   task.state = State::over;
   --job.open;
   --open_tasks_;
 }
 
 void Worker::fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
-                  std::string_view tail) {
-  if (task.state != State::cancelled) the_.reports.failure(job.round, task.shard, kind, message, tail);
-  end(job, task);
+                  std::string_view tail, bool ran) {
+  pb::TaskFailure failure = failure_of(task.shard, kind, message, tail);
+  if (task.state != State::cancelled && !job.then) the_.reports.failure(job.round, failure);
+  end(job, task, {.failure = std::move(failure), .ran = ran});
 }
 
 void Worker::erase_if_over(Jobs::iterator job) {
@@ -172,8 +179,10 @@ void Worker::on_result(const wire::Result& result, std::string_view bytes, Time 
   Job& job = entry->second;
   fruitless_exits_ = 0;
   if (result.status == wire::Status::ok) {
-    if (task->state == State::sent)
+    if (task->state == State::sent && !job.then)
       the_.reports.result(job.round, task->shard, bytes, result.micros, now - job.arrived);
+    end(job, *task, {.result = bytes, .micros = result.micros, .now = now});
+  } else if (result.status == wire::Status::stale && job.then) {
     end(job, *task);
   } else if (result.status == wire::Status::unavailable) {
     const ShardKey key{job.version, task->shard};
@@ -181,7 +190,7 @@ void Worker::on_result(const wire::Result& result, std::string_view bytes, Time 
     retract(key);
     fail(job, *task, pb::TaskFailure::REFUSED, bytes);
   } else {
-    fail(job, *task, pb::TaskFailure::ERROR, bytes, process_->stderr_tail());
+    fail(job, *task, pb::TaskFailure::ERROR, bytes, process_->stderr_tail(), true);
   }
   erase_if_over(entry);
 }
@@ -214,7 +223,10 @@ void Worker::cancel(RoundId round, const std::set<ShardIndex>& shards, Time now)
 }
 
 void Worker::cancel_all(Time now) {
-  for (auto job = jobs_.begin(); job != jobs_.end();) cancel_tasks(job++, {}, now + abandoned_patience);
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    if (const auto job = next++; job->second.round != RoundId{})
+      cancel_tasks(job, {}, now + abandoned_patience);
+  }
   probes_.clear();
 }
 
@@ -259,7 +271,7 @@ void Worker::blame_crash(const event::WorkerExited& exited, const std::string& m
     } else if (const auto [entry, task] = find_task(doing); task != nullptr) {
       doubt({entry->second.version, task->shard});
       if (exited.doing.size() == 1)
-        fail(entry->second, *task, pb::TaskFailure::CRASH, message, process_->stderr_tail());
+        fail(entry->second, *task, pb::TaskFailure::CRASH, message, process_->stderr_tail(), true);
       if (exited.doing.size() == 1 || !std::exchange(task->alone, true)) fruitless_exits_ = 0;
     }
   }

@@ -29,6 +29,20 @@ struct Job {
   Time arrived;
   std::vector<Task> tasks;
   std::size_t open = 0;  // tasks that are not over
+
+  // With neither a result nor a failure, the step was lost or cancelled.
+  struct Outcome {
+    std::optional<std::string_view> result;
+    std::optional<pb::TaskFailure> failure;
+    bool ran = false;  // the failure is that of the app's own code
+    bool cancelled = false;
+    bool alone = false;
+    std::uint32_t micros = 0;
+    Time now;
+  };
+  // A job that is a step on a state has one task, and its end goes here and is not reported.
+  std::optional<wire::Step> step;
+  std::function<void(const Outcome&)> then;
 };
 
 class Worker {
@@ -82,9 +96,9 @@ class Worker {
   using Jobs = std::map<std::uint64_t, Job>;  // by the number of the first task
 
   std::pair<Jobs::iterator, Job::Task*> find_task(std::uint64_t number);
-  void end(Job& job, Job::Task& task);
+  void end(Job& job, Job::Task& task, Job::Outcome outcome = {});
   void fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
-            std::string_view tail = {});
+            std::string_view tail = {}, bool ran = false);
   void erase_if_over(Jobs::iterator job);
   void on_result(const wire::Result& result, std::string_view bytes, Time now);
   void cancel_tasks(Jobs::iterator job, const std::set<ShardIndex>& shards, Time kill_at);

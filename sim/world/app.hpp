@@ -33,4 +33,16 @@ struct Order {
   }
 };
 
+// A shard's state starts as its index, and update i has i for its salt.
+inline std::uint64_t updated(std::uint64_t value, std::uint64_t salt) { return 31 * value + salt; }
+inline std::string state_bytes(std::uint64_t value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+inline std::string state_after(std::uint64_t updates, ShardIndex shard) {
+  std::uint64_t value = shard;
+  for (std::uint64_t salt = 1; salt <= updates; ++salt) value = updated(value, salt);
+  return state_bytes(value);
+}
+
 }  // namespace warmgrid::sim

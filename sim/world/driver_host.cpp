@@ -144,6 +144,15 @@ void DriverHost::release(RequestNumber number) {
   if (core_->release(number)) pump();
 }
 
+void DriverHost::open_state(const Handle& handle, OnReply done) {
+  pb::Call message;
+  pb::Call::OpenState& open = *message.mutable_open_state();
+  open.set_version(raw(handle.version));
+  open.set_name("state");
+  *open.mutable_owner() = sign_grant(credentials(), app_->ref, handle.name, "");
+  call(std::move(message), std::move(done));
+}
+
 void DriverHost::close(const Handle& handle) {
   release(handle.hold);
   release(handle.grant);
@@ -255,6 +264,10 @@ void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& p
   message.set_grant(raw(round.data->grant));
   message.set_version(raw(round.data->version));
   message.set_operation("answer");
+  message.set_state(raw(spec.state));
+  message.set_state_version(spec.state_version);
+  message.set_is_update(spec.is_update);
+  if (raw(spec.state) != 0) round.state_version = spec.state_version;
   if (spec.check > 0) {
     message.mutable_check()->set_share(spec.check);
     message.mutable_check()->set_seed(spec.order.salt);
@@ -272,7 +285,9 @@ void DriverHost::take(Round& round, ShardIndex shard, const std::string* result)
   if (round.to_take.empty() || round.to_take.back() != shard)
     return network().ledger.violation("{} folded shard {} out of turn", name(), shard);
   round.to_take.pop_back();
-  if (result == nullptr || *result == round.order.answer(round.data->shards[shard].hash, shard, shard))
+  if (result == nullptr ||
+      *result == (round.state_version ? state_after(*round.state_version, shard)
+                                      : round.order.answer(round.data->shards[shard].hash, shard, shard)))
     return;
   ++round.report.wrong;
   network().ledger.violation("{} got a wrong answer for shard {}", name(), shard);

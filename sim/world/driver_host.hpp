@@ -24,6 +24,9 @@ struct RoundSpec {
   std::vector<ShardIndex> shards;
   std::optional<Duration> deadline;
   double check = 0;
+  RequestNumber state{};
+  std::uint64_t state_version = 0;
+  bool is_update = false;
 };
 
 struct RoundReport {
@@ -48,6 +51,7 @@ class DriverHost : public Member {
   // The handle is empty if the put failed, and the string then says why.
   using OnPut = std::function<void(std::optional<Handle>, const std::string& error)>;
   void put(const std::string& name, std::vector<BlobRef> shards, std::uint32_t replicas, OnPut done);
+  void open_state(const Handle& handle, OnReply done);
   void close(const Handle& handle);
   void round(const Handle& handle, const RoundSpec& spec, std::function<void(const RoundReport&)> done);
 
@@ -65,6 +69,7 @@ class DriverHost : public Member {
     RoundReport report;
     std::vector<ShardIndex> to_take;  // the last first
     std::set<ShardIndex> delivered;   // since it was last asked for
+    std::optional<std::uint64_t> state_version;
     bool asked_again = false;
     bool fetching = false;
   };

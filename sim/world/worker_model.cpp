@@ -80,6 +80,8 @@ void WorkerModel::take(wire::Type type, std::string_view body) {
   } else if (type == wire::Type::run) {
     const auto run = take_front<wire::Run>(body);
     enqueue(run, body);
+  } else if (type == wire::Type::step) {
+    step_ = take_front<wire::Step>(body);
   } else if (type == wire::Type::cancel) {
     cancel(take_front<wire::Cancel>(body));
   } else if (type == wire::Type::ping) {
@@ -92,7 +94,7 @@ void WorkerModel::enqueue(const wire::Run& run, std::string_view rest) {
   for (std::uint32_t i = 0; i < run.tasks; ++i) {
     const auto shard = shards_.find(take_front<std::uint32_t>(rest));
     const Task task{run.first_task + i, shard != shards_.end() ? std::optional(shard->second) : std::nullopt,
-                    order, (run.flags & wire::Run::alone) != 0};
+                    order, (run.flags & wire::Run::alone) != 0, std::exchange(step_, std::nullopt)};
     queue_.insert((run.flags & wire::Run::urgent) != 0 ? queue_.begin() : queue_.end(), task);
   }
 }
@@ -120,6 +122,30 @@ void WorkerModel::start_tasks() {
   }
 }
 
+// A snapshot has the shape of an Order, whose salt is the value.
+void WorkerModel::take_step(const Task& task) {
+  using Kind = wire::Step::Kind;
+  const wire::Step& step = *task.step;
+  const auto answer = [&](wire::Status status, std::string_view bytes = {}) {
+    wire::append(output_, wire::Result{task.number, status, 1}, bytes);
+  };
+  const auto shard = shards_.find(task.shard->attach.slot);
+  if (shard == shards_.end()) return answer(wire::Status::stale);
+  auto& states = shard->second.states;
+  if (step.kind >= Kind::make || the_.fails_everything) states.erase(step.state);
+  if (step.kind >= Kind::make && the_.fails_everything)
+    return answer(wire::Status::error, "this PC is broken");
+  if (step.kind == Kind::make || step.kind == Kind::load)
+    states[step.state] = {step.to, step.kind == Kind::make ? task.shard->attach.index : task.order.salt};
+  if (step.kind >= Kind::make) return answer(wire::Status::ok);
+  if (!states.contains(step.state) || states.at(step.state).first != step.from)
+    return answer(wire::Status::stale);
+  auto& [mark, value] = states.at(step.state);
+  mark = step.to;
+  if (step.kind == Kind::update) value = updated(value, task.order.salt);
+  answer(wire::Status::ok, state_bytes(value + (the_.lies ? 1 : 0)));
+}
+
 void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
   if (!running_.contains(number)) return;
   const Task task = running_.at(number);
@@ -128,6 +154,8 @@ void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
     wire::append(output_, wire::Result{number, wire::Status::unavailable, 0}, "no such file");
   } else if (task.shard->attach.index == task.order.poison) {
     return end("was killed by SIGSEGV");
+  } else if (task.step) {
+    take_step(task);
   } else if (the_.fails_everything) {
     wire::append(output_, wire::Result{number, wire::Status::error, micros}, "this PC is broken");
   } else {

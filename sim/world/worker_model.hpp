@@ -41,12 +41,14 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
     Hash blob;
     wire::Attach attach;
     bool mapped;
+    std::map<std::uint64_t, std::pair<std::uint64_t, std::uint64_t>> states = {};  // marks, and values
   };
   struct Task {
     std::uint64_t number;
     std::optional<Shard> shard;
     Order order;
     bool alone;
+    std::optional<wire::Step> step;
   };
 
   void later(Duration delay, std::function<void()> work);
@@ -55,6 +57,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
   void cancel(const wire::Cancel& cancel);
   void start_tasks();
   void finish(std::uint64_t number, std::uint32_t micros);
+  void take_step(const Task& task);
   void write_out();
 
   Surroundings the_;
@@ -64,6 +67,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
   std::vector<std::function<void()>> deferred_;
   std::uint32_t threads_ = 0;
   std::map<std::uint32_t, Shard> shards_;
+  std::optional<wire::Step> step_;
   std::deque<Task> queue_;
   std::map<std::uint64_t, Task> running_;
   std::string output_;

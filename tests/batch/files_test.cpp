@@ -79,6 +79,57 @@ TEST_F(JobFiles, ElementsThatAppendToOneFileAllCount) {
             "all.log\ntable\nhead 1 2 3 4 5 6 7 8 9 1 2 3 4 5 6 7 8 9");
 }
 
+TEST_F(JobFiles, AFileThatStayedHereIsNeverReplaced) {
+  write(".warmgridignore", "*.log\n");
+  for (const char* name : {"run.log", "set.log"}) write(name, "old\n");
+  EXPECT_EQ(sh("sbatch -Q -W --wrap 'echo new >> run.log; echo new > set.log'; grep '' *.log*"),
+            "run.log:old\nrun.log:new\nset.log:old\nset.log.job-1:new\n");
+}
+
+TEST_F(JobFiles, JobsThatDependOnOthersGatherTheirFilesAndLoseNone) {
+  sh("sbatch -H --wrap 'mkdir empty'; sbatch -d afterok:1 -a 1-4 --wrap 'OUT=rows; echo $SLURM_ARRAY_TASK_ID "
+     ">> $OUT'\n"
+     "sbatch -d afterok:2 --wrap 'wc -l < rows > empty/count; echo end >> rows'; scontrol release 1");
+  await_idle();
+  EXPECT_EQ(sh("cat empty/count; sort rows*"), "4\n1\n2\n3\n4\nend\n");
+
+  EXPECT_EQ(sh("sbatch -Q -W --wrap 'echo job > p'; echo edited > p; sbatch -Q -W -d afterok:7 --wrap 'echo "
+               "more >> p'; cat p*"),
+            "edited\nmore\n");
+  write("n", "0\n");
+  sh("for link in 1 2 3; do sbatch -H -J chain -d singleton --wrap 'expr $(cat n) + 1 > next; mv next n'; "
+     "done; scontrol release 9 10 11");
+  await_idle();
+  EXPECT_EQ(sh("cat n*"), "3\n");
+}
+
+TEST_F(JobFiles, OutputThatTheJobRewritesEndsAsTheJobLeftIt) {
+  write("j.sh", std::string("#!/bin/sh\n") + pause + "echo the final answer is 42 > slurm-1.out\n");
+  sh("sbatch j.sh");
+  await_text("slurm-1.out", "paused\n");
+  go_on(1);
+  await_idle();
+  EXPECT_EQ(read("slurm-1.out"), "the final answer is 42\n");
+}
+
+TEST_F(JobFiles, TasksOnTwoPeersSeeTheScriptsChangesAndLoseNoWrite) {
+  write("old", "");
+  write("task",
+        "#!/bin/sh\nls -A out; test -e old; echo $? $SLURM_PROCID >> all; echo $SLURM_PROCID > last; touch "
+        "out/$SLURM_PROCID\n");
+  write("j.sh", "#!/bin/sh\n#SBATCH -N 2\nmkdir out; rm old; : >> all\nsrun ./task\nsrun wc -l all\n");
+  EXPECT_EQ(sh("sbatch -Q -W j.sh; sort all last*; ls out"), "0\n1\n1 0\n1 1\n0\n1\n");
+  EXPECT_THAT(read("slurm-1.out"), ContainsRegex("several peers wrote .*/last.*2 all\n2 all\n"));
+}
+
+TEST_F(JobFiles, AFolderIsFoundByTheLinkThatTheScriptNames) {
+  write("real/in", "found\n");
+  EXPECT_EQ(sh("ln -s real link; cd link; sbatch -Q -W --wrap \"cat $PWD/in; mkdir ../stray\"; head -n 1 "
+               "slurm-1.out"),
+            "found\n");
+  EXPECT_THAT(read("real/slurm-1.out"), HasSubstr("/stray is outside"));
+}
+
 TEST_F(JobFiles, UnchangedFilesAreSentOnceAndTheSizeIsBounded) {
   write("big", seeded_bytes(20 * MiB, 1));
   const auto bytes_to_submit = [&] {
@@ -94,7 +145,7 @@ TEST_F(JobFiles, UnchangedFilesAreSentOnceAndTheSizeIsBounded) {
 TEST_F(JobFiles, FetchGetsWhatTheHelperCouldNot) {
   sh("sbatch -H --wrap 'echo printed; echo made > file'; mv ../work ../moved; scontrol release 1; while "
      "squeue -h | grep -q .; do sleep 0.05; done; mv ../moved ../work");
-  EXPECT_THAT(job(1)["why"].get<std::string>(), HasSubstr("its files are not back"));
+  EXPECT_THAT(attempt("squeue").err, HasSubstr("its files are not back"));
   EXPECT_EQ(sh("warmgrid job fetch; cat slurm-1.out file"), "printed\nmade\n");
   EXPECT_EQ(sh("rm file; warmgrid job fetch 1; ls; cat slurm-1.out file"),
             "file\nslurm-1.out\nprinted\nmade\n");

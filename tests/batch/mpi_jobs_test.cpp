@@ -55,6 +55,8 @@ TEST_P(EitherMpi, KillingAPeerEndsEveryRankAndRerunsTheJob) {
 TEST_P(EitherMpi, MpirunAndLoadLevelerStartAProgramDirectly) {
   build_pi(GetParam());
   EXPECT_EQ(sh("warmgrid mpirun -n 2 ./pi"), "pi is 3.141592654 by 2 ranks\n");
+  write("wrapper", "#!/bin/sh\nexec ./pi\n");
+  EXPECT_EQ(sh("srun -n 2 ./wrapper"), "pi is 3.141592654 by 2 ranks\n");
   write("pi.cmd",
         "# @ job_type = parallel\n# @ executable = pi\n# @ node = 2\n# @ output = pi.out\n# @ queue\n");
   sh("llsubmit pi.cmd");

@@ -106,7 +106,8 @@ class Browser(Browsing):
             self.shows("#message", f"Submitted job {number}")
         self.screenshot("submit")
         listed = json.loads(self.warmgrid("job", "ls", "--json"))
-        self.assertEqual({(job["name"], job["queue"], job["time_limit_s"]) for job in listed}, {(MARKUP, "small", 1800)})
+        self.assertEqual({(job["name"], job["queue"], job["time_limit_s"]) for job in listed},
+                         {(MARKUP, "small", 1800)})
 
         self.view("queues")
         self.shows("#queues-table", "small 1 2 0 2 h")

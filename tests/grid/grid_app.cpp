@@ -59,6 +59,26 @@ int main() {
       total += static_cast<unsigned char>(shard.text()[at]);
     return total;
   });
+  // The first number is the one that updates work on. The rest make snapshots as large as a test wants.
+  using Numbers = std::vector<std::uint64_t>;
+  worker.state([](const Shard& shard) { return Numbers{shard.index()}; });
+  worker.on("x", [](const Shard& shard) { return shard.state<Numbers>()[0]; });
+  worker.on("step", [](const Shard& shard, std::uint64_t i) {
+    std::uint64_t& x = shard.mutable_state<Numbers>()[0];
+    return x = 31 * x + i;
+  });
+  worker.on("extend", [](const Shard& shard, const Numbers& more) {
+    Numbers& all = shard.mutable_state<Numbers>();
+    all.insert(all.end(), more.begin(), more.end());
+    return std::accumulate(all.begin(), all.end(), std::uint64_t{0});
+  });
+  worker.on("spoil", [](const Shard& shard, const std::string& how) {
+    shard.mutable_state<Numbers>()[0] += how == "by_process"  ? std::random_device{}()
+                                         : how == "if_marked" ? is_marked()
+                                                              : 1000;
+    if (how == "throw" && shard.index() == 1) throw std::runtime_error("half done");
+    if (how == "crash" && shard.index() == 1) std::abort();
+  });
   worker.on("hang", [](const Shard&) { std::this_thread::sleep_for(1h); });
   worker.on("can_open", [](const Shard&, const std::string& path) { return std::ifstream(path).is_open(); });
 

@@ -205,8 +205,13 @@ TEST_F(Resilient, AStalledShadowDoesNotFillTheLog) {
   RunningJob job(mpirun(2, {"--replicas", "2", "--log-limit", "1MiB", search_, "1", "30000"}));
   job.await("round 500:");
   job.during([&] {
-    ASSERT_TRUE(eventually([&] { return !ranks_on(2).empty(); }));
-    ::kill(ranks_on(2).at(0), SIGSTOP);
+    std::vector<pid_t> copies;
+    ASSERT_TRUE(eventually([&] {
+      copies.clear();
+      for (int peer = 1; peer <= 4; ++peer) std::ranges::copy(ranks_on(peer), std::back_inserter(copies));
+      return copies.size() >= 2;
+    }));
+    ::kill(copies.back(), SIGSTOP);
   });
   const Finished end = job.wait();
   EXPECT_EQ(end.status, 0) << end.err;

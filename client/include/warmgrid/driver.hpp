@@ -18,6 +18,7 @@ namespace client {
 class Session;
 struct AppState;
 struct DatasetState;
+struct StateHandle;
 }  // namespace client
 
 struct Operation {
@@ -58,6 +59,8 @@ class App {
   std::shared_ptr<client::AppState> state_;
 };
 
+class State;
+
 // One version of a dataset, which stays usable while this lives, even if its name is put again or removed.
 class Dataset {
  public:
@@ -70,10 +73,19 @@ class Dataset {
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] Element element() const;
   [[nodiscard]] std::uint64_t row_bytes() const;  // 0 for text
+  [[nodiscard]] std::vector<std::uint64_t> row_shape() const;
+  [[nodiscard]] const std::string& format() const;
+  [[nodiscard]] const client::DatasetState& details() const { return *state_; }
+  // Of a table: its line of column names, if it has one.
+  [[nodiscard]] const std::string& header() const;
   // A shard's bytes, as a worker sees them.
   [[nodiscard]] std::string read(std::uint32_t shard) const;
   // Hands over the dataset piece by piece, as the file that `warmgrid get` writes.
   void export_to(const std::function<void(std::string_view)>& write) const;
+
+  // Your state of this name on this version, which is made if there is none. Whoever had it open loses it.
+  [[nodiscard]] State state(const App& app, const std::string& name = "state") const;
+  void remove_state(const std::string& name = "state") const;
 
   // What the rest is built on. Waits only while too many rounds are in flight, or to upload large parameters.
   [[nodiscard]] Round start(const Operation& op, std::string parameters,
@@ -124,8 +136,56 @@ class Dataset {
     return run_async<R>(op, shard, parameters, options).get();
   }
 
- private:
+ protected:
+  [[nodiscard]] Round start(const Operation& op, std::string parameters, const RoundOptions& options,
+                            bool is_update) const;
+
   std::shared_ptr<const client::DatasetState> state_;
+  std::shared_ptr<client::StateHandle> mutable_;  // only in a State
+};
+
+// A mutable value beside each shard. The rounds that it has from Dataset read it as of the updates that were
+// started before them.
+class State : public Dataset {
+ public:
+  State(Dataset data, std::shared_ptr<client::StateHandle> handle) : Dataset(std::move(data)) {
+    mutable_ = std::move(handle);
+  }
+
+  [[nodiscard]] client::StateHandle& handle() const { return *mutable_; }
+  // How many it has had, those of earlier drivers included.
+  [[nodiscard]] std::uint64_t updates() const;
+  // Returns when the coordinator has a snapshot, on which the replicas agree, of all the updates so far.
+  void checkpoint() const;
+
+  // Every replica applies it once, after those before it. It must be deterministic, and cannot be cancelled.
+  // A shard on which it fails goes without it.
+  [[nodiscard]] Round start_update(const Operation& op, std::string parameters) const {
+    return start(op, std::move(parameters), {.keep_going = true}, true);
+  }
+
+  // With an R, one result for each shard.
+  template <class R = void, class P = Nothing>
+  [[nodiscard]] auto update_async(const Operation& op, const P& parameters = {}) const {
+    using Results = std::conditional_t<std::is_void_v<R>, void,
+                                       std::vector<std::conditional_t<std::is_void_v<R>, char, R>>>;
+    return Future<Results>(start_update(op, encode(parameters)), [](Round& round) -> Results {
+      [[maybe_unused]] const bool ended = round.wait_for(std::chrono::milliseconds::max());
+      if constexpr (std::is_void_v<R>) {
+        while (const auto result = round.next()) {
+          if (result->error) throw TaskError(*result->error);
+        }
+      } else {
+        Results results;
+        while (const auto result = round.next()) results.push_back(result->as<R>());
+        return results;
+      }
+    });
+  }
+  template <class R = void, class P = Nothing>
+  auto update(const Operation& op, const P& parameters = {}) const {
+    return update_async<R>(op, parameters).get();
+  }
 };
 
 struct PutResult {

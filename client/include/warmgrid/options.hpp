@@ -34,6 +34,9 @@ struct PutOptions {
   std::uint64_t shard_size = 0;  // 0: from 1 to 32 MiB, by the size of the data
   std::uint32_t replicas = 2;
   std::function<void(const PutProgress&)> on_progress;
+  // Adds the rows to those of the dataset, if there is one, as a new version with the same replicas.
+  bool append = false;
+  std::vector<std::uint64_t> row_shape = {};  // for numbers from memory; empty: a row is flat
 };
 
 struct RoundOptions {

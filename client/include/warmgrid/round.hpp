@@ -55,7 +55,8 @@ struct TaskResult {
   }
 };
 
-// Destroying an unfinished round cancels it. One thread takes its results; any may call the other methods.
+// Destroying an unfinished round cancels it; for an update, it waits until that is durable. One thread takes
+// its results; any may call the other methods.
 class Round {
  public:
   struct Impl;
@@ -74,6 +75,8 @@ class Round {
   [[nodiscard]] std::size_t answered() const;
   // The peers that checking has caught in this round so far. They are quarantined.
   [[nodiscard]] std::vector<std::string> liars() const;
+
+  [[nodiscard]] const Impl& impl() const { return *impl_; }
 
  private:
   std::unique_ptr<Impl> impl_;

@@ -87,24 +87,31 @@ class Node {
     [[maybe_unused]] const ssize_t ignored = ::write(errors_.get(), line.data(), line.size());
   }
 
-  [[nodiscard]] std::set<std::string> strays_in_home() const {
+  // What lies in the home folder, or beside the job's folder or one above it.
+  [[nodiscard]] std::set<std::string> strays() const {
     const pb::Script& script = seat_.orders.script();
+    std::set<std::string> places{script.home()};
+    for (std::filesystem::path above = script.batch().folder();
+         (above = above.parent_path()) != "/" && above != "/tmp";)
+      places.insert(above);
     std::set<std::string> paths;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(seat_.root + script.home(), error), end;
-         !error && entry != end; entry.increment(error)) {
-      const std::string path = seat_.job_path(entry->path());
-      const auto holds_it = [&](const std::string& folder) { return is_within(path, folder); };
-      if (!entry->path().filename().string().starts_with('.') &&
-          std::ranges::none_of(script.folders(), holds_it))
-        paths.insert(path);
+    for (const std::string& place : places) {
+      std::error_code error;
+      for (std::filesystem::directory_iterator entry(seat_.root + place, error), end; !error && entry != end;
+           entry.increment(error)) {
+        const std::string path = seat_.job_path(entry->path());
+        const auto holds_it = [&](const std::string& folder) { return is_within(path, folder); };
+        if (!entry->path().filename().string().starts_with('.') &&
+            std::ranges::none_of(script.folders(), holds_it))
+          paths.insert(path);
+      }
     }
     return paths;
   }
 
   void on_script_ended() {
     status_ = script_->wait();
-    for (const std::string& path : strays_in_home()) {
+    for (const std::string& path : strays()) {
       if (!first_strays_.contains(path) && !seat_.node(0).shares_folder())
         return remark(fmt::format("{} is outside {}, so it does not come back", path,
                                   seat_.orders.script().batch().folder()));
@@ -149,7 +156,7 @@ class Node {
                     .folder = seat_.here(run.folder()),
                     .leads_group = true};
     command.variables.insert(command.variables.end(), own_variables_.begin(), own_variables_.end());
-    first_strays_ = strays_in_home();
+    first_strays_ = strays();
     script_.emplace(command);
   }
 
@@ -249,7 +256,10 @@ class Node {
     pb::Relay relay;
     const std::uint32_t node = from % limits::seats_per_job;
     if (!parse(relay, body) || node >= seat_.nodes() || relay.tool_node() >= seat_.nodes()) return;
-    if (relay.has_file()) return mirror_.take(node, relay.file());
+    if (relay.has_file()) {
+      if (const std::string conflict = mirror_.take(node, relay.file()); !conflict.empty()) remark(conflict);
+      return;
+    }
     if ((relay.to_tool() ? relay.tool_node() : relay.task_node()) == seat_.placing.node()) route(relay);
   }
 

@@ -5,6 +5,8 @@
 
 #include <fstream>
 #include <iostream>
+#include <iterator>
+#include <sstream>
 
 #include "client/jobs/runner/step.hpp"
 #include "client/jobs/slurm_options.hpp"
@@ -12,14 +14,19 @@
 namespace warmgrid::jobs {
 namespace {
 
-// The name of a library that a program needs is among its first bytes.
-bool uses_open_mpi(const Words& command) {
-  return std::ranges::any_of(command, [](const std::string& word) {
-    std::string start(4 * MiB, '\0');
+// The name of a library that a program needs is among its first bytes. A script counts by the programs that
+// it names.
+bool uses_open_mpi(const Words& command, bool in_script = false) {
+  return std::ranges::any_of(command, [&](const std::string& word) {
     const auto file = find_program(word);
-    if (file) std::ifstream(*file, std::ios::binary).read(start.data(), std::ssize(start));
-    return start.starts_with("\177ELF") &&
-           start.find(std::string_view("\0libmpi.so.40\0", 14)) != std::string::npos;
+    std::string start(file ? 4 * MiB : 0, '\0');
+    if (file)
+      start.resize(std::ifstream(*file, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+    if (!start.starts_with("#!") || in_script)
+      return start.starts_with("\177ELF") &&
+             start.find(std::string_view("\0libmpi.so.40\0", 14)) != std::string::npos;
+    std::istringstream text(start.substr(0, 16 * KiB));
+    return uses_open_mpi({std::istream_iterator<std::string>(text), {}}, true);
   });
 }
 
@@ -89,10 +96,14 @@ std::vector<std::uint32_t> place_tasks(const Seat& seat, std::uint32_t tasks, st
   become(command);
 }
 
-int launch(const Seat& seat, Step step, const std::string& tool) {
+int launch(const Seat& seat, Step step, const std::string& tool, bool asks_for_open_mpi) {
   if (step.command.empty()) fail_input("no command is given to run");
   if (!find_program(step.command[0]) && find_program("./" + step.command[0])) step.command[0].insert(0, "./");
-  if (uses_open_mpi(step.command)) launch_open_mpi(seat, step);
+  if (asks_for_open_mpi || uses_open_mpi(step.command)) {
+    if (step.label || !(step.output + step.error).empty())
+      std::cerr << "srun: warning: --label, --output and --error are ignored for Open MPI\n";
+    launch_open_mpi(seat, step);
+  }
   const char* preloaded = std::getenv("LD_PRELOAD");
   if (seat.nodes() > 1)
     step.variables.push_back(
@@ -109,9 +120,22 @@ int srun(const Seat& seat, Words words) {
                                                limits::tasks_per_job, "--" + name)
                                 : 0;
   };
+  Words allowed = split(given["nodelist"], ',');
+  for (const pb::Node& node : seat.placing.nodes()) {
+    if (given["nodelist"].empty()) allowed.push_back(node_name(node.name()));
+  }
+  for (const std::string& name : split(given["exclude"], ',')) std::erase(allowed, name);
+  if (allowed.empty() || (given["nodelist"] + given["exclude"]).find('[') != std::string::npos)
+    fail_input("--nodelist and --exclude take names with commas, and must leave a node");
+  for (const char* name : {"output", "error", "input"}) {
+    if (given[name] == "none") given[name] = "/dev/null";
+  }
+  if (!given["input"].empty() && given["input"] != "all" && given["input"] != "0")
+    ::dup2(open_file(given["input"], O_RDONLY).get(), STDIN_FILENO);
+  if (lower_case(given["export"]) == "none")
+    std::cerr << "srun: warning: --export=NONE is ignored inside a job\n";
   Step step{.command = words,
-            .nodes = place_tasks(seat, number("ntasks"), number("nodes"), number("ntasks-per-node"),
-                                 split(given["nodelist"], ',')),
+            .nodes = place_tasks(seat, number("ntasks"), number("nodes"), number("ntasks-per-node"), allowed),
             .label = given.contains("label"),
             .ends_together = given.contains("kill-on-bad-exit") && given["kill-on-bad-exit"] != "0",
             .output = given["output"],
@@ -122,7 +146,8 @@ int srun(const Seat& seat, Words words) {
     step.variables.push_back("SLURM_CPUS_PER_TASK=" + given["cpus-per-task"]);
   std::ranges::copy_if(split(given["export"], ','), std::back_inserter(step.variables),
                        [](const std::string& text) { return text.find('=') != std::string::npos; });
-  return launch(seat, step, "srun");
+  return launch(seat, step, "srun",
+                given["mpi"].starts_with("pmix") && find_program("/usr/bin/mpirun.openmpi"));
 }
 
 int mpirun(const Seat& seat, const Words& words, const std::string& tool) {
@@ -133,7 +158,7 @@ int mpirun(const Seat& seat, const Words& words, const std::string& tool) {
             .ends_together = true};
   std::ranges::copy_if(flags.variables, std::back_inserter(step.variables),
                        [](const std::string& text) { return text.find('=') != std::string::npos; });
-  return launch(seat, step, tool);
+  return launch(seat, step, tool, tool.ends_with(".openmpi"));
 }
 
 int remote_shell(const Seat& seat, Words words) {

@@ -11,6 +11,7 @@
 #include "client/formats/joiner.hpp"
 #include "protocol/files.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/manifest.hpp"
 #include "tests/client/formats/samples.hpp"
 
 namespace warmgrid::test {
@@ -26,11 +27,10 @@ struct Dataset {
   std::vector<std::string> shards;
 
   [[nodiscard]] std::string joined() const {
-    std::string file = file_header(manifest);
-    for (std::string shard : shards) {
-      restore_shard(manifest, shard);
-      file += shard;
-    }
+    std::string file;
+    join(
+        manifest, [&](std::uint32_t shard) { return shards.at(shard); },
+        [&](std::string_view bytes) { file += bytes; });
     return file;
   }
 };
@@ -47,7 +47,9 @@ Dataset drain(Splitter splitter) {
   EXPECT_EQ(splitter.progress(), 1);
   Dataset dataset{splitter.manifest()};
   for (Piece& piece : pieces) {
+    const std::uint64_t first_row = total_rows(dataset.manifest);
     dataset.manifest.add_shards()->set_rows(piece.rows);
+    dataset.manifest.mutable_shards()->rbegin()->set_first_row(first_row);
     dataset.shards.push_back(std::move(piece.bytes));
   }
   return dataset;
@@ -215,9 +217,11 @@ TEST(Joining, AnArrayFromMemoryGetsAHeader) {
   manifest.mutable_layout()->add_row_shape(3);
   manifest.add_shards()->set_rows(2);
   manifest.add_shards()->set_rows(5);
-  EXPECT_EQ((Dataset{manifest, {"abcd"}}.joined()), npy("'<f4'", "(7, 3)") + "abcd");
+  manifest.mutable_shards(1)->set_first_row(2);
+  EXPECT_EQ((Dataset{manifest, {"ab", "cd"}}.joined()), npy("'<f4'", "(7, 3)") + "abcd");
   manifest.mutable_layout()->set_element(pb::ELEMENT_BYTES);
-  EXPECT_EQ(file_header(manifest), npy("'|V4'", "(7, 3)"));
+  EXPECT_EQ((Dataset{manifest, std::vector<std::string>(manifest.shards_size())}.joined()),
+            npy("'|V4'", "(7, 3)"));
 }
 
 TEST_F(Splitting, FilesMustAgree) {
@@ -242,7 +246,7 @@ TEST_F(Splitting, WhatIsNotTextIsNotTakenForLines) {
                                                         {"PK\x03\x04 and so on", ".npz"},
                                                         {"\xfd\x37zXZ\0"s, "xzcat"},
                                                         {"BZh91AY&SY", "bzcat"},
-                                                        {"\x28\xb5\x2f\xfd", "zstdcat"},
+
                                                         {std::string(257, 'x') + "ustar\0"s, "tar archive"},
                                                         {"one\rtwo\r", "CR alone"}}) {
     expect_refused_up_front(content, cause);
@@ -255,8 +259,7 @@ TEST_F(Splitting, WhatIsNotTextIsNotTakenForLines) {
 TEST_F(Splitting, BadArraysAreRefusedUpFront) {
   expect_refused_up_front(npy("'|O'", "(1,)") + "pickle", "Python objects");
   expect_refused_up_front(npy("[('a', '|O')]", "(1,)") + "pickle", "Python objects");
-  expect_refused_up_front(npy_with_dict("{'descr':'|u1','fortran_order':True,'shape':(2,2)}") + "abcd",
-                          "ascontiguousarray");
+
   expect_refused_up_front(npy("'<f4'", "()") + "abcd", "single value");
   expect_refused_up_front(npy("'<f4'", "(0, 3)"), "no rows");
   expect_refused_up_front(npy("'<f4'", "(3, 0)"), "nothing in them");
@@ -291,12 +294,12 @@ TEST_F(Splitting, ADamagedHeaderIsReadOrRefusedAsInput) {
 
 TEST_F(Splitting, BadNamesAndOptionsAreRefused) {
   EXPECT_THAT([&] { Splitter({scratch / "no\nsuch"}, {}); }, IsRefused("no\\x0asuch: No such file"));
-  EXPECT_THAT([&] { Splitter({scratch.path()}, {}); }, IsRefused("is a folder"));
+  EXPECT_THAT([&] { Splitter({Scratch().path()}, {}); }, IsRefused("is a folder with no files"));
   EXPECT_THAT([&] { open({}); }, IsRefused("no file"));
   EXPECT_THAT([&] { open({"text\n", ""}); }, IsRefused("f1 is empty"));
   expect_refused_up_front(gzip(""), "is empty once decompressed");
   for (const char* format :
-       {"csv", "float32", "float32:", "float32:0", "float32:2x", "float:2", "records:-1"}) {
+       {"csv:x", "float32", "float32:", "float32:0", "float32:2x", "float:2", "records:-1"}) {
     EXPECT_THAT([&] { open({"abcdefgh"}, {format}); }, IsRefused("is not a format")) << format;
   }
   EXPECT_THAT([&] { open({"abcd"}, {"float64:2305843009213693952"}); }, IsRefused("larger than the limit"));
@@ -356,7 +359,7 @@ TEST_F(Splitting, TheMostFilesNeedFewDescriptorsAndMakeASmallManifest) {
   EXPECT_NO_THROW(dataset = drain({files, {}}));
   ::setrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_EQ(dataset.joined(), npy("'|u1'", "(10000,)") + std::string(10'000, 'a'));
-  EXPECT_LT(dataset.manifest.ByteSizeLong(), 3 * MiB);
+  EXPECT_LT(dataset.manifest.ByteSizeLong(), 4 * MiB);  // 2 of paths, 1 of headers, and the shards
   files.push_back(files.back());
   EXPECT_THAT([&] { Splitter(files, {}); }, IsRefused("limit of 10000"));
 }

@@ -24,6 +24,9 @@ std::vector<std::string> environment_for(const Shard& shard) {
   std::vector<std::string> environment{"WARMGRID_SHARD=" + std::to_string(shard.index()),
                                        "WARMGRID_FIRST_ROW=" + std::to_string(shard.first_row()),
                                        "WARMGRID_ROWS=" + std::to_string(shard.rows())};
+  // The kernel takes no longer variable.
+  if (!shard.header().empty() && shard.header().size() < 100'000)
+    environment.push_back("WARMGRID_HEADER=" + std::string(shard.header()));
   const std::ptrdiff_t own = std::ssize(environment);
   for (char** inherited = environ; *inherited != nullptr; ++inherited) {
     const std::string_view entry = *inherited;

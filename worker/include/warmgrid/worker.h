@@ -43,6 +43,14 @@ typedef void* (*warmgrid_prepare)(warmgrid_task* task, void* context);
 // Frees a non-null value of the prepare hook, after the shard's last task.
 typedef void (*warmgrid_destructor)(void* prepared, void* context);
 
+// How an app keeps a mutable state beside each shard. Each may call warmgrid_task_fail.
+typedef struct warmgrid_state_hooks {
+  warmgrid_prepare make;    // the first value
+  warmgrid_operation save;  // sets the result to the value's bytes, which must be the same on every peer
+  warmgrid_prepare load;    // the value that was saved as the task's parameters
+  warmgrid_destructor destroy;
+} warmgrid_state_hooks;
+
 // Null if memory has run out.
 warmgrid_worker* warmgrid_worker_new(void);
 void warmgrid_worker_free(warmgrid_worker* worker);
@@ -52,6 +60,8 @@ int warmgrid_worker_on(warmgrid_worker* worker, const char* name, warmgrid_opera
 // Sets the hook that runs once for each shard, before its first task. `destructor` may be null.
 void warmgrid_worker_prepare(warmgrid_worker* worker, warmgrid_prepare prepare,
                              warmgrid_destructor destructor, void* context);
+// Returns 0, or -1 if a hook is null.
+int warmgrid_worker_state(warmgrid_worker* worker, warmgrid_state_hooks hooks, void* context);
 // Runs tasks until the peer hangs up, and returns the exit status for main: 0, 1 after a failure, or 2 if
 // no peer started the process. If a task then ignores its cancellation, ends the process instead.
 int warmgrid_worker_serve(warmgrid_worker* worker);
@@ -65,6 +75,14 @@ uint64_t warmgrid_shard_rows(const warmgrid_task* task);
 uint64_t warmgrid_shard_row_bytes(const warmgrid_task* task);
 warmgrid_element warmgrid_shard_element(const warmgrid_task* task);
 void* warmgrid_shard_prepared(const warmgrid_task* task);
+// The lengths of a row of an array, as uint64_t. Empty if a row is one number.
+warmgrid_bytes warmgrid_shard_row_shape(const warmgrid_task* task);
+// Of a table: its line of column names, if it has one, and what divides its cells. Otherwise empty, and 0.
+warmgrid_bytes warmgrid_shard_header(const warmgrid_task* task);
+char warmgrid_shard_delimiter(const warmgrid_task* task);
+// Null unless the round is one of a state. No other task uses it meanwhile, but only an update may change it.
+void* warmgrid_shard_state(const warmgrid_task* task);
+int warmgrid_task_is_update(const warmgrid_task* task);
 
 // Aligned as malloc aligns. Empty in the prepare hook.
 warmgrid_bytes warmgrid_task_parameters(const warmgrid_task* task);

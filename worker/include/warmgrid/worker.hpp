@@ -89,12 +89,41 @@ class Shard {
                            (any ? "the prepare hook returns " + any->type() : "no prepare hook has run"));
   }
 
+  // The lengths of a row of an array. Empty if a row is one number.
+  [[nodiscard]] std::span<const std::uint64_t> row_shape() const {
+    const warmgrid_bytes shape = warmgrid_shard_row_shape(task_);
+    return {static_cast<const std::uint64_t*>(shape.data), shape.size / sizeof(std::uint64_t)};
+  }
+  // Of a table: its line of column names, if it has one, and what divides its cells.
+  [[nodiscard]] std::string_view header() const { return detail::view_of(warmgrid_shard_header(task_)); }
+  [[nodiscard]] char delimiter() const { return warmgrid_shard_delimiter(task_); }
+
+  // The shard's part of the state that the round is on. Throws if there is none, or it is not a T.
+  template <class T>
+  [[nodiscard]] const T& state() const {
+    return state_as<T>();
+  }
+  // The same, but only in an update.
+  template <class T>
+  [[nodiscard]] T& mutable_state() const {
+    if (warmgrid_task_is_update(task_) == 0) throw std::logic_error("only an update may change a state");
+    return state_as<T>();
+  }
+
   // True once nobody wants the result. Cheap, and callable from any thread.
   [[nodiscard]] bool cancelled() const { return warmgrid_task_cancelled(task_) != 0; }
   // The command or script that the user signed: unlike parameters, fit to execute.
   [[nodiscard]] std::string_view code() const { return detail::view_of(warmgrid_task_code(task_)); }
 
  private:
+  template <class T>
+  [[nodiscard]] T& state_as() const {
+    auto* any = static_cast<detail::AnyPrepared*>(warmgrid_shard_state(task_));
+    if (auto* typed = dynamic_cast<detail::Prepared<std::remove_cv_t<T>>*>(any)) return typed->value;
+    throw std::logic_error("asked for a state of " + detail::type_name<T>() + ", but " +
+                           (any != nullptr ? "it is " + any->type() : "the round is not on a state"));
+  }
+
   template <class T>
   static constexpr bool contradicts(Element held) {
     if (!std::is_arithmetic_v<T> || held == Element::bytes || held == element_of<T>) return false;
@@ -145,6 +174,30 @@ class Worker {
     };
     const auto destroy = [](void* prepared, void*) { delete static_cast<detail::AnyPrepared*>(prepared); };
     warmgrid_worker_prepare(handle_.get(), make, destroy, keep(std::move(hook)));
+    return *this;
+  }
+
+  // `first` takes (const Shard&) and returns the shard's state before any update. Snapshots are made with
+  // `encode`.
+  template <class First>
+  Worker& state(First first) {
+    using Value = std::remove_cvref_t<std::invoke_result_t<const First&, const Shard&>>;
+    const auto make = [](warmgrid_task* task, void* context) -> void* {
+      detail::AnyPrepared* made = nullptr;
+      guard(task,
+            [&] { made = new detail::Prepared<Value>(*static_cast<const First*>(context), Shard(task)); });
+      return made;
+    };
+    const auto save = [](warmgrid_task* task, void*) {
+      guard(task, [&] { answer(task, [&]() -> const Value& { return Shard(task).state<Value>(); }); });
+    };
+    const auto load = [](warmgrid_task* task, void*) -> void* {
+      detail::AnyPrepared* made = nullptr;
+      guard(task, [&] { made = new detail::Prepared<Value>(parameter<Value>, task); });
+      return made;
+    };
+    const auto destroy = [](void* state, void*) { delete static_cast<detail::AnyPrepared*>(state); };
+    warmgrid_worker_state(handle_.get(), {make, save, load, destroy}, keep(std::move(first)));
     return *this;
   }
 

@@ -1,0 +1,198 @@
+#include "client/formats/table.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "client/formats/lines.hpp"
+#include "client/formats/records.hpp"
+#include "client/formats/signs.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/expression.hpp"
+#include "protocol/text.hpp"
+
+namespace warmgrid::formats {
+namespace {
+
+constexpr std::size_t nowhere = std::string_view::npos;
+constexpr std::size_t most_sampled_rows = 200;
+
+struct SampledRow {
+  std::size_t start;
+  std::string_view text;  // without its end
+  std::vector<std::string> cells;
+};
+
+// The rows that are not empty.
+std::vector<SampledRow> sample_rows(std::string_view sample, bool is_whole, char delimiter) {
+  std::vector<SampledRow> rows;
+  for (std::size_t start = sample.starts_with(utf8_mark) ? utf8_mark.size() : 0;
+       start < sample.size() && rows.size() < most_sampled_rows;) {
+    const std::size_t line_feed = find_row_end(sample, start, delimiter).line_feed;
+    if (line_feed == nowhere && !is_whole) break;
+    std::string_view text = sample.substr(start, line_feed - start);
+    const std::size_t next = start + text.size() + 1;
+    while (text.ends_with('\r')) text.remove_suffix(1);
+    if (!is_empty_row(text, delimiter)) rows.push_back({start, text, cells_of(text, delimiter)});
+    start = next;
+  }
+  return rows;
+}
+
+// The commonest number of cells, and how many rows have it.
+std::pair<std::size_t, std::size_t> usual_width(const std::vector<SampledRow>& rows) {
+  std::map<std::size_t, std::size_t, std::greater<>> counts{{1, 0}};
+  for (const SampledRow& row : rows) ++counts[row.cells.size()];
+  return *std::ranges::max_element(counts, {}, &std::pair<const std::size_t, std::size_t>::second);
+}
+
+// Commas come last, since they may be decimal.
+char choose_delimiter(std::string_view sample, bool is_whole, char otherwise) {
+  const std::string_view start = sample.substr(sample.starts_with(utf8_mark) ? utf8_mark.size() : 0);
+  if (start.starts_with("sep=") && start.find_first_of("\r\n") == 5) return start[4];
+  std::pair<char, std::size_t> best{otherwise, 0};
+  for (const char delimiter : std::string_view(otherwise == '\t' ? "\t" : "\t;,|")) {
+    const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
+    const auto [width, count] = usual_width(rows);
+    if (width > 1 && count > best.second && (delimiter != '|' || best.second == 0)) best = {delimiter, count};
+  }
+  return best.first;
+}
+
+bool is_figure(std::string_view cell) {
+  const std::string word = lower_case(std::string(cell));
+  if (word == "nan" || word == "inf" || word == "-inf" || word == "#n/a") return true;
+  return word.find_first_of("0123456789") != nowhere && !word.starts_with('e') &&
+         word.find_first_not_of("0123456789+-.,e/:%' \xe2\x88\x92\xc2\xa0") == nowhere;
+}
+
+// Empty if it cannot be told.
+std::optional<bool> is_header(const SampledRow& row, const SampledRow* next) {
+  const auto& cells = row.cells;
+  if (std::ranges::none_of(cells, is_figure)) return true;
+  // pandas numbers the columns of a bare array.
+  std::size_t numbered = cells[0].empty() ? 1 : 0;
+  for (std::size_t number = 0; numbered < cells.size() && cells[numbered] == std::to_string(number); ++number)
+    ++numbered;
+  const auto has_fraction = [](const std::string& cell) {
+    return is_figure(cell) && cell.find_first_of(".,") != nowhere;
+  };
+  if (numbered == cells.size() && next != nullptr && std::ranges::any_of(next->cells, has_fraction))
+    return true;
+  if (numbered == cells.size() && (cells.size() >= 8 || cells[0].empty())) return std::nullopt;
+  if (std::ranges::all_of(cells, [](const std::string& cell) { return cell.empty() || is_figure(cell); }) ||
+      std::ranges::any_of(cells, has_fraction))
+    return false;
+  for (std::size_t i = 0; next != nullptr && i < std::min(cells.size(), next->cells.size()); ++i) {
+    if (!cells[i].empty() && !is_figure(cells[i]) && is_figure(next->cells[i])) return true;
+  }
+  return std::nullopt;
+}
+
+// A spreadsheet pads a title with delimiters.
+bool is_title(const SampledRow& row, std::size_t width, const SampledRow& next) {
+  if (row.text.starts_with("sep=") ||
+      (row.text.starts_with('#') && !is_figure(row.cells[0]) && (row.cells.size() != width || width == 1)))
+    return true;
+  if (std::ranges::all_of(row.cells, [](const std::string& cell) { return cell.empty() || is_figure(cell); }))
+    return false;
+  if (width == 1)
+    return std::ranges::count(std::string_view(row.text.data(), next.start - row.start), '\n') > 1 &&
+           !is_figure(next.cells[0]);
+  const auto filled =
+      static_cast<std::size_t>(std::ranges::count_if(row.cells, std::not_fn(&std::string::empty)));
+  // R leaves the column of row names unnamed.
+  if (filled == width - 1 && row.cells.size() == filled && filled > 1 &&
+      std::ranges::any_of(next.cells, is_figure))
+    return false;
+  return row.cells.size() != width || (filled == 1 && !row.cells[0].empty());
+}
+
+}  // namespace
+
+bool is_table_format(std::string_view format) {
+  const std::string_view option = format.substr(std::min<std::size_t>(3, format.size()));
+  return (format.starts_with("csv") || format.starts_with("tsv")) &&
+         (option.empty() || option == ":header" || option == ":noheader");
+}
+
+// A quote counts only at the start of a cell.
+RowEnd find_row_end(std::string_view text, std::size_t start, char delimiter) {
+  for (std::size_t at = start;; ++at) {
+    const std::size_t line_feed = text.find('\n', at);
+    const std::size_t quote = text.substr(0, line_feed).find('"', at);
+    if (quote == nowhere) return {line_feed};
+    const std::size_t before = text.substr(start, quote - start).find_last_not_of(' ');
+    at = quote;
+    if (before != nowhere && text[start + before] != delimiter) continue;
+    while ((at = text.find('"', at + 1)) != nowhere && text.substr(at).starts_with("\"\"")) ++at;
+    if (at == nowhere) return {.in_quotes = true};
+    const std::size_t after = text.find_first_not_of(" \r", at + 1);
+    if (at > line_feed && after != nowhere && text[after] != delimiter && text[after] != '\n')
+      return {.line_feed = line_feed, .stray_quote = true};
+  }
+}
+
+bool is_empty_row(std::string_view line, char delimiter) {
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    if (delimiter != 0 && line.substr(at).starts_with("\"\"") && !line.substr(at).starts_with("\"\"\""))
+      ++at;
+    else if (line[at] != delimiter && std::string_view(" \t\r\n\x1a").find(line[at]) == nowhere)
+      return false;
+  }
+  return true;
+}
+
+std::vector<std::string> cells_of(std::string_view row, char delimiter) {
+  std::vector<std::string> cells(1);
+  bool quoted = false;
+  for (std::size_t at = 0; at < row.size(); ++at) {
+    const char c = row[at];
+    if (c == '"' && quoted && row.substr(at).starts_with("\"\""))
+      cells.back() += row[at++];
+    else if (c == '"' && (quoted || cells.back().empty()))
+      quoted = !quoted;
+    else if (c == delimiter && !quoted)
+      cells.emplace_back();
+    else if (!cells.back().empty() || (c != ' ' && c != '\t'))
+      cells.back() += c;
+  }
+  for (std::string& cell : cells) cell.erase(cell.find_last_not_of(" \t\r\x1a") + 1);
+  return cells;
+}
+
+Header read_table_header(Input& input, std::string_view format) {
+  const std::string_view sample = input.peek(4 * limits::table_header_bytes);
+  const bool is_whole = sample.size() < 4 * limits::table_header_bytes;
+  const char delimiter = choose_delimiter(sample, is_whole, format.starts_with("tsv") ? '\t' : ',');
+  const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
+  if (rows.empty() && is_whole) fail_input("{} has no rows; check what wrote it", input.name());
+  if (rows.empty())
+    fail_input(
+        "{} has no whole row in its first 1 MiB; look for a quote that is not closed, or use --format lines",
+        input.name());
+  const std::size_t width = usual_width(rows).first;
+  std::size_t first = 0;
+  while (first + 1 < rows.size() && is_title(rows[first], width, rows[first + 1])) ++first;
+  const std::optional<bool> has_header =
+      format.size() > 3 ? format.ends_with(":header")
+                        : is_header(rows[first], first + 1 < rows.size() ? &rows[first + 1] : nullptr);
+  if (!has_header) {
+    fail_input(
+        "{0}:{1}: \"{2}\" may be a header or a row; say which with --format {3}:header or {3}:noheader",
+        input.name(), count_lines(sample.substr(0, rows[first].start + 1)), excerpt(rows[first].text),
+        format);
+  }
+  Header header{.format = delimiter == '\t' ? "tsv" : "csv"};
+  header.layout.set_delimiter(std::string(1, delimiter));
+  if (*has_header) header.layout.set_header(std::string(rows[first++].text));
+  if (header.layout.header().size() > limits::table_header_bytes)
+    fail_input("{} has a header of over {}; use --format lines", input.name(),
+               format_size(limits::table_header_bytes));
+  if (first == rows.size())
+    fail_input("{} has a header and no rows{}; if that line is a row, use --format {}:noheader", input.name(),
+               is_whole ? "" : " in its first 1 MiB", header.format);
+  take_header_bytes(input, header, rows[first].start);
+  return header;
+}
+
+}  // namespace warmgrid::formats

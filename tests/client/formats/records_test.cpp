@@ -1,0 +1,188 @@
+// Tables, JSON Lines, FASTA, .fvecs, Fortran's order, folders and zstd.
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+#include <zstd.h>
+
+#include "client/formats/joiner.hpp"
+#include "client/formats/splitter.hpp"
+#include "client/formats/vectors.hpp"
+#include "tests/client/formats/samples.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+std::string zstd(const std::string& bytes) {
+  std::string packed(ZSTD_compressBound(bytes.size()), '\0');
+  packed.resize(ZSTD_compress(packed.data(), packed.size(), bytes.data(), bytes.size(), 1));
+  return packed;
+}
+
+struct Cut {
+  Cut(const std::filesystem::path& path, const formats::SplitOptions& options) {
+    formats::Splitter splitter({path}, options);
+    while (auto piece = splitter.next()) pieces.push_back(std::move(*piece));
+    manifest = splitter.manifest();
+    for (const formats::Piece& piece : pieces) {
+      pb::ShardEntry& shard = *manifest.add_shards();
+      shard.set_first_row(std::exchange(rows, rows + piece.rows));
+      shard.set_rows(piece.rows);
+      body += piece.bytes;
+    }
+    formats::join(
+        manifest, [&](std::uint32_t shard) { return pieces[shard].bytes; },
+        [&](std::string_view bytes) { joined += bytes; });
+  }
+
+  pb::Manifest manifest;
+  std::vector<formats::Piece> pieces;
+  std::uint64_t rows = 0;
+  std::string body;
+  std::string joined;
+};
+
+class Records : public testing::Test {
+ protected:
+  [[nodiscard]] Cut cut(const std::string& name, const std::string& content,
+                        const formats::SplitOptions& options = {}) const {
+    return {files_.write(name, content), options};
+  }
+  [[nodiscard]] std::vector<float> numbers(const std::string& content) const {
+    return formats::VectorReader(files_.write("q.csv", content), "").next(100);
+  }
+
+  // Each shard must be exactly its records, in whatever size it is cut.
+  void check_cuts(const std::string& format, const std::string& top, Texts records) const {
+    if (*rc::gen::arbitrary<bool>()) records.back().erase(records.back().find_last_not_of("\r\n") + 1);
+    std::string text = top;
+    for (const std::string& record : records) text += record;
+    const Cut result = cut("data", *rc::gen::element(text, gzip(text), zstd(text)),
+                           {format, *rc::gen::inRange<std::uint64_t>(1, 200)});
+    RC_ASSERT(result.rows == records.size());
+    auto record = records.begin();
+    for (const formats::Piece& piece : result.pieces) {
+      std::string expected;
+      for (std::uint64_t row = 0; row < piece.rows; ++row) expected += *record++;
+      RC_ASSERT(piece.bytes == expected);
+    }
+    RC_ASSERT(result.joined == text);
+  }
+
+  static std::string any_of(const Texts& pieces) {
+    std::string text;
+    for (const std::string& piece :
+         *rc::gen::resize(5, rc::gen::container<Texts>(rc::gen::elementOf(pieces))))
+      text += piece;
+    return text;
+  }
+  static Texts some(const std::function<std::string()>& make) {
+    Texts all(*rc::gen::inRange(3, 30));
+    std::ranges::generate(all, make);
+    return all;
+  }
+
+  Scratch files_;
+};
+
+RC_GTEST_FIXTURE_PROP(Records, NoRowOfATableIsLostRepeatedOrCut, ()) {
+  const std::string d = *rc::gen::element<std::string>(",", ";", "\t");
+  const std::string end = *rc::gen::element<std::string>("\n", "\r\n");
+  const std::string top = *rc::gen::element<std::string>("", "\xef\xbb\xbf") +
+                          *rc::gen::element<std::string>("", "A title" + end, "Title" + d + d + end + end) +
+                          "a" + d + "b" + d + "c" + end;
+  check_cuts(d == "\t" ? "tsv" : "csv", top + any_of({end}), some([&] {
+               return "x" + any_of({"y", "5\"", " "}) + d + '"' + any_of({"z", d, end, "\n", "\"\""}) + '"' +
+                      d + any_of({"1"}) + end + any_of({end, d + d + end});
+             }));
+}
+
+RC_GTEST_FIXTURE_PROP(Records, NoSequenceIsLostRepeatedOrCut, ()) {
+  check_cuts("fasta", any_of({"\n", "; note\n"}), some([] {
+               return '>' + any_of({"id", " >", "|"}) + '\n' + any_of({"ACGT\n", "MKV\r\n", "\n"});
+             }));
+}
+
+RC_GTEST_FIXTURE_PROP(Records, NoJsonValueIsLostRepeatedOrCut, ()) {
+  check_cuts("jsonl", *rc::gen::element<std::string>("", "\xef\xbb\xbf", "\n"), some([] {
+               return R"({"a": ")" + any_of({"\\n", "\\\"", "}"}) + "\"}" +
+                      *rc::gen::element<std::string>("\n", "\r\n") + any_of({"\n"});
+             }));
+}
+
+TEST_F(Records, ATableAsPeopleSaveItGivesTheCleanNumbers) {
+  for (const char* text :
+       {"x,y\n1.5,-2\n3,1000.25\n", "1.5,-2\n3,1000.25",
+        "\xef\xbb\xbfx,y\r\n1.5,-2\r\n\r\n3,1000.25\r\n,\r\n", "x;y\n1,5;-2\n3;1000,25\n",
+        "x;y\n1,5;-2\n3;1.000,25\n", "Sales, by month, 2024\n\nx,y\n1.5,-2\n3,1000.25\n",
+        "Messung;\n;\nx;y\n1,5;-2\n3;1000,25\n", "sep=;\nx;y\n1.5;-2\n3;1000.25\n",
+        "x\ty\n1,5\t-2\n3\t1000,25\n", "\"x\",\"y\"\n\"1,5\",\"-2\"\n\"3\",\"1000,25\"\n",
+        ",x,y\n0,1.5,-2\n1,3,1000.25\n", "0,1\n1.5,-2\n3,1000.25\n", "x, y,\n1.5, -2,\n3, \"1,000.25\",\n",
+        "# made by a program\n1.5,-2\n3,1000.25\n", "1,5;-2\n3;1000,25\n"})
+    EXPECT_THAT(numbers(text), testing::ElementsAre(1.5, -2, 3, 1000.25)) << text;
+}
+
+TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"x;y\n4.000;2\n", "q.csv:2: column 1, \"4.000\", may have a decimal mark"},
+           {"x,y\n1,2\n\n3,\n", "q.csv:4: column 2, \"\", is empty"},
+           {"x,y\n1,2\n1,2\n3,4,5\n", "q.csv:4: \"3,4,5\" has 3 cells"},
+           {"x,y\n1,2\nTotal,2\n", "q.csv:3: column 1, \"Total\", is not a number"},
+           {"x;y\n1,5;2.5\n", "q.csv:2: column 2"},
+           {"name,2020\nAnn,1\n", "q.csv:1: \"name,2020\" may be a header or a row"},
+           {"x,y\n1,2\n\"3,4\n5,6\n", "q.csv:3: \"\"3,4\" opens a quote"},
+           {"x,y\n1,2\n\"3,4\n\"5\",6\n", "q.csv:3: "},
+           {"x,y\n", "a header and no rows"},
+           {"x,y\r1,2\r3,4\r", "CR alone"}})
+    EXPECT_THAT(([&, &content = text] { return numbers(content); }), IsRefused(cause)) << text;
+  EXPECT_THAT([&] { return cut("a.jsonl", "{}\n{\n  \"a\": 1\n}\n"); },
+              IsRefused("a.jsonl:2: \"{\" is not a whole JSON value"));
+  EXPECT_THAT([&] { return cut("a.fa", "\n@read\nACGT\n"); },
+              IsRefused("a.fa:2: a FASTA record starts with >"));
+  const std::string packed = zstd(seeded_bytes(200'000, 1));
+  EXPECT_THAT([&] { return cut("a", packed.substr(0, packed.size() - 9), {"records:1"}); },
+              IsRefused("truncated"));
+  EXPECT_THAT([&] { return cut("a", packed + "surplus", {"records:1"}); }, IsRefused("damaged"));
+}
+
+TEST_F(Records, VecsLoseTheirWidthsAndGetThemBack) {
+  const std::string width = bytes_of({2});
+  const std::string file = width + bytes_of({1.0F, 2.0F}) + width + bytes_of({3.0F, 4.0F});
+  const Cut result = cut("base.fvecs.zst", zstd(file), {.shard_size = 8});
+  EXPECT_EQ(result.body, bytes_of({1.0F, 2.0F, 3.0F, 4.0F}));
+  EXPECT_EQ(result.joined, file);
+  EXPECT_EQ(cut("base.bvecs", width + "ab" + width + "cd").body, "abcd");
+  EXPECT_THAT([&] { return cut("base.bvecs", width + "ab" + bytes_of({3}) + "cd"); },
+              IsRefused("row 1 claims 3 values"));
+  EXPECT_THAT([&] { return cut("base.fvecs", file + "x"); }, IsRefused("truncated"));
+}
+
+TEST_F(Records, FortransOrderReadsAsCs) {
+  // 2 x 3 x 2 big-endian numbers, each its own position in C's order.
+  std::string stored;
+  for (const int value : {0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11}) stored += {'\0', static_cast<char>(value)};
+  const std::string file = npy_with_dict("{'descr':'>u2','fortran_order':True,'shape':(2,3,2)}") + stored;
+  for (const std::string& content : {file, gzip(file)}) {
+    const Cut result = cut("a.npy", content, {.shard_size = 12});
+    EXPECT_EQ(result.body, bytes_of<std::uint16_t>({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
+    EXPECT_EQ(cut("b.npy", result.joined).body, result.body);
+    EXPECT_THAT([&] { return cut("c.npy", gzip(file.substr(0, file.size() - 1))); }, IsRefused("truncated"));
+  }
+}
+
+TEST_F(Records, AFolderIsItsFilesInOrder) {
+  std::filesystem::create_directories(files_ / "all/sub");
+  for (const auto& [name, text] :
+       {std::pair("b.csv", "x,y\n3,4\n"), std::pair("a.csv", "\xef\xbb\xbfx,y\r\n1,2\r\n"),
+        std::pair("sub/c.csv", "x,y\n5,6"), std::pair(".DS_Store", "\1"), std::pair("_SUCCESS", "")})
+    files_.write(std::string("all/") + name, text);
+  const Cut result(files_ / "all", {});
+  EXPECT_EQ(result.body, "1,2\r\n3,4\n5,6");
+  EXPECT_EQ(result.joined, "\xef\xbb\xbfx,y\r\n1,2\r\nx,y\n3,4\nx,y\n5,6");
+  files_.write("all/d.csv", "y,x\n7,8\n");
+  EXPECT_THAT([&] { Cut(files_ / "all", {}); }, IsRefused("the header \"y,x\", but"));
+  EXPECT_EQ(Cut(files_ / "all", {"files", 2000}).rows, 5);
+}
+
+}  // namespace
+}  // namespace warmgrid::test

@@ -1,0 +1,99 @@
+import concurrent.futures
+import fractions
+import gzip
+import operator
+import time
+
+import numpy as np
+import pytest
+
+import warmgrid
+from grids import FASHION, command, kill_peer, status
+
+
+def test_a_shard_is_a_read_only_view_that_knows_its_place(numbers):
+    seen = numbers.map(lambda rows: (rows.flags.writeable, rows.flags.owndata, rows.shape, rows[0, 0],
+                                     warmgrid.current_shard().first_row))
+    assert seen == [(False, False, (5, 2), 10 * shard, 5 * shard) for shard in range(8)]
+
+
+def test_closures_and_arguments_arrive(numbers):
+    scale = 3
+    assert numbers.reduce(lambda rows, shift: (rows * scale + shift).sum(), operator.add, np.ones(2)) == 3160 * 3 + 80
+    assert numbers.map(lambda rows, part: part.denominator, fractions.Fraction(1, 7), shards=[2, 5]) == [7, 7]
+    large = np.arange(100_000)
+    assert numbers.map(lambda rows: large[int(rows[0, 0])]) == list(range(0, 80, 10))
+
+
+def test_a_function_is_shipped_once(grid, numbers):
+    ballast = np.random.default_rng(1).bytes(50_000)
+    function = lambda rows, at: ballast[at]  # noqa: E731
+    numbers.map(function, 0)
+    before = status(grid)["coordinator"]["bytes_received"]
+    for at in range(50):
+        assert numbers.map(function, at) == [ballast[at]] * 8
+    assert status(grid)["coordinator"]["bytes_received"] - before < 10 * len(ballast)
+
+
+def test_futures_complete_and_cancel(numbers):
+    futures = [numbers.reduce_async(lambda rows, i: len(rows) * i, operator.add, i) for i in range(50)]
+    assert sorted(done.result() for done in concurrent.futures.as_completed(futures)) == list(range(0, 2000, 40))
+    slow = numbers.map_async(lambda rows: time.sleep(1))
+    assert slow.cancel()
+    assert numbers.map(len) == [5] * 8
+
+
+def test_the_executor_runs_calls_with_no_dataset(grid):
+    with grid.executor() as executor:
+        assert isinstance(executor, concurrent.futures.Executor)
+        assert list(executor.map(pow, range(30), [2] * 30)) == [i * i for i in range(30)]
+        assert executor.submit(int, "ff", base=16).result() == 255
+        assert isinstance(executor.submit(int, "x").exception(), ValueError)
+        last = executor.submit(sum, [1, 2])
+    assert last.done()
+    with pytest.raises(RuntimeError):
+        executor.submit(int)
+
+
+def test_local_modules_go_along(grid, numbers, tmp_path, monkeypatch):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/__init__.py").write_text("from .sums import total\n")
+    (tmp_path / "lab/sums.py").write_text("def total(rows):\n    return rows.sum()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    import lab
+    with pytest.raises(ModuleNotFoundError, match=r"(?s)'lab'.*modules="):
+        numbers.map(lab.total)
+    with warmgrid.connect(home=grid.home, modules=[lab]) as other:
+        assert other.dataset("numbers").reduce(lab.total, operator.add) == 3160
+
+
+def test_kmeans_gives_the_same_bits_while_peers_are_killed():
+    with gzip.open(FASHION / "train-images-idx3-ubyte.gz") as file:
+        images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
+
+    def sums(rows, centres):
+        x = rows / 255
+        members = np.eye(len(centres))[np.argmin((centres * centres).sum(1) - 2 * x @ centres.T, 1)]
+        return np.column_stack([members.T @ x, members.sum(0)])
+
+    def kmeans(total):
+        centres = images[:10] / 255
+        for iteration in range(5):
+            totals = total(iteration, centres)
+            centres = totals[:, :-1] / totals[:, -1:]
+        return centres
+
+    with warmgrid.local(3, cpus=1) as grid:
+        data = grid.put("fashion", images)
+
+        def with_a_kill(iteration, centres):
+            future = data.reduce_async(sums, operator.add, centres)
+            if iteration in (1, 3):
+                kill_peer(grid, iteration // 2)
+            totals = future.result()
+            command(grid, "up")
+            return totals
+
+        calm = kmeans(lambda iteration, centres: data.reduce(sums, operator.add, centres))
+        assert kmeans(with_a_kill).tobytes() == calm.tobytes()
+    np.testing.assert_allclose(calm, kmeans(lambda iteration, centres: sums(images, centres)), rtol=1e-11, atol=1e-15)
