@@ -86,4 +86,3 @@ def test_a_peer_without_a_package_is_passed_over(capfd):
             assert data.map(evaluate) == list(range(2, 10))
             return re.search("is passed over.*numpy.polynomial", capfd.readouterr().err)
         eventually(is_told)
-

@@ -58,7 +58,7 @@ class Grid:
         if array.dtype.kind not in "biuf":
             raise InputError(f"an array of {array.dtype} cannot be put; convert it to integers or floats")
         array = numpy.ascontiguousarray(array, "uint8" if array.dtype.kind == "b" else array.dtype.newbyteorder("<"))
-        handle = connection.put_array(name, array.reshape(-1).view("uint8").data, array.dtype.name, 
+        handle = connection.put_array(name, array.reshape(-1).view("uint8").data, array.dtype.name,
                                       list(array.shape[1:]), array.nbytes // len(array), shard_size, replicas, append)
         return Dataset(self._link, handle)
 
@@ -88,7 +88,7 @@ def _command(home: str, *words: str) -> None:
     program = str(built) if built.is_file() else shutil.which("warmgrid")
     if program is None:
         raise Error("the warmgrid command is not in PATH")
-    end = subprocess.run([program, *words], env={**os.environ, "WARMGRID_HOME": home}, stderr=subprocess.PIPE, 
+    end = subprocess.run([program, *words], env={**os.environ, "WARMGRID_HOME": home}, stderr=subprocess.PIPE,
                          text=True, start_new_session=True)
     if end.returncode != 0:
         raise (InputError if end.returncode == 2 else Error)(end.stderr.strip().removeprefix("error: "))
