@@ -3,6 +3,7 @@ project(warmgrid VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WARMGRID_TESTS "Build the tests and benchmarks" ON)
 option(WARMGRID_WERROR "Treat compiler warnings as errors" OFF)
+set(WARMGRID_SANITIZE "" CACHE STRING "What to give to -fsanitize=; see scripts/sanitize")
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
@@ -20,6 +21,9 @@ add_subdirectory(sim)
 
 add_custom_target(programs)
 add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-sim warmgrid_apps warmgrid_python)
+if(NOT WARMGRID_SANITIZE)
+  add_subdirectory(packaging)
+endif()
 
 if(WARMGRID_TESTS)
   enable_testing()

@@ -88,8 +88,9 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
     return core.is_connected() || refusal;
   });
   if (successor) {
-    save_credentials(key, follow(session->credentials(), *successor));
-    if (!follows) fail("the coordinator has a new key, and listens on port {} now", successor->port());
+    const Credentials moved = follow(session->credentials(), *successor);
+    save_credentials(key, moved);
+    if (!follows) fail("the coordinator has a new key, and is at {} now", printable(moved.stored.address()));
     return open(options, role);
   }
   if (refusal) throw Error(*refusal);

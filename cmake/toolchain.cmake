@@ -23,6 +23,17 @@ if(WARMGRID_WERROR)
   add_compile_options(-Werror)
 endif()
 
+if(WARMGRID_SANITIZE)
+  # A library that other people's programs load cannot bring the address or thread sanitizer with it.
+  set(is_loaded "$<IN_LIST:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY$<SEMICOLON>SHARED_LIBRARY>")
+  set(sanitizers "$<$<NOT:${is_loaded}>:-fsanitize=${WARMGRID_SANITIZE}>" "$<${is_loaded}:-fsanitize=undefined>")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(${sanitizers})
+  add_library(sanitizer_defaults OBJECT tests/support/sanitizer_defaults.c)
+  link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>")
+endif()
+
 # Compiling and linting a file is mostly reading the libraries' headers, so scripts/build has a target's files
 # compiled together. Names in their unnamed namespaces must therefore differ.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)

@@ -154,8 +154,9 @@ Credentials follow(const Credentials& member, const pb::Successor& successor) {
   }
   pb::Credentials stored = member.stored;
   *stored.mutable_coordinator() = successor.coordinator();
-  stored.set_address(stored.address().substr(0, stored.address().rfind(':') + 1) +
-                     std::to_string(successor.port()));
+  const std::string host =
+      successor.host().empty() ? stored.address().substr(0, stored.address().rfind(':')) : successor.host();
+  stored.set_address(fmt::format("{}:{}", host, successor.port()));
   return Credentials(std::move(stored));
 }
 

@@ -33,6 +33,11 @@ std::optional<pb::Welcome> Uplink::read_welcome(std::string_view bytes, Time now
     return std::nullopt;
   }
   if (welcome.refusal().empty()) {
+    if (!era_) era_ = welcome.era();
+    is_outdated_ = *era_ != welcome.era();
+    if (is_outdated_) welcome.set_refusal("it has been restored from a backup; connect again");
+  }
+  if (welcome.refusal().empty()) {
     state_ = State::up;
     period_ = std::chrono::milliseconds(std::max(welcome.heartbeat_ms(), 10U));
     round_trips_.fill(now - asked_);

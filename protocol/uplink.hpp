@@ -28,6 +28,9 @@ class Uplink {
 
   [[nodiscard]] bool is_greeting() const { return state_ == State::greeting; }
   [[nodiscard]] bool is_up() const { return state_ == State::up; }
+  // A restored coordinator gives ids out again, so what this run knows by them is wrong. Its welcome is then
+  // read as a refusal.
+  [[nodiscard]] bool is_outdated() const { return is_outdated_; }
   // The least of the last few, so that one busy moment does not count.
   [[nodiscard]] Duration round_trip() const { return *std::ranges::min_element(round_trips_); }
 
@@ -45,6 +48,8 @@ class Uplink {
   pb::Hello::Party party_;
   Hash entropy_;
   std::string nonce_;
+  std::optional<std::string> era_;
+  bool is_outdated_ = false;
   State state_ = State::down;
   Duration period_ = default_heartbeat;
   Time asked_;  // when the hello or the last heartbeat went out

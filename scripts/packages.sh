@@ -42,3 +42,11 @@ need_program() {
   mkdir -p build/tools
   (cd build/tools && apt-get download -qq "$2" && dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/bin/$1" && rm "$2"_*.deb) >&2
 }
+
+need_test_packages() {
+  need_packages "${build_packages[@]}" dataset-fashion-mnist dict-gcide iproute2 nftables procps dbus-daemon \
+    chromium chromium-driver python3-selenium tmux libopenmpi-dev mpich-doc gfortran netpipe-mpich2 hpcc \
+    python3-pytest zstd hmmer dpkg-dev file groff-base
+  # promtool comes with the whole server, which would otherwise be started and enabled.
+  need_program promtool prometheus
+}

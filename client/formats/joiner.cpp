@@ -3,6 +3,7 @@
 #include "client/formats/element.hpp"
 #include "client/formats/folders.hpp"
 #include "client/formats/format.hpp"
+#include "client/formats/records.hpp"
 #include "protocol/manifest.hpp"
 
 namespace warmgrid::formats {
@@ -29,12 +30,17 @@ void join(const pb::Manifest& manifest, const std::function<std::string(std::uin
           const std::function<void(std::string_view)>& write) {
   const HeadedFormat* const headed = find_headed_format(manifest.format());
   if (headed != nullptr) write(array_header(manifest, *headed));
+  // Records of several files are joined as those of one.
+  const bool has_records = is_record_format(manifest.format());
+  bool ends_a_line = true;
   auto file = manifest.files().begin();
   for (std::uint32_t index = 0, next_file = 0; std::cmp_less(index, manifest.shards_size()); ++index) {
     for (; headed == nullptr && file != manifest.files().end() && index == next_file;
          next_file += file++->shards())
-      write(file->header());
+      write(!has_records || index == 0 ? file->header() : ends_a_line ? "" : "\n");
     std::string shard = read(index);
+    ends_a_line = shard.ends_with('\n');
+
     if (headed != nullptr) swap_byte_order(shard, headed->swap_unit(manifest));
     write(is_vecs_format(manifest.format()) && manifest.layout().row_bytes() != 0
               ? with_widths(shard, manifest.layout())

@@ -8,7 +8,8 @@
 
 namespace warmgrid::formats {
 
-// Text comes back as its files' own bytes, one after another, and arrays as one array.
+// Text comes back as its files' own bytes, one after another, tables under one header, and arrays as one
+// array.
 void join(const pb::Manifest& manifest, const std::function<std::string(std::uint32_t shard)>& read,
           const std::function<void(std::string_view)>& write);
 

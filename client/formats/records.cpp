@@ -21,7 +21,7 @@ class RecordWalk {
 
   // Where the record at `start` ends, or `no_end` if more must be read to tell.
   [[nodiscard]] std::size_t end_of(std::size_t start) const {
-    if (header_.format == "fasta") return complete(text_.find("\n>", start));
+    if (header_.format == "fasta") return sequence_end(start);
     const char delimiter = header_.layout.delimiter()[0];
     std::size_t end = delimiter != 0 ? table_row_end(start, delimiter) : json_line_end(start);
     while (end < text_.size()) {
@@ -40,6 +40,21 @@ class RecordWalk {
   [[noreturn]] void refuse(std::size_t start, std::string_view problem) const {
     fail_input("{}:{}: \"{}\" {}", input_.name(), line_ + std::ranges::count(text_.substr(0, start), '\n'),
                excerpt(text_.substr(start, text_.find_first_of("\r\n", start) - start)), problem);
+  }
+
+  [[nodiscard]] std::size_t sequence_end(std::size_t start) const {
+    for (std::size_t mark = start; (mark = text_.find('>', mark + 1)) != no_end;) {
+      const std::size_t line_feed = text_.rfind('\n', mark);
+      if (line_feed == no_end || line_feed < start || text_[line_feed + 1] == ';' ||
+          text_[line_feed + 1] == '#') {
+        mark = std::min(text_.find('\n', mark), text_.size());
+      } else if (line_feed + 1 == mark) {
+        return mark;
+      } else {
+        refuse(line_feed + 1, "has something before its >, as when files are joined with cat; remove that");
+      }
+    }
+    return complete(no_end);
   }
 
   [[nodiscard]] std::size_t table_row_end(std::size_t start, char delimiter) const {

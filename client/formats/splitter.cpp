@@ -134,8 +134,8 @@ void Splitter::survey(std::vector<fs::path> files) {
 
     // A job gets a file's own header only while the headers of thousands do not swell the manifest.
     file.set_converted(header.in_fortran_order || header.row_prefix != 0);
-    if (parts_.empty() || (header_bytes += header.bytes.size()) <= header_bytes_limit || source->is_text())
-      file.set_header(header.bytes);
+    header_bytes += parts_.empty() ? 0 : header.bytes.size();
+    if (header_bytes <= header_bytes_limit || source->is_text()) file.set_header(header.bytes);
     const std::string location = location_of(path);
     if (source->input().regular() && stored_path(location, files.size()) == location)
       file.set_location(location);

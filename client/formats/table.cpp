@@ -45,30 +45,60 @@ std::pair<std::size_t, std::size_t> usual_width(const std::vector<SampledRow>& r
   return *std::ranges::max_element(counts, {}, &std::pair<const std::size_t, std::size_t>::second);
 }
 
-// Commas come last, since they may be decimal.
+// Or what stands for a missing one.
+bool is_figure(std::string_view cell) {
+  const std::string word = lower_case(std::string(cell));
+  for (const std::string_view other : {"nan", "inf", "-inf", "#n/a", "n/a", "na", "null", "none", "?", "-"}) {
+    if (word == other) return true;
+  }
+  return word.find_first_of("0123456789") != nowhere && !word.starts_with('e') &&
+         word.find_first_not_of("0123456789+-.,e/:%' \xe2\x88\x92\xc2\xa0") == nowhere;
+}
+
+bool has_figure(const SampledRow& row) { return std::ranges::any_of(row.cells, is_figure); }
+
+std::size_t filled_cells(const SampledRow& row) {
+  return static_cast<std::size_t>(std::ranges::count_if(row.cells, std::not_fn(&std::string::empty)));
+}
+
+// Commas come last, since they may be decimal. They win a tie if they give more cells and stand between
+// words.
 char choose_delimiter(std::string_view sample, bool is_whole, char otherwise) {
   const std::string_view start = sample.substr(sample.starts_with(utf8_mark) ? utf8_mark.size() : 0);
   if (start.starts_with("sep=") && start.find_first_of("\r\n") == 5) return start[4];
-  std::pair<char, std::size_t> best{otherwise, 0};
+  char best = otherwise;
+  std::size_t best_count = 0;
+  std::size_t best_width = 0;
+  bool has_commas_in_words = false;
   for (const char delimiter : std::string_view(otherwise == '\t' ? "\t" : "\t;,|")) {
     const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
     const auto [width, count] = usual_width(rows);
-    if (width > 1 && count > best.second && (delimiter != '|' || best.second == 0)) best = {delimiter, count};
+    const bool wins_tie = best == ';' && count == best_count && width > best_width && has_commas_in_words;
+    if (width == 1 || (count <= best_count && !wins_tie) || (delimiter == '|' && best_count != 0)) continue;
+    std::tie(best, best_count, best_width) = std::tie(delimiter, count, width);
+    has_commas_in_words = std::ranges::any_of(rows.back().cells, [](const std::string& cell) {
+      return cell.find(',') != nowhere && cell.find(", ") == nowhere && !is_figure(cell);
+    });
   }
-  return best.first;
+  return best;
 }
 
-bool is_figure(std::string_view cell) {
-  const std::string word = lower_case(std::string(cell));
-  if (word == "nan" || word == "inf" || word == "-inf" || word == "#n/a") return true;
-  return word.find_first_of("0123456789") != nowhere && !word.starts_with('e') &&
-         word.find_first_not_of("0123456789+-.,e/:%' \xe2\x88\x92\xc2\xa0") == nowhere;
+// A name above rows such as "1,5": one column with decimal commas, or a title above two.
+bool may_be_one_column(const std::vector<SampledRow>& rows) {
+  const auto is_decimal = [](const SampledRow& row) {
+    return row.cells.size() <= 2 && row.text.find_first_not_of("-0123456789,") == nowhere;
+  };
+  return rows.size() > 1 && rows[0].cells.size() == 1 && !has_figure(rows[0]) &&
+         !rows[0].text.starts_with('#') && !rows[0].text.starts_with("sep=") &&
+         usual_width(rows).first == 2 && std::all_of(rows.begin() + 1, rows.end(), is_decimal);
 }
 
 // Empty if it cannot be told.
 std::optional<bool> is_header(const SampledRow& row, const SampledRow* next) {
   const auto& cells = row.cells;
-  if (std::ranges::none_of(cells, is_figure)) return true;
+  if (!has_figure(row))
+    return filled_cells(row) == 1 && cells.size() > 1 && !cells[0].empty() ? std::nullopt
+                                                                           : std::optional(true);
   // pandas numbers the columns of a bare array.
   std::size_t numbered = cells[0].empty() ? 1 : 0;
   for (std::size_t number = 0; numbered < cells.size() && cells[numbered] == std::to_string(number); ++number)
@@ -77,34 +107,31 @@ std::optional<bool> is_header(const SampledRow& row, const SampledRow* next) {
     return is_figure(cell) && cell.find_first_of(".,") != nowhere;
   };
   if (numbered == cells.size() && next != nullptr && std::ranges::any_of(next->cells, has_fraction))
-    return true;
+    return cells.size() > 2 ? std::optional(true) : std::nullopt;
   if (numbered == cells.size() && (cells.size() >= 8 || cells[0].empty())) return std::nullopt;
-  if (std::ranges::all_of(cells, [](const std::string& cell) { return cell.empty() || is_figure(cell); }) ||
-      std::ranges::any_of(cells, has_fraction))
-    return false;
+  const auto figures = static_cast<std::size_t>(std::ranges::count_if(cells, is_figure));
+  if (figures == filled_cells(row) || std::ranges::any_of(cells, has_fraction)) return false;
   for (std::size_t i = 0; next != nullptr && i < std::min(cells.size(), next->cells.size()); ++i) {
-    if (!cells[i].empty() && !is_figure(cells[i]) && is_figure(next->cells[i])) return true;
+    if (2 * figures < cells.size() && !cells[i].empty() && !is_figure(cells[i]) && is_figure(next->cells[i]))
+      return true;
   }
   return std::nullopt;
 }
 
-// A spreadsheet pads a title with delimiters.
-bool is_title(const SampledRow& row, std::size_t width, const SampledRow& next) {
+// A spreadsheet pads a title with delimiters. A line of several cells could be the header or a row, so it is
+// a title only above a blank line or a line of names.
+bool is_title(const SampledRow& row, std::size_t width, const SampledRow& next, bool stands_apart,
+              bool may_have_header) {
   if (row.text.starts_with("sep=") ||
-      (row.text.starts_with('#') && !is_figure(row.cells[0]) && (row.cells.size() != width || width == 1)))
+      (row.text.starts_with('#') && !is_figure(row.cells[0]) &&
+       (row.cells.size() != width || width == 1 || (row.text.starts_with("# ") && !has_figure(next)))))
     return true;
   if (std::ranges::all_of(row.cells, [](const std::string& cell) { return cell.empty() || is_figure(cell); }))
     return false;
-  if (width == 1)
-    return std::ranges::count(std::string_view(row.text.data(), next.start - row.start), '\n') > 1 &&
-           !is_figure(next.cells[0]);
-  const auto filled =
-      static_cast<std::size_t>(std::ranges::count_if(row.cells, std::not_fn(&std::string::empty)));
-  // R leaves the column of row names unnamed.
-  if (filled == width - 1 && row.cells.size() == filled && filled > 1 &&
-      std::ranges::any_of(next.cells, is_figure))
-    return false;
-  return row.cells.size() != width || (filled == 1 && !row.cells[0].empty());
+  if (width == 1) return stands_apart && !has_figure(next);
+  if (row.cells.size() == 1) return true;
+  const bool is_odd = row.cells.size() != width || (filled_cells(row) == 1 && !row.cells[0].empty());
+  return is_odd && (stands_apart || (may_have_header && (!has_figure(next) || next.cells.size() != width)));
 }
 
 }  // namespace
@@ -163,7 +190,15 @@ std::vector<std::string> cells_of(std::string_view row, char delimiter) {
 Header read_table_header(Input& input, std::string_view format) {
   const std::string_view sample = input.peek(4 * limits::table_header_bytes);
   const bool is_whole = sample.size() < 4 * limits::table_header_bytes;
-  const char delimiter = choose_delimiter(sample, is_whole, format.starts_with("tsv") ? '\t' : ',');
+  char delimiter = choose_delimiter(sample, is_whole, format.starts_with("tsv") ? '\t' : ',');
+  if (delimiter == ',' && may_be_one_column(sample_rows(sample, is_whole, delimiter))) {
+    if (format == "csv")
+      fail_input(
+          "{} may be a header over one column with decimal commas, or a title over two columns; say which "
+          "with --format csv:header or csv:noheader",
+          input.name());
+    if (format.ends_with(":header")) delimiter = ';';
+  }
   const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
   if (rows.empty() && is_whole) fail_input("{} has no rows; check what wrote it", input.name());
   if (rows.empty())
@@ -172,7 +207,13 @@ Header read_table_header(Input& input, std::string_view format) {
         input.name());
   const std::size_t width = usual_width(rows).first;
   std::size_t first = 0;
-  while (first + 1 < rows.size() && is_title(rows[first], width, rows[first + 1])) ++first;
+  for (; first + 1 < rows.size(); ++first) {
+    const std::size_t end = rows[first].start + rows[first].text.size();
+    const bool stands_apart = std::ranges::count(sample.substr(end, rows[first + 1].start - end), '\n') > 1;
+    if (!is_title(rows[first], width, rows[first + 1], stands_apart, !format.ends_with(":noheader"))) break;
+  }
+  if (rows[0].text.substr(0, rows[0].text.find('"')).find('\r') != nowhere)
+    fail_input("{} has lines that end in CR alone; save it with LF or CRLF", input.name());
   const std::optional<bool> has_header =
       format.size() > 3 ? format.ends_with(":header")
                         : is_header(rows[first], first + 1 < rows.size() ? &rows[first + 1] : nullptr);

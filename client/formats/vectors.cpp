@@ -5,6 +5,7 @@
 
 #include "client/formats/element.hpp"
 #include "client/formats/source.hpp"
+#include "client/formats/table.hpp"
 #include "client/formats/table_numbers.hpp"
 #include "client/formats/vector_text.hpp"
 #include "protocol/errors.hpp"
@@ -42,6 +43,11 @@ VectorReader::VectorReader(const std::filesystem::path& file, const std::string&
 VectorReader::VectorReader(VectorReader&& other) noexcept = default;
 VectorReader& VectorReader::operator=(VectorReader&& other) noexcept = default;
 VectorReader::~VectorReader() = default;
+
+std::vector<std::string> VectorReader::columns() const {
+  if (!table_) return {};
+  return cells_of(source_->header().layout.header(), source_->header().layout.delimiter()[0]);
+}
 
 std::optional<std::uint64_t> VectorReader::rows() const { return source_->header().rows; }
 

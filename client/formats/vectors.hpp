@@ -27,6 +27,8 @@ class VectorReader {
   [[nodiscard]] std::uint64_t width() const { return width_; }
   // Where the header or the file's size tells; never for text.
   [[nodiscard]] std::optional<std::uint64_t> rows() const;
+  // A table's names for them, if it has a header.
+  [[nodiscard]] std::vector<std::string> columns() const;
   // `most_rows` vectors one after another, or all that are left. Empty at the end.
   std::vector<float> next(std::size_t most_rows);
 

@@ -43,7 +43,7 @@ const Known& by_name(const std::vector<Known>& table, const std::string& name) {
   return *fitting[0];
 }
 
-void refuse_long_dashes(std::string word) {
+void refuse_long_dashes(const std::string& word) {
   for (const auto& [dash, name] :
        {std::pair("\xE2\x80\x93", "an en dash"), std::pair("\xE2\x80\x94", "an em dash"),
         std::pair("\xE2\x88\x92", "a minus sign")}) {

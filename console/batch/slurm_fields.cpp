@@ -189,7 +189,7 @@ void choose_jobs(Rows& rows, const Options& options) {
 }
 
 std::string fitted(const std::string& text, int width) {
-  const std::string plain = printable(text);
+  std::string plain = printable(text);
   if (width == 0) return plain;
   return width < 0 ? fmt::format("{0:<{1}.{1}}", plain, -width) : fmt::format("{0:>{1}.{1}}", plain, width);
 }

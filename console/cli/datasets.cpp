@@ -1,4 +1,5 @@
 // `warmgrid put`, `get` and `rm`.
+#include "client/handles.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/knn.hpp"
 #include "console/cli/output_file.hpp"
@@ -8,6 +9,17 @@
 
 namespace warmgrid::cli {
 namespace fs = std::filesystem;
+
+namespace {
+
+std::size_t title_lines(const Dataset& data) {
+  const pb::Manifest& manifest = data.details().manifest;
+  if (manifest.layout().delimiter().empty()) return 0;
+  const std::string_view above = manifest.files(0).header();
+  return std::ranges::count(above.substr(0, above.rfind(data.header())), '\n');
+}
+
+}  // namespace
 
 int put(PutArguments arguments) {
   std::vector<fs::path> files;
@@ -26,6 +38,8 @@ int put(PutArguments arguments) {
   if (data.format() == "csv" || data.format() == "tsv")
     say(data.header().empty() ? "It has no header."
                               : fmt::format("Its header is: {:.200}", printable(data.header())));
+  if (const std::size_t lines = title_lines(data); lines > 0)
+    say(fmt::format("Passed over at its top, as a title: {}.", count_of(lines, "line")));
   if (result.min_replicas < arguments.options.replicas && !arguments.options.append) {
     say(fmt::format(
         "warning: too few peers have room for {}, or can take them now; the rest are made when they can",

@@ -11,6 +11,32 @@ constexpr int most_retired_keys = 8;
 
 fs::path coordinator_key(const Home& home) { return home.coordinator() / "coordinator.key"; }
 
+// The coordinator's key file with a new key, at `host`, or the same one if that is empty.
+pb::Credentials next_key(const Credentials& root, const Credentials& present, const std::string& host,
+                         std::uint16_t port, pb::Successor& successor) {
+  const Credentials issued = issue(root, pb::ROLE_COORDINATOR, "coordinator", fill_random,
+                                   {.serial = present.self.terms.serial + 1});
+  *successor.mutable_coordinator() = issued.stored.chain();
+  successor.set_host(host);
+  successor.set_port(port);
+  pb::Credentials next = follow(present, successor).stored;
+  *next.mutable_chain() = issued.stored.chain();
+  next.set_signing_seed(issued.stored.signing_seed());
+  next.set_link_secret(issued.stored.link_secret());
+  return next;
+}
+
+// A home's own members find the coordinator through its address file, and so never pass the old key's
+// endpoint.
+void tell_own_members(const Home& home, const pb::Successor& successor) {
+  std::vector<fs::path> members{home.admin_key(), home.user_key()};
+  for (const auto& entry : fs::directory_iterator(home.grid)) members.push_back(entry.path() / "peer.key");
+  for (const fs::path& file : members) {
+    if (std::error_code ignored; fs::exists(file, ignored))
+      save_credentials(file, follow(load_credentials(file), successor));
+  }
+}
+
 }  // namespace
 
 bool is_founded(const Home& home) { return fs::exists(coordinator_key(home)); }
@@ -50,29 +76,38 @@ Credentials load_root(const Home& home, const SigningKey& grid) {
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port) {
   pb::Credentials old = load_credentials(coordinator_key(home)).stored;
   const Credentials old_keys(old);
-  const Credentials issued = issue(load_root(home, old_keys.grid), pb::ROLE_COORDINATOR, "coordinator",
-                                   fill_random, {.serial = old_keys.self.terms.serial + 1});
   pb::Successor successor;
-  *successor.mutable_coordinator() = issued.stored.chain();
-  successor.set_port(port);
-
-  pb::Credentials next = follow(old_keys, successor).stored;
-  *next.mutable_chain() = issued.stored.chain();
-  next.set_signing_seed(issued.stored.signing_seed());
-  next.set_link_secret(issued.stored.link_secret());
+  pb::Credentials next = next_key(load_root(home, old_keys.grid), old_keys, "", port, successor);
   old.clear_retired();
   *next.add_retired() = old;
   if (next.retired_size() > most_retired_keys) next.mutable_retired()->DeleteSubrange(0, 1);
   save_credentials(coordinator_key(home), Credentials(next));
-
-  // These find the coordinator through its address file, and so never pass the old key's endpoint.
-  std::vector<fs::path> members{home.admin_key(), home.user_key()};
-  for (const auto& entry : fs::directory_iterator(home.grid)) members.push_back(entry.path() / "peer.key");
-  for (const fs::path& file : members) {
-    if (std::error_code ignored; fs::exists(file, ignored))
-      save_credentials(file, follow(load_credentials(file), successor));
-  }
+  tell_own_members(home, successor);
   return link::Address::parse(next.address());
+}
+
+pb::Successor give_copy_its_own_key(const Home& home, const Home& copy, const link::Address& address) {
+  const Credentials present = load_credentials(coordinator_key(home));
+  const std::string place = address.str();
+  pb::Successor successor;
+  pb::Credentials next = next_key(load_root(home, present.grid), present, place.substr(0, place.rfind(':')),
+                                  address.port, successor);
+  next.set_transfer_port(address.port + 1);
+  next.clear_retired();
+  save_credentials(coordinator_key(copy), Credentials(next));
+  tell_own_members(copy, successor);
+  return successor;
+}
+
+fs::path become_signpost(const Home& home, const pb::Successor& successor) {
+  pb::Credentials keys = load_credentials(coordinator_key(home)).stored;
+  *keys.mutable_successor() = successor;
+  make_private_folder(home.signpost());
+  save_credentials(home.signpost() / "coordinator.key", Credentials(keys));
+  fs::path kept = home.grid / "coordinator-moved";
+  fs::rename(home.coordinator(), kept);
+  tell_own_members(home, successor);
+  return kept;
 }
 
 }  // namespace warmgrid::cli

@@ -19,4 +19,9 @@ Credentials load_root(const Home& home, const SigningKey& grid);
 // Rewrites every key file of the home, whose processes are stopped. Returns the coordinator's new address.
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port);
 
+// The two halves of a move. The first changes only `copy`, a backup of the home.
+pb::Successor give_copy_its_own_key(const Home& home, const Home& copy, const link::Address& address);
+// Returns where the coordinator's old folder is kept.
+std::filesystem::path become_signpost(const Home& home, const pb::Successor& successor);
+
 }  // namespace warmgrid::cli

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <deque>
 
+#include "client/formats/table.hpp"
 #include "client/formats/table_numbers.hpp"
 #include "client/formats/vectors.hpp"
 #include "client/handles.hpp"
@@ -22,6 +23,14 @@ constexpr std::size_t most_request_bytes = 16 * MiB;
 constexpr std::size_t most_round_neighbours = 4 << 20;  // in all shards' answers: 64 MiB
 
 std::string vectors_name(const std::string& table) { return table + "~numbers-"; }
+
+void refuse_other_order(const Dataset& data, const std::vector<std::string>& asked, const std::string& file) {
+  const std::vector<std::string> held =
+      formats::cells_of(data.header(), data.details().manifest.layout().delimiter()[0]);
+  if (asked != held && std::ranges::is_permutation(asked, held))
+    fail_input("{} has the columns of \"{}\" in another order; make them alike", printable(file),
+               data.name());
+}
 
 std::string format_answer(const knn::Answer& answer, bool distances) {
   std::string text;
@@ -106,7 +115,9 @@ int knn(const KnnArguments& arguments) {
     fail_input("the queries in {} have {} each, but the rows of \"{}\" have {}; give queries of that width",
                printable(arguments.queries), count_of(reader.width(), "value"), data.name(), width);
   }
+  refuse_other_order(grid.dataset(arguments.name), reader.columns(), arguments.queries);
   const std::uint32_t k = arguments.k;
+
   const std::size_t batch = std::max<std::size_t>(
       1, std::min({std::size_t{arguments.batch}, knn::max_neighbours / k,
                    most_request_bytes / sizeof(float) / width, most_round_neighbours / k / data.shards()}));

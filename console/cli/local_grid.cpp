@@ -1,4 +1,5 @@
-// Starting and stopping the coordinator and the peers that run from the user's home folder.
+#include "console/cli/local_grid.hpp"
+
 #include <fcntl.h>
 #include <sys/file.h>
 
@@ -18,22 +19,6 @@ using namespace std::chrono_literals;
 using client::Session;
 
 constexpr auto start_patience = 60s;
-
-constexpr std::uint16_t default_port = 7700;
-
-// Before keys are made that name the port for good.
-void check_free(int port) {
-  link::Loop loop;
-  const link::Listener trial(loop, LinkKeyPair::from(random_bytes<LinkSecret>()),
-                             {"*", static_cast<std::uint16_t>(port)}, link::control_bounds, {});
-}
-
-// Two commands on one home take turns.
-Fd lock_home(const Home& home) {
-  Fd file = open_file(home.grid / "lock", O_RDWR | O_CREAT);
-  if (::flock(file.get(), LOCK_EX) != 0) fail_errno("cannot lock {}", home.grid.string());
-  return file;
-}
 
 Daemon peer_number(const Home& home, std::uint32_t number) {
   return Daemon(home.grid / fmt::format("peer-{}", number));
@@ -184,12 +169,38 @@ void wait_for_data(Session& admin, const pb::Status& status) {
   }
 }
 
+int start_signpost(const Home& home) {
+  Daemon signpost(home.signpost());
+  if (!signpost.pid()) {
+    fs::remove(home.signpost() / "address");
+    signpost.start({installed("warmgrid-coordinator")});
+    wait_until({signpost}, "the signpost is", [&] { return fs::exists(home.signpost() / "address"); });
+  }
+  resume_helper();
+  say(fmt::format("The coordinator has moved to {}. This PC sends members there, until `warmgrid down`.",
+                  load_credentials(home.admin_key()).stored.address()));
+  return 0;
+}
+
 }  // namespace
+
+Fd lock_home(const Home& home) {
+  Fd file = open_file(home.grid / "lock", O_RDWR | O_CREAT);
+  if (::flock(file.get(), LOCK_EX) != 0) fail_errno("cannot lock {}", home.grid.string());
+  return file;
+}
+
+// The coordinator goes first, so that it does not take the peers' leaving for churn.
+std::size_t stop_grid(const Home& home) {
+  const std::size_t stopped = stop_all({Daemon(home.coordinator()), Daemon(home.signpost())});
+  return stopped + stop_all(peers_beyond(home, 0));
+}
 
 int up(const UpArguments& arguments) {
   const Home home = Home::find();
   make_private_folder(home.grid);
   const Fd lock = lock_home(home);
+  if (fs::exists(home.signpost()) && !is_founded(home)) return start_signpost(home);
   const fs::path settings_file = home.grid / "settings.json";
   const LocalSettings before = LocalSettings::load(settings_file);
   const LocalSettings settings = before.with(arguments);
@@ -234,71 +245,13 @@ int up(const UpArguments& arguments) {
   return 0;
 }
 
-int init(const std::string& where) {
-  const bool bare_ipv6 = std::ranges::count(where, ':') > 1 && !where.starts_with('[');
-  const bool has_port = !bare_ipv6 && where.find(':') != std::string::npos && !where.ends_with(']');
-  const link::Address address = link::Address::parse(
-      has_port ? where : fmt::format("{}:{}", bare_ipv6 ? '[' + where + ']' : where, default_port));
-  if (address.port == 0 || address.port == 65535 || address.host == "*")
-    fail_input("give the name or address, and a port from 1 to 65534, at which other PCs reach this one");
-  const Home home = Home::find();
-  make_private_folder(home.grid);
-  {
-    const Fd lock = lock_home(home);
-    if (is_founded(home))
-      fail_input("{} has a grid already; set WARMGRID_HOME to another folder, or remove that one and {}",
-                 home.grid.string(), home.keys.string());
-    check_free(address.port);
-    check_free(address.port + 1);
-    found(home, address);
-    LocalSettings{.peers = 0, .grace_ms = 300'000}.save(home.grid / "settings.json");
-  }
-  up({});
-  say(
-      fmt::format("Other PCs must reach {} on TCP ports {} and {}. `warmgrid invite peer` lets one in.\n"
-                  "{} is needed only to rotate keys: keep it off this PC.",
-                  address.host, address.port, address.port + 1, home.root_key().string()));
-  return 0;
-}
-
-int rotate_coordinator(std::uint16_t port) {
-  const Home home = Home::find();
-  if (!is_founded(home)) fail_input("run this on the coordinator's PC; {} has no grid", home.grid.string());
-  const Credentials coordinator = load_credentials(home.coordinator() / "coordinator.key");
-  const pb::Credentials& keys = coordinator.stored;
-  if (keys.address().empty()) fail_input("a local grid's keys never leave this PC, and are not rotated");
-  load_root(home, coordinator.grid);
-  if (port == 0)
-    port = std::max<std::uint16_t>(link::Address::parse(keys.address()).port, keys.transfer_port()) + 1;
-  const auto has_port = [&](const pb::Credentials& file) {
-    return link::Address::parse(file.address()).port == port;
-  };
-  if (port == keys.transfer_port() || has_port(keys) || std::ranges::any_of(keys.retired(), has_port)) {
-    fail_input("port {} is the coordinator's already; the new key needs one of its own", port);
-  }
-  check_free(port);
-  link::Address address;
-  {
-    const Fd lock = lock_home(home);
-    stop_all({Daemon(home.coordinator())});
-    stop_all(peers_beyond(home, 0));
-    address = replace_coordinator_key(home, port);
-  }
-  say(fmt::format(
-      "The coordinator has a new key, at {}; open that port too. The old port now only tells members so.",
-      address.str()));
-  return up({});
-}
-
 int down() {
   const Home home = Home::find();
   std::size_t stopped = 0;
   if (fs::exists(home.grid)) {
     const Fd lock = lock_home(home);
     stop_helper();
-    // The coordinator goes first, so that it does not take the peers' leaving for churn.
-    stopped = stop_all({Daemon(home.coordinator())});
-    stopped += stop_all(peers_beyond(home, 0));
+    stopped = stop_grid(home);
   }
   say(stopped > 0 ? "The grid is down. `warmgrid up` brings it back with its data." : "No grid is running.");
   return 0;

@@ -17,6 +17,7 @@ class CommandLine {
         "Exit codes: 0 done, 1 failed, 2 wrong usage or input.");
     add_grid_commands();
     add_key_commands();
+    add_backup_commands();
     add_dataset_commands();
     add_exec();
     add_knn();
@@ -161,6 +162,22 @@ class CommandLine {
         .add_option("--port", port_, "For the new key (default: the next one up)")
         ->transform(decimal(1, 65535))
         ->type_name("PORT");
+  }
+
+  void add_backup_commands() {
+    CLI::App& save =
+        add(program_, "backup", "Copy the coordinator's keys, catalog and data into a folder",
+            [&] { return new_place_ ? move_coordinator(output_, *new_place_) : back_up(output_); });
+    save.add_option("FOLDER", output_, "New or empty")->required()->type_name("");
+    save.add_option(
+            "--move-to", new_place_,
+            "Stop for good, and send members to where the backup will be restored; this needs root.key")
+        ->type_name("HOST[:PORT]");
+    add(program_, "restore", "Start the coordinator from a backup, in a home that has no grid",
+        [&] { return restore(output_); })
+        .add_option("FOLDER", output_, "From `warmgrid backup`")
+        ->required()
+        ->type_name("");
   }
 
   void add_dataset_commands() {
@@ -401,6 +418,7 @@ class CommandLine {
   std::string output_;
   InviteArguments invite_;
   std::string invitation_;
+  std::optional<std::string> new_place_;
   std::uint16_t port_ = 0;
   BenchArguments bench_;
   ConsoleArguments console_;

@@ -20,7 +20,7 @@ std::string_view element_in(const pb::Layout& layout) {
 }  // namespace
 
 std::string row_type(const pb::Layout& layout) {
-  if (layout.element() == pb::ELEMENT_TEXT) return "lines";
+  if (layout.element() == pb::ELEMENT_TEXT) return layout.delimiter().empty() ? "lines" : "table";
   if (layout.element() == pb::ELEMENT_BYTES) return count_of(layout.row_bytes(), "byte");
   std::string type(element_in(layout));
   for (const std::uint64_t size : layout.row_shape()) type += fmt::format("[{}]", size);

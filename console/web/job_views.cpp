@@ -36,7 +36,7 @@ Json JobViews::output(std::uint64_t id, const Json& request) {
   client::Session& session = desk().session();
   const batch::Details unit(session, id);
   Json reply{{"id", id}, {"stage", fmt::format("{} {}", unit.row.attempt(), batch::state_name(unit.row))}};
-  if (!is_open(unit.row) && request.value("stage", "") == reply["stage"]) return reply;
+  if (!is_open(unit.row) && request.value("stage", "") == reply["stage"].get<std::string>()) return reply;
   const jobs::UnitNames names = unit.names();
   reply["files"] = Json::array();
   for (const std::string& pattern : {names.run().output(), names.run().error()}) {

@@ -175,6 +175,7 @@ class Core::Impl {
     welcome.set_nonce(hello.nonce());
     welcome.set_refusal(refusal_for(who, hello));
     welcome.set_transfer_port(grid_.settings.transfer_port);
+    welcome.set_era(grid_.settings.era);
     welcome.set_heartbeat_ms(static_cast<std::uint32_t>(grid_.settings.heartbeat / 1ms));
     if (pb::Chain chain; who.is_invitation() && welcome.refusal().empty()) {
       if (std::exchange(connection.enrolling, true) || !parse(chain, hello.details())) return false;

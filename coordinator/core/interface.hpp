@@ -21,6 +21,7 @@ struct Settings {
   Duration settling = 10s;  // how long a start or a stall waits for the known peers to report
   std::uint16_t transfer_port = 0;
   bool repair = true;  // the simulator turns it off, to show what replicas alone achieve
+  std::string era;
 };
 
 using Records = std::map<std::string, std::string>;

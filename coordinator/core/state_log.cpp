@@ -113,8 +113,8 @@ void StateLog::write_waiting(bool with_updates, std::uint64_t reached, Journal::
                  (saved_proofs_.insert(update.grant()).second ? proof(update.grant()).ByteSizeLong() : 0);
     }
     for (const auto& [version, entry] : skips) {
-      if ((skips_[version] = entry).shards_size() == new_skips_.at(version).shards_size())
-        new_skips_.erase(version);
+      skips_[version] = entry;
+      if (entry.shards_size() == new_skips_.at(version).shards_size()) new_skips_.erase(version);
       ++skip_writes_;
     }
   };

@@ -85,6 +85,7 @@ class Server {
   Settings settings() {
     Settings settings = options_.settings;
     settings.transfer_port = blobs_.port();
+    if (fs::exists(options_.folder / "era")) settings.era = read_file(options_.folder / "era", KiB);
     return settings;
   }
 
@@ -189,6 +190,25 @@ class Server {
   std::deque<Signpost> signposts_;
 };
 
+// With no catalog it knows no members, so it tells whoever has the grid's certificates.
+void point_to_new_machine(const ServerOptions& options, const Credentials& keys) {
+  const FolderLock lock(options.folder);
+  const LogScope logging(options.log);
+  link::Loop loop;
+  const link::LockWatch lock_watch(loop, lock, [&] { loop.stop(); });
+  loop.on_signals({SIGTERM, SIGINT}, [&](int) { loop.stop(); });
+  std::deque<Signpost> signposts;
+  const auto stand = [&](const pb::Credentials& key) {
+    signposts.emplace_back(Credentials(key), link::Address{"*", link::Address::parse(key.address()).port},
+                           keys.stored.successor(), [](const LinkKey&) { return true; });
+  };
+  stand(keys.stored);
+  std::ranges::for_each(keys.stored.retired(), stand);
+  replace_file(options.folder / "address", keys.stored.address() + '\n');
+  log_line("sending members on to " + follow(keys, keys.stored.successor()).stored.address());
+  loop.run();
+}
+
 }  // namespace
 
 void run_server(const ServerOptions& options) {
@@ -197,6 +217,9 @@ void run_server(const ServerOptions& options) {
   // Fixing that also fixes this one, at so little that every chunk would be given back and faulted in again.
   ::mallopt(M_TRIM_THRESHOLD, 8 * MiB);
   link::raise_descriptor_limit();
+  if (const Credentials keys = load_credentials(options.folder / "coordinator.key");
+      keys.stored.has_successor())
+    return point_to_new_machine(options, keys);
   Server(options).run();
 }
 

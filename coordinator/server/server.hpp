@@ -18,7 +18,7 @@ struct ServerOptions {
   std::string log;
 };
 
-// Returns after SIGTERM or SIGINT.
+// Returns after SIGTERM or SIGINT. A coordinator that has moved only tells members where to.
 void run_server(const ServerOptions& options);
 
 }  // namespace warmgrid::coordinator

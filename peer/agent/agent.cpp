@@ -79,7 +79,7 @@ class Agent {
     loop_.run();
     if (successor_) save_credentials(options_.folder / "peer.key", follow(credentials_, *successor_));
     if (!exit_error_.empty()) fail_input("the coordinator refused this peer: {}", exit_error_);
-    return successor_.has_value();
+    return starts_again_;
   }
 
  private:
@@ -201,6 +201,7 @@ class Agent {
   void act(action::Exit& exit) {
     diary_.refusal = exit_error_ = exit.error;
     successor_ = exit.successor;
+    starts_again_ = exit.start_again;
     loop_.stop();
   }
 
@@ -374,6 +375,7 @@ class Agent {
   bool held_ = false;
   std::string exit_error_;
   std::optional<pb::Successor> successor_;
+  bool starts_again_ = false;
   bool said_farewell_ = false;
   link::Timer give_up_{loop_, [this] { loop_.stop(); }};
   OwnerDesk desk_{loop_, options_.folder, {steward_, warden_, diary_, core_, server_.get(), [this] {
@@ -394,7 +396,7 @@ bool run_agent(const AgentOptions& options) {
       log_line("stopped");
       return agent.has_said_farewell();
     }
-    log_line("the coordinator has a new key; starting again");
+    log_line("the coordinator has a new key or has been restored; starting again");
   }
 }
 

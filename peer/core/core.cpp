@@ -126,7 +126,9 @@ class Core::Impl {
     const auto welcome = uplink_.read_welcome(bytes, now);
     if (!welcome)
       return hang_up("refused a welcome that the coordinator did not sign for this connection", now);
-    if (welcome->has_successor()) return out_.add(action::Exit{.successor = welcome->successor()});
+    if (welcome->has_successor())
+      return out_.add(action::Exit{.successor = welcome->successor(), .start_again = true});
+    if (uplink_.is_outdated()) return out_.add(action::Exit{.start_again = true});
     if (!welcome->refusal().empty()) return out_.add(action::Exit{printable(welcome->refusal())});
     gate_.on_welcome(*welcome);
     standing_.clear();

@@ -160,7 +160,8 @@ struct Welcomed {
 };
 struct Exit {
   std::string error;                       // empty after leaving as asked
-  std::optional<pb::Successor> successor;  // start again, with the coordinator's new key
+  std::optional<pb::Successor> successor;  // the coordinator's new key
+  bool start_again = false;
 };
 struct Log {
   std::string text;

@@ -1,4 +1,5 @@
 // Three network namespaces, with a home folder each, form a grid from invitations alone.
+#include <csignal>
 #include <deque>
 
 #include "protocol/limits.hpp"
@@ -193,6 +194,58 @@ TEST_P(InvitedByName, MembersFollowRotationsAlsoFromOffline) {
   EXPECT_THAT(admin({"status", "--json"}).out, Not(HasSubstr("\"bytes_fetched\": 8")));
   EXPECT_THAT(join("cat", unused).err, HasSubstr("at hub.test:7703"));
   EXPECT_THAT(as("thief", {"keys", "ls"}).err, HasSubstr("this key is revoked"));
+}
+
+TEST_P(InvitedByName, AnOlderBackupGivesIdsOutAgainAndNobodyMistakesThem) {
+  ASSERT_NO_FATAL_FAILURE(form_grid());
+  const fs::path saved = grid_.files() / "saved";
+  ASSERT_EQ(admin({"backup", saved}).status, 0);
+  const auto put = [&](const char* text) {
+    return start(hosts_[0], grid_.files() / "una", "warmgrid", {"put", "e", grid_.files().write("e", text)});
+  };
+  ASSERT_EQ(put("lost\n")->wait().status, 0);
+  const auto running =
+      start(hosts_[0], grid_.files() / "una", "warmgrid", {"exec", "e", "--", "sleep", "600"});
+  ASSERT_TRUE(eventually(
+      [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"drivers\": 2")); }));
+  ASSERT_EQ(admin({"down"}).status, 0);
+
+  // They sleep until the lost version's id has been given to another.
+  for (const pid_t sleeper : {ann_->pid(), bob_->pid()}) ::kill(sleeper, SIGSTOP);
+  remove_tree(grid_.home());
+  ASSERT_EQ(admin({"restore", saved}).status, 0);
+  ASSERT_EQ(admin({"up", "--peers", "1"}).status, 0);
+  const auto putting = put("found\n");
+  ASSERT_TRUE(eventually([&] { return as("una", {"get", "e", "-o", "-"}).out == "found\n"; }))
+      << putting->err();
+  for (const pid_t sleeper : {ann_->pid(), bob_->pid()}) ::kill(sleeper, SIGCONT);
+  ASSERT_TRUE(status_shows("ann +ready.*bob +ready"));
+  ASSERT_EQ(admin({"up", "--peers", "0"}).status, 0);
+  EXPECT_EQ(as("una", {"exec", "e", "--", "cat"}).out, "found\n");
+  EXPECT_THAT(ann_->err(), HasSubstr("has been restored"));
+  EXPECT_TRUE(answers());
+  EXPECT_THAT(running->wait().err, HasSubstr("restored from a backup"));
+}
+
+TEST_P(InvitedByName, MembersFollowACoordinatorThatMoves) {
+  ASSERT_NO_FATAL_FAILURE(form_grid());
+  const std::string unused = invite({"peer"});
+  bob_.reset();
+  ASSERT_EQ(admin({"keys", "rotate", "coordinator"}).status, 0);
+  const fs::path saved = grid_.files() / "saved";
+  const Finished moved = admin({"backup", saved, "--move-to", "[fd78::1]:8000"});
+  ASSERT_EQ(moved.status, 0) << moved.err;
+  const Finished restored = as("new", {"restore", saved});
+  ASSERT_EQ(restored.status, 0) << restored.err;
+
+  bob_ = run_peer("bob", 1);
+  EXPECT_TRUE(status_shows("ann +ready +[0-9]+ +4 .*bob +ready +[0-9]+ +4 ")) << ann_->err() << bob_->err();
+  EXPECT_TRUE(answers());
+  EXPECT_THAT(join("cat", unused).err, HasSubstr("at [fd78::1]:8000"));
+  EXPECT_THAT(admin({"up"}).err, HasSubstr("has moved to [fd78::1]:8000"));
+  EXPECT_EQ(admin({"down"}).status, 0);
+  EXPECT_TRUE(answers());
+  EXPECT_EQ(as("new", {"down"}).status, 0);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 import os
+import pickle
 import re
+
 
 import signal
 import time
@@ -20,6 +22,18 @@ def test_a_remote_exception_has_its_type_and_traceback(numbers):
     with pytest.raises(KeyError, match=r"(?s)shard 3 .*failures_test.py.*deep_inside") as caught:
         numbers.map(deep_inside)
     assert isinstance(caught.value, warmgrid.TaskError) and caught.value.shard == 3
+    again = pickle.loads(pickle.dumps(caught.value))
+    assert (type(again), str(again), again.shard) == (type(caught.value), str(caught.value), 3)
+
+
+def test_a_forked_child_is_told_so(numbers):
+    if (child := os.fork()) == 0:
+        try:
+            numbers.map(len)
+        except warmgrid.Error as error:
+            os._exit(7 if "fork" in str(error) else 1)
+        os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
 def test_a_result_that_is_not_data_is_refused(numbers):

@@ -19,7 +19,8 @@ def records(data):
     ("b.csv", "\ufeffNotes of May\n\n" + TABLE + ",\n\n", ROWS),
     ("a.tsv", "a\tb\r\n" + "1\tx y\r\n" * 200, [["1", "x y"]] * 200),
     ("a.jsonl", "\ufeff" + '{"a": [1, "\u2028"]}\r\n\r\n' * 200, [{"a": [1, "\u2028"]}] * 200),
-    ("a.fa", ">one two\r\nACGT\r\nAC\r\n\r\n" * 199 + ">last\nA", [("one two", "ACGTAC")] * 199 + [("last", "A")]),
+    ("a.fa", ">one two\r\nACGT\r\n;a\r\nAC\r\n\r\n" * 199 + ">last\nA",
+     [("one two", "ACGTAC")] * 199 + [("last", "A")]),
 ], ids=range(5))
 def test_records_arrive_whole_and_get_gives_the_bytes_back(grid, tmp_path, name, text, expected):
     (tmp_path / name).write_bytes(text.encode())
@@ -27,6 +28,17 @@ def test_records_arrive_whole_and_get_gives_the_bytes_back(grid, tmp_path, name,
     assert data.shards > 3 and data.rows == len(expected)
     assert records(data) == expected
     assert command(grid, "get", "text", "-o", "-") == text.encode()
+
+
+@pytest.mark.parametrize("text, format, first", [
+    ("ann,,\nbob,2,3\n", "csv:noheader", ["ann", "", ""]),
+    ("id,name,age\n1,Ann\n2,Bob\n3,Cy,40\n", "", ["1", "Ann"]),
+    ("price\n1,5\n2,25\n", "csv:header", ["1,5"]),
+    ("ann,a;b,1.5\nbob,c;d,2\n", "", ["ann", "a;b", "1.5"]),
+])
+def test_the_first_row_is_not_lost(grid, tmp_path, text, format, first):
+    (tmp_path / "a.csv").write_text(text)
+    assert records(grid.put("first", tmp_path / "a.csv", format=format))[0] == first
 
 
 def test_every_shard_knows_the_header_of_zstd_on_stdin(grid):
@@ -64,6 +76,8 @@ def test_appended_tables_share_a_header(grid, tmp_path):
     command(grid, "put", "months", tmp_path / "b.csv", "--append")
     assert b"y,x" in command(grid, "put", "months", tmp_path / "c.csv", "--append", status=2)
     assert records(grid.dataset("months")) == [["1", "2"], ["3", "4"]]
+    assert command(grid, "get", "months", "-o", "-") == b"x,y\n1,2\n3,4\n"
+    assert b"another order" in command(grid, "knn", "months", tmp_path / "c.csv", status=2)
 
 
 def test_every_way_to_save_vectors_gives_the_same_neighbours(grid, tmp_path):

@@ -25,6 +25,18 @@ def test_closures_and_arguments_arrive(numbers):
     assert numbers.map(lambda rows: large[int(rows[0, 0])]) == list(range(0, 80, 10))
 
 
+def test_no_task_sees_what_another_did_to_a_capture(numbers):
+    dice, count = np.random.default_rng(0), 0
+
+    def counted(rows):
+        nonlocal count
+        count += 1
+        return count
+
+    assert len(set(numbers.map(lambda rows: dice.random()))) == 1
+    assert numbers.map(counted) == numbers.map(lambda rows, seen=[]: seen.append(1) or len(seen)) == [1] * 8
+
+
 def test_a_function_is_shipped_once(grid, numbers):
     ballast = np.random.default_rng(1).bytes(50_000)
     function = lambda rows, at: ballast[at]  # noqa: E731

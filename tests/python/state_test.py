@@ -1,4 +1,6 @@
+import collections
 import os
+
 import signal
 
 import numpy as np
@@ -69,3 +71,28 @@ def test_replicas_that_diverge_are_reported(numbers):
     state.update(lambda rows, state: state.update(x=os.urandom(16)))
     with pytest.raises(warmgrid.Error, match="determinis"):
         state.checkpoint()
+
+
+def test_shards_share_no_captured_object(numbers):
+    start = np.zeros(1)
+    for _ in range(2):
+        state = numbers.state("captured")
+        state.update(lambda rows, state: state.update(w=start))
+        state.update(lambda rows, state: state["w"].__iadd__(1))
+        assert state.map(lambda rows, state: state["w"][0]) == [1] * 8
+
+
+def test_a_state_is_as_its_snapshot_would_be(numbers):
+    def alias(rows, state):
+        state.update(x=np.zeros(2), items=[])
+        state.update(view=state["x"][:1], same=state["x"], again=state["items"])
+
+    state = numbers.state("aliased")
+    state.update(alias)
+    state.update(lambda rows, state: (state["x"].fill(1), state["items"].append(1)))
+    state.map(lambda rows, state: state["items"].append(2))
+    with pytest.raises(TypeError, match="defaultdict is not plain data"):
+        numbers.state("other").update(lambda rows, state: state.update(d=collections.defaultdict(int)))
+    first = state.map(lambda rows, state: state)[0]
+    assert {key: list(value) for key, value in first.items()} == dict(x=[1, 1], items=[1], view=[0], same=[0, 0],
+                                                                      again=[])

@@ -25,6 +25,13 @@ class TaskError(Error):
     def __str__(self) -> str:
         return Exception.__str__(self)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _revive, (type(self).__name__, str(self)), self.__dict__
+
+
+def _revive(name: str, text: str) -> TaskError:
+    return _also_a(name)(text)
+
 
 @functools.cache
 def _also_a(name: str) -> type[TaskError]:

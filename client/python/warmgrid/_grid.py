@@ -43,8 +43,8 @@ class Grid:
 
         Returns when the data is in the peers' memory.
         """
-        if not 0 <= shard_size < 1 << 63 or not 0 <= replicas < 1 << 31:
-            raise InputError("shard_size and replicas cannot be negative")
+        if isinstance(shard_size, str) or not 0 <= shard_size < 1 << 63 or not 0 <= replicas < 1 << 31:
+            raise InputError("shard_size is a number of bytes, and neither it nor replicas can be negative")
         files = list(source) if isinstance(source, (list, tuple, Iterator)) else [source]
         connection = self._link.connection
         if all(isinstance(file, (str, os.PathLike)) for file in files):

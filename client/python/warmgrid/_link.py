@@ -15,6 +15,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _codec, _shipping
+from ._errors import Error
+
 
 if TYPE_CHECKING:
     from . import _driver
@@ -31,15 +33,30 @@ class Link:
     def __init__(self, home: str, coordinator: str, modules: Sequence[ModuleType | str]) -> None:
         # Workers import this package too, and have no driver.
         from . import _driver
-        self.connection = _driver.Connection(os.fsencode(home), coordinator)
+        self._process = os.getpid()
+        self._connection = _driver.Connection(os.fsencode(home), coordinator)
         with tempfile.TemporaryDirectory() as folder:
             files = _shipping.write_bundle(Path(folder), modules)
-            self.app = self.connection.deploy([os.fsencode(path) for path in files])
+            self._app = self.connection.deploy([os.fsencode(path) for path in files])
         self._lock = threading.Lock()
         self._keys = itertools.count()
         self._open: dict[int, tuple[_driver.Round, Future[Any], Callable[[Iterator[Any]], Any]]] = {}
         self._watcher: threading.Thread | None = None
         _links.add(self)
+
+    def _require_own(self) -> None:
+        if self._process != os.getpid():
+            raise Error("a connection does not survive a fork; use threads, or multiprocessing's \"spawn\" method")
+
+    @property
+    def connection(self) -> _driver.Connection:
+        self._require_own()
+        return self._connection
+
+    @property
+    def app(self) -> _driver.App:
+        self._require_own()
+        return self._app
 
     def follow(self, round: _driver.Round, fold: Callable[[Iterator[Any]], T], future: Future[T]) -> Future[T]:
         with self._lock:
@@ -79,7 +96,10 @@ class Link:
                     return
 
     def close(self) -> None:
+        if self._process != os.getpid():
+            return
         self.connection.close()
+
         watcher = self._watcher
         if watcher is not None and watcher is not threading.current_thread():
             watcher.join()

@@ -11,7 +11,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import _codec, _task
+from . import _codec, _state, _task
+from ._inertness import is_inert
 
 NO_ARGUMENTS = _codec.encode(((), {}))
 APART = "apart"
@@ -59,15 +60,6 @@ def load_state(snapshot: bytes) -> Any:
     return _codec.decode(snapshot)
 
 
-def _read_only(state: dict[Any, Any]) -> types.MappingProxyType[Any, Any]:
-    views = dict(state)
-    for key, value in state.items():
-        if hasattr(value, "setflags") and getattr(value, "ndim", 0) > 0:
-            views[key] = value.view()
-            views[key].setflags(write=False)
-    return types.MappingProxyType(views)
-
-
 def _unpack(signed: bytes) -> Callable[[bytes], Any]:
     """Gives what turns a task's parameters into its function and arguments. Only what is signed is unpickled."""
     if signed.startswith(b"#"):
@@ -80,7 +72,9 @@ def _unpack(signed: bytes) -> Callable[[bytes], Any]:
     function, has_arguments = pickle.loads(signed)
     if has_arguments:
         return lambda parameters: pickle.loads(signed)[0]
-    return lambda given: (function, (), {}) if given == NO_ARGUMENTS else (function, *_codec.decode(given))
+    is_shared = is_inert(function)
+    return lambda given: (function if is_shared else pickle.loads(signed)[0],
+                          *(((), {}) if given == NO_ARGUMENTS else _codec.decode(given)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -99,7 +93,10 @@ def load_function(code: bytes) -> Call:
         data = shard.data[:]
         if state is None:
             return _codec.encode(function(data, *arguments, **keywords))
-        return _codec.encode(function(data, state if is_update else _read_only(state), *arguments, **keywords))
+        result = _codec.encode(function(data, state if is_update else _state.for_reading(state), *arguments))
+        if is_update:
+            _state.settle(state)
+        return result
     return call
 
 

@@ -1,6 +1,7 @@
 """What a function can learn about the shard that it is running on."""
 import dataclasses
 import io
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -36,11 +37,11 @@ class Shard:
             return (self.data[at:at + size] for at in range(0, len(self.data), size))
         text = str(self.data, "utf-8", "surrogateescape")
         if self.delimiter:
-            rows = self._cells(io.StringIO(text.rstrip("\x1a"), newline=""))
+            rows = self._cells(io.StringIO(text.rstrip("\x1a"), newline="\n"))
             return (cells for cells in rows if any(cell.strip(" \t\r") for cell in cells))
         if self.format == "fasta":
             entries = (entry.partition("\n") for entry in text[1:].rstrip("\x1a").split("\n>"))
-            return ((title.rstrip(), "".join(lines.split())) for title, _, lines in entries)
+            return ((title.rstrip(), "".join(re.sub(r"(?m)^[;#].*", "", lines).split())) for title, _, lines in entries)
         lines = (line.removesuffix("\r") for line in text.removeprefix("\ufeff").removesuffix("\n").split("\n"))
         if self.format == "jsonl":
             import json

@@ -111,14 +111,14 @@ RC_GTEST_FIXTURE_PROP(Records, NoJsonValueIsLostRepeatedOrCut, ()) {
 }
 
 TEST_F(Records, ATableAsPeopleSaveItGivesTheCleanNumbers) {
-  for (const char* text :
-       {"x,y\n1.5,-2\n3,1000.25\n", "1.5,-2\n3,1000.25",
-        "\xef\xbb\xbfx,y\r\n1.5,-2\r\n\r\n3,1000.25\r\n,\r\n", "x;y\n1,5;-2\n3;1000,25\n",
-        "x;y\n1,5;-2\n3;1.000,25\n", "Sales, by month, 2024\n\nx,y\n1.5,-2\n3,1000.25\n",
-        "Messung;\n;\nx;y\n1,5;-2\n3;1000,25\n", "sep=;\nx;y\n1.5;-2\n3;1000.25\n",
-        "x\ty\n1,5\t-2\n3\t1000,25\n", "\"x\",\"y\"\n\"1,5\",\"-2\"\n\"3\",\"1000,25\"\n",
-        ",x,y\n0,1.5,-2\n1,3,1000.25\n", "0,1\n1.5,-2\n3,1000.25\n", "x, y,\n1.5, -2,\n3, \"1,000.25\",\n",
-        "# made by a program\n1.5,-2\n3,1000.25\n", "1,5;-2\n3;1000,25\n"})
+  for (const char* text : {"x,y\n1.5,-2\n3,1000.25\n", "1.5,-2\n3,1000.25",
+                           "\xef\xbb\xbfx,y\r\n1.5,-2\r\n\r\n3,1000.25\r\n,\r\n", "x;y\n1,5;-2\n3;1000,25\n",
+                           "x;y\n1,5;-2\n3;1.000,25\n", "Sales, by month, 2024\n\nx,y\n1.5,-2\n3,1000.25\n",
+                           "Messung;\n;\nx;y\n1,5;-2\n3;1000,25\n", "sep=;\nx;y\n1.5;-2\n3;1000.25\n",
+                           "x\ty\n1,5\t-2\n3\t1000,25\n", "\"x\",\"y\"\n\"1,5\",\"-2\"\n\"3\",\"1000,25\"\n",
+                           ",x,y\n0,1.5,-2\n1,3,1000.25\n", "# a remark, too\nx,y\n1.5,-2\n3,1000.25\n",
+                           "x, y,\n1.5, -2,\n3, \"1,000.25\",\n", "# made by a program\n1.5,-2\n3,1000.25\n",
+                           "1,5;-2\n3;1000,25\n"})
     EXPECT_THAT(numbers(text), testing::ElementsAre(1.5, -2, 3, 1000.25)) << text;
 }
 
@@ -132,6 +132,12 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
            {"name,2020\nAnn,1\n", "q.csv:1: \"name,2020\" may be a header or a row"},
            {"x,y\n1,2\n\"3,4\n5,6\n", "q.csv:3: \"\"3,4\" opens a quote"},
            {"x,y\n1,2\n\"3,4\n\"5\",6\n", "q.csv:3: "},
+           {"Ann,,\nBob,2.5,3\nCy,4.5,5\n", "may be a header or a row"},
+           {"0,1\n0.5,0.5\n1,0\n", "may be a header or a row"},
+           {"chr1,100,200,geneA\nchr1,300,400,7\n", "may be a header or a row"},
+           {"price\n1,5\n2,5\n3,25\n", "one column with decimal commas"},
+           {"1,2,NA\n4,5,6\n", "q.csv:1: column 3"},
+           {"x,y\r1,\"a\nb\"\r", "CR alone"},
            {"x,y\n", "a header and no rows"},
            {"x,y\r1,2\r3,4\r", "CR alone"}})
     EXPECT_THAT(([&, &content = text] { return numbers(content); }), IsRefused(cause)) << text;
@@ -139,6 +145,8 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
               IsRefused("a.jsonl:2: \"{\" is not a whole JSON value"));
   EXPECT_THAT([&] { return cut("a.fa", "\n@read\nACGT\n"); },
               IsRefused("a.fa:2: a FASTA record starts with >"));
+  for (const char* text : {">a>\nAC\n >b\nAC\n", ">a\nAC\n\xef\xbb\xbf>b\nAC\n", ">a\nAC\nAC>b\nAC\n"})
+    EXPECT_THAT([&] { return cut("a.fa", text); }, IsRefused("a.fa:3: ")) << text;
   const std::string packed = zstd(seeded_bytes(200'000, 1));
   EXPECT_THAT([&] { return cut("a", packed.substr(0, packed.size() - 9), {"records:1"}); },
               IsRefused("truncated"));
@@ -178,7 +186,7 @@ TEST_F(Records, AFolderIsItsFilesInOrder) {
     files_.write(std::string("all/") + name, text);
   const Cut result(files_ / "all", {});
   EXPECT_EQ(result.body, "1,2\r\n3,4\n5,6");
-  EXPECT_EQ(result.joined, "\xef\xbb\xbfx,y\r\n1,2\r\nx,y\n3,4\nx,y\n5,6");
+  EXPECT_EQ(result.joined, "\xef\xbb\xbfx,y\r\n1,2\r\n3,4\n5,6");
   files_.write("all/d.csv", "y,x\n7,8\n");
   EXPECT_THAT([&] { Cut(files_ / "all", {}); }, IsRefused("the header \"y,x\", but"));
   EXPECT_EQ(Cut(files_ / "all", {"files", 2000}).rows, 5);

@@ -1,0 +1,17 @@
+/* The sanitizers' options. They are linked into every program, because a sandbox has a fixed environment. */
+
+/* The leak check needs ptrace, which the sandbox forbids; scripts/sanitize turns it on outside. A fault is
+   left to the kernel, since tests crash workers on purpose and the catalog's trial process may crash in LMDB.
+ */
+const char* __asan_default_options(void) {
+  return "detect_leaks=0:verify_asan_link_order=0:handle_segv=0:handle_sigbus=0:quarantine_size_mb=16";
+}
+
+const char* __ubsan_default_options(void) { return "print_stacktrace=1"; }
+
+const char* __tsan_default_options(void) {
+  return "halt_on_error=1:handle_segv=0:handle_sigbus=0:atexit_sleep_ms=0";
+}
+
+/* ZeroMQ hands messages between its threads with atomics that the sanitizer cannot see. */
+const char* __tsan_default_suppressions(void) { return "race:libzmq.so\n"; }
