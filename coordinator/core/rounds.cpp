@@ -202,7 +202,7 @@ bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
 // Once for each peer that fails what another can run, as when it lacks a package.
 void Rounds::tell_of_failures(Session& session, const Trouble& trouble) {
   for (const auto& [peer, failure] : trouble.tries) {
-    if (failure.kind() != pb::TaskFailure::ERROR ||
+    if (failure.kind() != pb::TaskFailure::ERROR || failure.failed_update() != 0 ||
         !session.passed_over.insert(the_.members[peer].name()).second)
       continue;
     std::string words = failure.stderr_tail().substr(0, failure.stderr_tail().find_last_not_of('\n') + 1);

@@ -23,8 +23,9 @@ using Json = nlohmann::ordered_json;
 constexpr std::chrono::seconds leave_patience{30};
 
 // All that a peer keeps in its folder, beside its preferences. The key goes last, so leaving can be repeated.
-constexpr std::array own_files{"shards", "run",   "control", "state.json", "state.json.new",
-                               "log",    "log.1", "log.2",   "peer.key",   "lock"};
+constexpr std::array own_files{
+    "shards",         "job-files", "run",   "control", "peer.key.new", "state.json",
+    "state.json.new", "log",       "log.1", "log.2",   "peer.key",     "lock"};
 
 void say(const std::string& line) { fmt::print(stderr, "{}\n", printable_lines(line)); }
 

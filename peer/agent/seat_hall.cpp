@@ -32,7 +32,7 @@ struct SeatHall::Seat {
 SeatHall::SeatHall(const std::filesystem::path& folder, Parts parts)
     : folder_(std::filesystem::absolute(folder / "run")),
       the_(std::move(parts)),
-      cache_(folder / "files"),
+      cache_(folder / "job-files"),
       trim_timer_(the_.loop, [this] {
         helper_.post([this] { cache_.trim(); });
         trim_timer_.set(Time::clock::now() + trim_period);

@@ -123,12 +123,16 @@ TEST_F(States, AShardOnWhichAnUpdateFailsGoesWithoutIt) {
   EXPECT_THAT([&] { state.update(op("spoil"), std::string("throw")); }, FailsWith("half done"));
   EXPECT_THAT([&] { state.update(op("spoil"), std::string("crash")); }, FailsWith("SIGABRT"));
   EXPECT_THAT([&] { state.update(op("misspelt")); }, FailsWith("no operation"));
-  {
-    const Round unwatched = state.start_update(op("spoil"), encode(std::string("throw")));
-  }
+  // The peers stand still until the coordinator knows that nobody waits for this one.
+  const GridStatus status = grid_.status();
+  for (const GridStatus::Peer& peer : status.peers) ::kill(peer.pid, SIGSTOP);
+  std::ignore = state.start_update(op("spoil"), encode(std::string("throw")));
+  EXPECT_EQ(work_.grid.dataset("floats").shards(), shard_count);
+  for (const GridStatus::Peer& peer : status.peers) ::kill(peer.pid, SIGCONT);
   const Numbers expected{3000, 1, 3002, 3003, 3004, 3005};
   EXPECT_EQ(state.map<std::uint64_t>(op("x")), expected);
-  EXPECT_THAT(notices(), testing::HasSubstr("update 4 failed on shard 1"));
+  EXPECT_TRUE(eventually([&] { return notices().find("update 4 failed on shard 1") != std::string::npos; }));
+  EXPECT_THAT(notices(), testing::Not(testing::HasSubstr("passed over")));
   wipe_every_peer();
   grid_.ok({"down"});
   grid_.up();

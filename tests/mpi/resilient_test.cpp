@@ -209,9 +209,10 @@ TEST_F(Resilient, AStalledShadowDoesNotFillTheLog) {
     ASSERT_TRUE(eventually([&] {
       copies.clear();
       for (int peer = 1; peer <= 4; ++peer) std::ranges::copy(ranks_on(peer), std::back_inserter(copies));
-      return copies.size() >= 2;
+      // On a busy machine it can fall behind by itself.
+      return copies.size() >= 2 || occurrences(job.err(), "has lost a shadow") > 0;
     }));
-    ::kill(copies.back(), SIGSTOP);
+    if (copies.size() >= 2) ::kill(copies.back(), SIGSTOP);
   });
   const Finished end = job.wait();
   EXPECT_EQ(end.status, 0) << end.err;

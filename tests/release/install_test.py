@@ -49,7 +49,8 @@ def test_the_readmes_commands_run(shell, prefix, build, tmp_path):
     (tmp_path / "build").symlink_to(build)
     (tmp_path / "work").mkdir()
     (tmp_path / "work/run.sbatch").write_text("#!/bin/sh\nsleep 600\n")
-    printed = shell(first.replace("warmgrid console", "timeout --preserve-status -s INT 2 warmgrid console"))
+    until_ctrl_c = "coproc warmgrid console; head -1 <&$COPROC; kill $COPROC_PID"
+    printed = shell(first.replace("warmgrid console", until_ctrl_c))
     assert printed.startswith("1204190\n") and "Zymometer" in printed and "http://127.0.0.1:" in printed
     assert len(re.findall(r"^\d+ \d+ \d+$", printed, re.MULTILINE)) == 10_000
     shell("warmgrid up")
