@@ -32,7 +32,7 @@ endforeach()
 install(DIRECTORY ${WARMGRID_APP_DIRECTORY} DESTINATION libexec USE_SOURCE_PERMISSIONS)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/python/warmgrid DESTINATION lib/python3/dist-packages PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/warmgrid USE_SOURCE_PERMISSIONS)
-install(FILES ../README.md DESTINATION share/doc/warmgrid)
+install(FILES ../README.md ../LICENSE DESTINATION share/doc/warmgrid)
 install(FILES ../LICENSE DESTINATION share/doc/warmgrid RENAME copyright)
 install(FILES warmgrid.service DESTINATION lib/systemd/user)
 

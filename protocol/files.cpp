@@ -46,7 +46,8 @@ std::string read_file(const fs::path& path, std::size_t most) {
   while (const ssize_t got = ::read(file.get(), buffer.data(), buffer.size())) {
     if (got < 0 && errno != EINTR) fail_errno("cannot read {}", path.string());
     if (got > 0) content.append(buffer.data(), got);
-    if (content.size() > most) fail("{} is larger than the limit of {}", path.string(), format_size(most));
+    if (content.size() > most)
+      fail_input("{} is larger than the limit of {}", path.string(), format_size(most));
   }
   return content;
 }

@@ -107,12 +107,15 @@ Credentials::Credentials(pb::Credentials file)
 }
 
 Credentials load_credentials(const std::filesystem::path& file) {
+  bool is_newer = false;
   try {
     const std::string bytes = read_file(file, 64 * KiB);
     pb::Credentials stored;
     if (!parse(stored, bytes)) fail("it is damaged");
+    is_newer = stored.format() > credentials_format;
     return Credentials(std::move(stored));
   } catch (const Error& error) {
+    if (is_newer) fail("cannot use the key file {}: {}", file.string(), error.what());
     fail(
         "cannot use the key file {}: {}; restore it from a backup (on a local grid, `warmgrid up` makes a "
         "peer's or user's anew if it is missing)",

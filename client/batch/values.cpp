@@ -88,7 +88,8 @@ std::uint64_t read_memory(const std::string& text, std::uint64_t unit) {
 }
 
 std::vector<std::uint32_t> read_indices(const std::string& text) {
-  const std::string what = fmt::format("the array \"{}\"", printable(text));
+  const std::string what =
+      fmt::format("the list \"{:.60}{}\"", printable(text), text.size() > 60 ? "..." : "");
   constexpr std::uint32_t highest = 100'000'000;
   std::set<std::uint32_t> indices;
   std::size_t listed = 0;

@@ -89,6 +89,8 @@ class Core {
 
   // Set, with a refusal, when the coordinator's key has been replaced.
   [[nodiscard]] const std::optional<pb::Successor>& successor() const { return successor_; }
+  // It was refused only because the coordinator has changed, and a new session would be let in.
+  [[nodiscard]] bool is_superseded() const { return successor_ || uplink_.is_outdated(); }
 
   void on_connected(Time now);
   void on_received(std::string_view bytes, Time now);

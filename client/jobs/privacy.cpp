@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include <fmt/format.h>
+#include <optional>
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/tree.hpp"
@@ -29,12 +30,24 @@ std::vector<std::string> parts_of(const std::string& path) {
   return parts;
 }
 
+// Only the latest "**" is ever stretched: trying each of them would take exponential time.
 bool matches(Parts pattern, Parts path) {
-  if (pattern.empty() || path.empty()) return pattern.empty() && path.empty();
-  if (pattern[0] == "**")
-    return pattern.size() == 1 || matches(pattern.subspan(1), path) || matches(pattern, path.subspan(1));
-  return ::fnmatch(pattern[0].c_str(), path[0].c_str(), 0) == 0 &&
-         matches(pattern.subspan(1), path.subspan(1));
+  std::optional<std::pair<Parts, Parts>> stretched;
+  while (!path.empty()) {
+    if (!pattern.empty() && pattern[0] == "**") {
+      if (pattern.size() == 1) return true;
+      stretched.emplace(pattern = pattern.subspan(1), path);
+    } else if (!pattern.empty() && ::fnmatch(pattern[0].c_str(), path[0].c_str(), 0) == 0) {
+      pattern = pattern.subspan(1);
+      path = path.subspan(1);
+    } else if (stretched) {
+      pattern = stretched->first;
+      path = stretched->second = stretched->second.subspan(1);
+    } else {
+      return false;
+    }
+  }
+  return pattern.empty();
 }
 
 bool holds_a_home(const fs::path& folder) {

@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration helper_lingers = 3s;
+constexpr Duration move_patience = 24h;  // for a coordinator to come up at its new address
 
 std::unique_ptr<FolderLock> try_helper_lock() {
   try {
@@ -68,13 +69,26 @@ int serve_as_helper(const std::string& log) {
   const std::jthread watch(
       [file = batch::helper_folder() / "name"](const std::stop_token& stop) { end_with(file, stop); });
   const auto note = [](const std::string& text) { log_line(text); };
-  const auto session = client::Session::open({.patience = std::chrono::days{30}, .on_notice = note});
-  batch::Courier courier(*session, note);
-  // Whoever saw the lock held had submitted before the last look, which follows its release.
-  while (lock) {
-    serve_until_idle(courier);
-    lock.reset();
-    if (courier.pass().open > 0) lock = try_helper_lock();
+  for (Time follow_until = Time::clock::now() + move_patience; lock;) {
+    std::shared_ptr<client::Session> session;
+    try {
+      session = client::Session::open({.patience = std::chrono::days{30}, .on_notice = note});
+      batch::Courier courier(*session, note);
+      // Whoever saw the lock held had submitted before the last look, which follows its release.
+      while (lock) {
+        serve_until_idle(courier);
+        lock.reset();
+        if (courier.pass().open > 0) lock = try_helper_lock();
+      }
+    } catch (const Error& error) {
+      if (session) {
+        if (!session->with_core([](client::Core& core) { return core.is_superseded(); })) throw;
+        follow_until = Time::clock::now() + move_patience;
+      }
+      if (Time::clock::now() >= follow_until) throw;
+      note(error.what());
+      std::this_thread::sleep_for(2s);
+    }
   }
   return 0;
 }

@@ -104,7 +104,13 @@ int sbatch(Desk& desk, Words words) {
   const std::uint64_t id = desk.submit(job, how);
   if (job.is_parsable || !job.is_quiet)
     print(fmt::format("{}{}\n", job.is_parsable ? "" : "Submitted batch job ", id));
-  return job.waits ? desk.await(id) : 0;
+  try {
+    return job.waits ? desk.await(id) : 0;
+  } catch (const Error& error) {
+    return desk.warn(
+               fmt::format("error: job {} is submitted, but cannot be waited for: {}", id, error.what())),
+           1;
+  }
 }
 
 // The job gets the flags that shape it, and its one step those that say where each task's output goes.

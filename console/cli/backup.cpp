@@ -1,28 +1,36 @@
 #include "console/cli/backup.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
-#include "console/cli/founding.hpp"
+#include <fstream>
+#include <sstream>
+
 #include "console/cli/terminal.hpp"
+#include "protocol/blob.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/keys.hpp"
+#include "protocol/limits.hpp"
+#include "protocol/tree.hpp"
 
 namespace warmgrid::cli {
 namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* seal_name = "backup-format";
+constexpr const char* hashes_name = "backup-hashes";
 constexpr std::string_view backup_format = "1\n";
 
 void copy_privately(const fs::path& from, const fs::path& to) {
   make_private_folder(to.parent_path());
   if (std::error_code error; !fs::copy_file(from, to, fs::copy_options::overwrite_existing, error))
     fail("cannot copy {} to {}: {}", from.string(), to.string(), error.message());
+  fs::permissions(to, fs::perms::owner_read | fs::perms::owner_write);
 }
 
-void copy_blobs(const fs::path& from, const Home& to) {
+void copy_blobs(const fs::path& from, const Home& to, const HeldSignals& signals) {
   const std::vector<fs::path> files(fs::directory_iterator(from), {});
   make_private_folder(to.coordinator() / "blobs");
   ProgressBar bar;
@@ -30,6 +38,7 @@ void copy_blobs(const fs::path& from, const Home& to) {
   for (const fs::path& file : files) all += fs::file_size(file);
   std::uint64_t done = 0;
   for (const fs::path& file : files) {
+    signals.check();
     copy_privately(file, to.coordinator() / "blobs" / file.filename());
     bar.show("copying", done += fs::file_size(file), all);
   }
@@ -49,20 +58,54 @@ void copy_records(const Home& from, const Home& to) {
   copy_privately(from.coordinator() / "coordinator.key", to.coordinator() / "coordinator.key");
 }
 
+// Of a file of any size: each piece is hashed together with the hash so far.
+std::string hash_of_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string piece(sizeof(Hash) + MiB, '\0');
+  while (file.read(piece.data() + sizeof(Hash), MiB).gcount() > 0)
+    piece.replace(0, sizeof(Hash), hash_of({piece.data(), sizeof(Hash) + file.gcount()}).view());
+  if (!file.eof()) fail_errno("cannot read {}", printable(path.string()));
+  return to_hex(piece.substr(0, sizeof(Hash)));
+}
+
 }  // namespace
 
+HeldSignals::HeldSignals() {
+  ::sigemptyset(&held_);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction present{};
+    ::sigaction(number, nullptr, &present);
+    if (present.sa_handler != SIG_IGN) ::sigaddset(&held_, number);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &held_, &before_);
+}
+
+HeldSignals::~HeldSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+void HeldSignals::check() const {
+  if (const timespec no_wait{}; ::sigtimedwait(&held_, nullptr, &no_wait) > 0) fail("it was interrupted");
+}
+
 Backup::Backup(const Home& home, const fs::path& folder)
-    : home_(home), folder_(folder), copy_(Home::find(folder)), links_(home.grid / "backup-links") {
+    : home_(home),
+      folder_(folder),
+      copy_(Home::find(folder)),
+      links_(home.grid / "backup-links"),
+      turn_(open_file(home.grid / "backup-lock", O_RDWR | O_CREAT)) {
+  if (folder.empty() ||
+      is_within(fs::weakly_canonical(fs::absolute(folder)).string(), fs::canonical(home.grid).string()))
+    fail_input("name a folder outside {}", home.grid.string());
   if (fs::exists(folder) && (!fs::is_directory(folder) || !fs::is_empty(folder)))
     fail_input("{} is in the way; name a new or empty folder", printable(folder.string()));
+  if (::flock(turn_.get(), LOCK_EX | LOCK_NB) != 0) fail("another backup of this grid is under way");
   make_private_folder(folder);
 }
 
 Backup::~Backup() {
   remove_tree(links_);
-  if (is_sealed_) return;
-  remove_tree(copy_.grid);
-  remove_tree(copy_.keys);
+  if (is_kept_) return;
+  for (const fs::path& part : {folder_ / seal_name, folder_ / hashes_name, copy_.grid, copy_.keys})
+    remove_tree(part);
 }
 
 void Backup::take_records() const {
@@ -74,34 +117,53 @@ void Backup::take_records() const {
   }
 }
 
-void Backup::take_blobs() const { copy_blobs(links_, copy_); }
+void Backup::take_blobs() const { copy_blobs(links_, copy_, signals_); }
 
-void Backup::seal() {
+void Backup::seal() const {
+  std::string hashes;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_)) {
+    signals_.check();
+    if (entry.is_regular_file())
+      hashes +=
+          fmt::format("{} {}\n", hash_of_file(entry), entry.path().lexically_relative(folder_).string());
+  }
+  replace_file(folder_ / hashes_name, hashes + "end\n");
   flush_disk_of(folder_);
   replace_file(folder_ / seal_name, backup_format);
-  is_sealed_ = true;
+}
+
+void check_backup(const fs::path& folder) {
+  const std::string name = printable(folder.string());
+  const std::string format = fs::exists(folder / seal_name) ? read_file(folder / seal_name, 64) : "";
+  if (format.empty())
+    fail_input("{} is not a whole backup; name a folder that `warmgrid backup` has finished", name);
+  if (format != backup_format) fail_input("{} is a backup by a newer warmgrid; upgrade this one", name);
+  const auto refuse = [&](const std::string& file) {
+    fail_input("{} in {} is missing or damaged; copy the backup again", printable(file), name);
+  };
+  const std::string hashes = fs::exists(folder / hashes_name) ? read_file(folder / hashes_name, GiB) : "";
+  if (!hashes.ends_with("\nend\n")) refuse(hashes_name);
+  std::istringstream lines(hashes);
+  for (std::string hash, file; lines >> hash >> file;) {
+    if (!fs::is_regular_file(folder / file) || hash_of_file(folder / file) != hash) refuse(file);
+  }
 }
 
 void restore_backup(const fs::path& folder, const Home& home) {
-  if (!fs::exists(folder / seal_name))
-    fail_input("{} is not a whole backup; name a folder that `warmgrid backup` has finished",
-               printable(folder.string()));
-  if (read_file(folder / seal_name, 64) != backup_format)
-    fail_input("{} is a backup by a newer warmgrid; upgrade this one", printable(folder.string()));
-  if (is_founded(home) || fs::exists(home.user_key()) || fs::exists(home.admin_key())) {
-    fail_input("there is a grid or a key in {} already; set WARMGRID_HOME to another folder",
-               home.keys.parent_path().string());
-  }
+  const HeldSignals signals;
   const Home saved = Home::find(folder);
+  const bool had_keys = fs::exists(home.admin_key());
   try {
-    copy_blobs(saved.coordinator() / "blobs", home);
+    copy_blobs(saved.coordinator() / "blobs", home, signals);
     replace_file(home.coordinator() / "era", to_hex(random_bytes<Nonce>().view()));
     copy_records(saved, home);
     flush_disk_of(home.grid);
   } catch (const std::exception&) {
     remove_tree(home.coordinator());
-    fs::remove(home.admin_key());
-    fs::remove(home.user_key());
+    if (!had_keys) {
+      fs::remove(home.admin_key());
+      fs::remove(home.user_key());
+    }
     throw;
   }
 }

@@ -1,9 +1,29 @@
-// A backup folder: a home with a coordinator's keys, catalog and blobs, and no root key.
+// A backup folder: a home with a coordinator's keys, catalog and blobs and no root key, and the hash of each
+// file.
 #pragma once
 
+#include <csignal>
+
+#include "protocol/files.hpp"
 #include "protocol/home.hpp"
 
 namespace warmgrid::cli {
+
+// While it lives, Ctrl-C and its like wait for check().
+class HeldSignals {
+ public:
+  HeldSignals();
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals();
+
+  // Throws if one has come.
+  void check() const;
+
+ private:
+  sigset_t held_{};
+  sigset_t before_{};
+};
 
 class Backup {
  public:
@@ -11,7 +31,7 @@ class Backup {
   Backup(const Home& home, const std::filesystem::path& folder);
   Backup(const Backup&) = delete;
   Backup& operator=(const Backup&) = delete;
-  // Removes what it has written, unless that is sealed.
+  // Removes what it has written, unless that is to be kept.
   ~Backup();
 
   [[nodiscard]] const Home& copy() const { return copy_; }
@@ -20,17 +40,22 @@ class Backup {
   // The coordinator may run again.
   void take_blobs() const;
   // Only a sealed backup can be restored.
-  void seal();
+  void seal() const;
+  void keep() { is_kept_ = true; }
 
  private:
+  HeldSignals signals_;
   Home home_;
   std::filesystem::path folder_;
   Home copy_;
   std::filesystem::path links_;
-  bool is_sealed_ = false;
+  Fd turn_;
+  bool is_kept_ = false;
 };
 
-// Throws unless the home has neither a grid nor keys.
+// Throws unless the folder is a whole backup, with every file as it was written.
+void check_backup(const std::filesystem::path& folder);
+// Into a home with no coordinator. Leaves none there if it throws.
 void restore_backup(const std::filesystem::path& folder, const Home& home);
 
 }  // namespace warmgrid::cli

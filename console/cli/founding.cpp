@@ -26,17 +26,6 @@ pb::Credentials next_key(const Credentials& root, const Credentials& present, co
   return next;
 }
 
-// A home's own members find the coordinator through its address file, and so never pass the old key's
-// endpoint.
-void tell_own_members(const Home& home, const pb::Successor& successor) {
-  std::vector<fs::path> members{home.admin_key(), home.user_key()};
-  for (const auto& entry : fs::directory_iterator(home.grid)) members.push_back(entry.path() / "peer.key");
-  for (const fs::path& file : members) {
-    if (std::error_code ignored; fs::exists(file, ignored))
-      save_credentials(file, follow(load_credentials(file), successor));
-  }
-}
-
 }  // namespace
 
 bool is_founded(const Home& home) { return fs::exists(coordinator_key(home)); }
@@ -67,10 +56,20 @@ void found(const Home& home, const std::optional<link::Address>& address) {
 
 Credentials load_root(const Home& home, const SigningKey& grid) {
   if (!fs::exists(home.root_key()))
-    fail_input("a rotation needs the grid's root key; put it back as {}", home.root_key().string());
+    fail_input("a rotation or a move needs the grid's root key; put it back as {}", home.root_key().string());
   Credentials root = load_credentials(home.root_key());
   if (root.signer.key() != grid) fail_input("{} is not the root key of this grid", home.root_key().string());
   return root;
+}
+
+// endpoint.
+void tell_own_members(const Home& home, const pb::Successor& successor) {
+  std::vector<fs::path> members{home.admin_key(), home.user_key()};
+  for (const auto& entry : fs::directory_iterator(home.grid)) members.push_back(entry.path() / "peer.key");
+  for (const fs::path& file : members) {
+    if (std::error_code ignored; fs::exists(file, ignored))
+      save_credentials(file, follow(load_credentials(file), successor));
+  }
 }
 
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port) {
@@ -104,9 +103,12 @@ fs::path become_signpost(const Home& home, const pb::Successor& successor) {
   *keys.mutable_successor() = successor;
   make_private_folder(home.signpost());
   save_credentials(home.signpost() / "coordinator.key", Credentials(keys));
-  fs::path kept = home.grid / "coordinator-moved";
+  // The local peers stay behind, and their names go to the new PC's.
+  for (const auto& entry : fs::directory_iterator(home.grid)) {
+    if (entry.is_directory()) fs::remove(entry.path() / "peer.key");
+  }
+  fs::path kept = home.grid / fmt::format("coordinator-moved-{}", Credentials(keys).self.terms.serial + 1);
   fs::rename(home.coordinator(), kept);
-  tell_own_members(home, successor);
   return kept;
 }
 

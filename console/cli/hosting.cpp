@@ -1,4 +1,5 @@
 // The commands for the coordinator's PC: `init`, `keys rotate coordinator`, `backup` and `restore`.
+#include "console/batch/helper.hpp"
 #include "console/cli/backup.hpp"
 #include "console/cli/daemon.hpp"
 #include "console/cli/founding.hpp"
@@ -32,6 +33,9 @@ link::Address public_address(const std::string& where) {
 }
 
 Credentials hosted_coordinator(const Home& home) {
+  if (!is_founded(home) && std::filesystem::exists(home.signpost()))
+    fail_input("run this on the coordinator's PC; it has moved to {}",
+               load_credentials(home.admin_key()).stored.address());
   if (!is_founded(home)) fail_input("run this on the coordinator's PC; {} has no grid", home.grid.string());
   return load_credentials(home.coordinator() / "coordinator.key");
 }
@@ -51,6 +55,18 @@ void copy_running_grid(const Home& home, Backup& backup) {
   if (failure) std::rethrow_exception(failure);
   backup.take_blobs();
   backup.seal();
+  backup.keep();
+}
+
+// A home that the grid has moved away from can take it back.
+void check_vacant(const Home& home, const Home& saved) {
+  const bool is_former = std::filesystem::exists(home.signpost()) &&
+                         load_credentials(home.admin_key()).grid == load_credentials(saved.admin_key()).grid;
+  const bool has_keys = std::filesystem::exists(home.user_key()) || std::filesystem::exists(home.admin_key());
+  if (std::filesystem::exists(home.coordinator()) || (has_keys && !is_former)) {
+    fail_input("there is a grid or a key in {} already; set WARMGRID_HOME to another folder",
+               home.keys.parent_path().string());
+  }
 }
 
 }  // namespace
@@ -125,17 +141,21 @@ int move_coordinator(const std::string& folder, const std::string& where) {
   load_root(home, coordinator.grid);
   Backup backup(home, folder);
   std::filesystem::path kept;
+  pb::Successor successor;
   try {
     const Fd lock = lock_home(home);
     stop_grid(home);
     backup.take_records();
     backup.take_blobs();
-    const pb::Successor successor = give_copy_its_own_key(home, backup.copy(), address);
+    successor = give_copy_its_own_key(home, backup.copy(), address);
     backup.seal();
     kept = become_signpost(home, successor);
+    backup.keep();
   } catch (const std::exception& error) {
     fail("{}; the grid has not moved, and `warmgrid up` starts it again", error.what());
   }
+  tell_own_members(home, successor);
+  stop_helper();
   say(fmt::format("Take {} to the new PC, and run `warmgrid restore` on it there. Then {} may be removed.",
                   printable(folder), kept.string()));
   return up({});
@@ -146,8 +166,14 @@ int restore(const std::string& folder) {
   make_private_folder(home.grid);
   {
     const Fd lock = lock_home(home);
+    check_backup(folder);
+    check_vacant(home, Home::find(folder));
     restore_backup(folder, home);
+    stop_all({Daemon(home.signpost())});
+    remove_tree(home.signpost());
+    stop_helper();
   }
+  say("The backup is restored. Starting it, as `warmgrid up` does.");
   return up({});
 }
 

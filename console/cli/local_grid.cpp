@@ -200,7 +200,10 @@ int up(const UpArguments& arguments) {
   const Home home = Home::find();
   make_private_folder(home.grid);
   const Fd lock = lock_home(home);
-  if (fs::exists(home.signpost()) && !is_founded(home)) return start_signpost(home);
+  if (fs::exists(home.signpost()) && !is_founded(home)) {
+    if (arguments.peers) fail_input("the coordinator has moved, so lend this PC with `warmgrid-peer join`");
+    return start_signpost(home);
+  }
   const fs::path settings_file = home.grid / "settings.json";
   const LocalSettings before = LocalSettings::load(settings_file);
   const LocalSettings settings = before.with(arguments);

@@ -32,6 +32,19 @@ TEST(Privacy, TheIgnoreFileReadsLikeGitignoreHoweverItIsSaved) {
   EXPECT_THAT([&] { selected(folder); }, FailsWith("save it as UTF-8"));
 }
 
+TEST(Privacy, APatternWithManyDoubleStarsIsDecided) {
+  std::string pattern;
+  std::string path;
+  for (int depth = 0; depth < 50; ++depth) {
+    pattern += "**/a/";
+    path += "a/a/";
+  }
+  const jobs::IgnoreRules rules(pattern + "b/**");
+  EXPECT_TRUE(rules.ignores(path + "b/c", false));
+  EXPECT_FALSE(rules.ignores(path + "b", false));
+  EXPECT_FALSE(rules.ignores(path + "c/d", false));
+}
+
 TEST(Privacy, FromAHomeFolderOnlyNamedFilesGoAndAGridsKeysNever) {
   const Scratch folder;
   for (const char* name : {"diary", "in/put", ".netrc", "wg/keys/user.key", "wg/grid/log", "copy/root.key"})

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,18 @@ import pytest
 @pytest.fixture(scope="session")
 def build():
     return Path(os.environ["WARMGRID_BUILD"])
+
+
+def is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.fixture
+def free_ports():
+    """The first of four. They are below those that the system gives out, and apart from another test's."""
+    start = 10_000 + os.getpid() % 1000 * 20
+    return next(port for port in range(start, 32_000, 4) if all(is_free(port + i) for i in range(4)))
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The Debian packages, unpacked outside the checkout, as a new user meets them."""
 import re
-import socket
 import subprocess
 from pathlib import Path
 
@@ -20,11 +19,6 @@ def prefix(packages, tmp_path_factory):
     for file in packages.values():
         subprocess.run(["dpkg-deb", "--extract", file, root], check=True)
     return root / "usr"
-
-
-def is_free(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
 def blocks(page, language):
@@ -58,12 +52,10 @@ def test_the_readmes_commands_run(shell, prefix, build, tmp_path):
     assert re.search(r"Submitted batch job (\d+)\n.*JOBID.*\n +\1 ", shell("cd work\n" + batch))
 
 
-def test_the_tutorials_pool_forms(shell, prefix):
+def test_the_tutorials_pool_forms(shell, prefix, free_ports):
     lines = blocks(prefix / "share/doc/warmgrid/docs/tutorial.md", "console")[0].splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
-    # The program's own ports are from the system's range, and these are below it.
-    port = next(port for port in range(17700, 18000, 2) if is_free(port) and is_free(port + 1))
-    script = script.replace("localhost", f"localhost:{port}").replace(" &\n", " --allow-unsandboxed &\n")
+    script = script.replace("localhost", f"localhost:{free_ports}").replace(" &\n", " --allow-unsandboxed &\n")
     assert shell(f"trap 'kill $!; wait' EXIT; seq 1000000 > numbers.txt\n{script}").splitlines()[-1] == lines[-1]
 
 

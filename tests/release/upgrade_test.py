@@ -40,3 +40,42 @@ def test_backup_and_restore_overwrite_nothing(shell, tmp_path):
     assert "newer warmgrid" in shell("echo 2 > saved/backup-format; warmgrid restore saved", 2, "other")
     assert "not a whole backup" in shell("rm saved/backup-format; warmgrid restore saved", 2, "other")
     assert shell(ROWS) == "500\n"
+
+
+@pytest.mark.parametrize("damage", ["rm $(ls copy/grid/coordinator/blobs/*.lmdb | head -1)",
+                                    "truncate -s 5000 copy/grid/coordinator/catalog.lmdb",
+                                    "sed -i s/admin/admiN/ copy/keys/admin.key",
+                                    "sed -i '3,$d' copy/backup-hashes"])
+def test_a_damaged_backup_is_refused_and_the_good_one_then_restores(shell, tmp_path, damage):
+    shell(f"warmgrid up; seq 500 | warmgrid put lines -; warmgrid backup saved; cp -r saved copy; {damage}")
+    assert "is missing or damaged" in shell("warmgrid restore copy", 2, "other")
+    shell("chmod -R a+rX saved; warmgrid restore saved", home="other")
+    assert shell(ROWS, home="other") == "500\n"
+    assert (tmp_path / "other/keys/admin.key").stat().st_mode & 0o077 == 0
+
+
+def test_an_interrupted_backup_leaves_the_grid_running_and_no_keys_behind(shell, tmp_path):
+    # The backup waits for the home's lock with its folder made, and so cannot end before the signal.
+    assert "interrupted" in shell("""warmgrid up; seq 500 | warmgrid put lines -
+                                     exec 9> home/grid/lock; flock 9; warmgrid backup saved 9>&- &
+                                     until [ -d saved ]; do sleep 0.01; done
+                                     ! warmgrid backup second 2> refusal; kill $!; flock -u 9; wait $!""", 1)
+    assert "another backup" in (tmp_path / "refusal").read_text()
+    assert not list((tmp_path / "saved").iterdir()) and not (tmp_path / "home/grid/backup-links").exists()
+    assert shell(ROWS) == "500\n"
+
+
+def test_a_grid_moves_away_and_back_and_a_jobs_files_still_come(shell, free_ports):
+    here, there = f"127.0.0.1:{free_ports}", f"127.0.0.1:{free_ports + 2}"
+    shell(f"""warmgrid init {here}; warmgrid up --peers 1; seq 500 | warmgrid put lines - --replicas 1
+              mkdir work; (cd work; warmgrid sbatch --hold --wrap 'echo done > result')
+              until grep -q '"drivers": 2' <(warmgrid status --json); do sleep 0.01; done
+              warmgrid backup first --move-to {there}""")
+    assert f"has moved to {there}" in shell("warmgrid backup other", 2)
+    shell("warmgrid restore first; cp home/keys/root.key new/keys", home="new")
+    shell("warmgrid scontrol release 1", home="new")
+    assert shell("timeout 100 sh -c 'until grep -s . work/result; do sleep 0.1; done'") == "done\n"
+    shell(f"warmgrid backup second --move-to {here}", home="new")
+    assert shell(f"warmgrid restore second; {ROWS}") == "500\n"
+    shell(f"warmgrid backup third --move-to {there}")
+    assert shell(f"warmgrid restore third; {ROWS}", home="new") == "500\n"
