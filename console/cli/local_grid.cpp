@@ -160,9 +160,18 @@ void wait_for_data(Session& admin, const pb::Status& status) {
     ProgressBar bar;
     pb::Call call;
     call.set_await_resident(dataset.version());
-    const pb::Reply reply = admin.call(std::move(call)).wait([&](std::uint64_t done, std::uint64_t total) {
-      bar.show("warming", done, total);
-    });
+    pb::Reply reply;
+    try {
+      reply = admin.call(std::move(call)).wait([&](std::uint64_t done, std::uint64_t total) {
+        bar.show("warming", done, total);
+      });
+    } catch (const Error&) {
+      // Someone may have replaced or removed it meanwhile.
+      if (std::ranges::count(ask_status(admin).datasets(), dataset.version(), &pb::DatasetStatus::version) >
+          0)
+        throw;
+      continue;
+    }
     if (reply.min_replicas() == 0)
       say(fmt::format("warning: some shards of \"{}\" are on no peer; see `warmgrid status`",
                       dataset.name()));

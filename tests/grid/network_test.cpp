@@ -98,6 +98,8 @@ TEST_F(Firewalled, PeersThatAcceptNoConnectionStillLoadAndAnswer) {
 }
 
 TEST_F(Firewalled, TransfersThatFillASlowLineHoldUpNoHeartbeatAndNoRound) {
+  // The app crosses while the lines are still fast.
+  ASSERT_EQ(command({"exec", "d", "--", "wc", "-c"})->wait().status, 0);
   for (int peer = 1; peer <= 3; ++peer) {
     if (hub_.shell(fmt::format("tc qdisc add dev p{} root tbf rate 8mbit burst 32kb limit 4mb", peer))
             .status != 0)

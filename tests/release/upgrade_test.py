@@ -79,3 +79,10 @@ def test_a_grid_moves_away_and_back_and_a_jobs_files_still_come(shell, free_port
     assert shell(f"warmgrid restore second; {ROWS}") == "500\n"
     shell(f"warmgrid backup third --move-to {there}")
     assert shell(f"warmgrid restore third; {ROWS}", home="new") == "500\n"
+
+
+def test_up_does_not_mind_a_dataset_that_is_replaced_meanwhile(shell):
+    shell("""warmgrid up
+             for i in $(seq 100); do seq $i 500 | warmgrid put lines -; done &
+             while kill -0 $!; do warmgrid up; done; wait $!""")
+    assert shell(ROWS) == "401\n"

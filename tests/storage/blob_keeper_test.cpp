@@ -14,6 +14,7 @@
 #include "storage/lmdb.hpp"
 #include "storage/page_cache.hpp"
 #include "tests/storage/faults.hpp"
+#include "tests/support/sanitized.hpp"
 
 namespace warmgrid::storage {
 namespace {
@@ -290,6 +291,7 @@ TEST_F(Keeper, EvictedBlobIsColdOnceAndWarmAfterVerify) {
 }
 
 TEST_F(Keeper, LackOfDescriptorsIsNotDamage) {
+  if (is_sanitized) GTEST_SKIP() << "UBSan needs a descriptor to check an exception's type";
   start(cache);
   const auto blob = blob_of(1000);
   const auto other = blob_of(2000);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "tests/support/sanitized.hpp"
 #include "tests/worker/fake_peer.hpp"
 #include "warmgrid/codec.hpp"
 
@@ -112,6 +113,7 @@ TEST(Shards, AMissingOrShortFileIsUnavailableUntilItIsWhole) {
 }
 
 TEST(Shards, ABigOneIsSharedPrefaultedAndPlacedForHugePages) {
+  if (is_sanitized) GTEST_SKIP() << "the sanitizer has page faults of its own";
   FakePeer peer(PROBE_APP);
   const auto slot = ready_slot(peer, std::string(32 << 20, 'x'));
   EXPECT_GE(status_field(proc(peer), "VmRSS"), 32 << 10);
