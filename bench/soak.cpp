@@ -134,7 +134,8 @@ class Soak {
     return is_steady;
   }
 
-  LocalGrid grid_{{"--peers", std::to_string(soak_peers), "--grace", "2s", "--heartbeat", "500ms"}};
+  LocalGrid grid_{
+      {"--peers", std::to_string(soak_peers), "--grace", "2s", "--heartbeat", "500ms", "--keep-jobs", "30s"}};
   Workload work_{grid_.connect()};
   std::map<std::string, pid_t> watched_{
       {"coordinator", grid_.status().coordinator}, {"peer-1", grid_.peer(1).pid}, {"driver", ::getpid()}};

@@ -19,6 +19,7 @@ struct UpArguments {
   std::uint64_t disk = 0;
   std::optional<std::chrono::milliseconds> grace;
   std::optional<std::chrono::milliseconds> heartbeat;
+  std::optional<std::chrono::milliseconds> keep_jobs;
 };
 int up(const UpArguments& arguments);
 int down();

@@ -14,7 +14,7 @@ constexpr int settings_format = 1;
 }  // namespace
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, peers, cpus, memory, disk, grace_ms,
-                                                heartbeat_ms)
+                                                heartbeat_ms, keep_jobs_ms)
 
 LocalSettings LocalSettings::load(const std::filesystem::path& file) {
   if (!std::filesystem::exists(file)) return {};
@@ -41,16 +41,20 @@ LocalSettings LocalSettings::with(const UpArguments& arguments) const {
   const milliseconds heartbeat = arguments.heartbeat.value_or(milliseconds(heartbeat_ms));
   if (heartbeat < milliseconds(100) || heartbeat > std::chrono::hours(1))
     fail_input("--heartbeat is from 100ms to 1h");
+  if (arguments.keep_jobs && *arguments.keep_jobs < std::chrono::seconds(10))
+    fail_input("--keep-jobs is at least 10s");
   return {.peers = arguments.peers.value_or(peers),
           .cpus = arguments.cpus.value_or(cpus),
           .memory = arguments.memory != 0 ? arguments.memory : memory,
           .disk = arguments.disk != 0 ? arguments.disk : disk,
           .grace_ms = arguments.grace.value_or(milliseconds(grace_ms)).count(),
-          .heartbeat_ms = heartbeat.count()};
+          .heartbeat_ms = heartbeat.count(),
+          .keep_jobs_ms = arguments.keep_jobs.value_or(milliseconds(keep_jobs_ms)).count()};
 }
 
 std::vector<std::string> LocalSettings::coordinator_flags() const {
-  return {"--grace", fmt::format("{}ms", grace_ms), "--heartbeat", fmt::format("{}ms", heartbeat_ms)};
+  return {"--grace",     fmt::format("{}ms", grace_ms),    "--heartbeat", fmt::format("{}ms", heartbeat_ms),
+          "--keep-jobs", fmt::format("{}ms", keep_jobs_ms)};
 }
 
 std::vector<std::string> LocalSettings::peer_flags() const {

@@ -12,6 +12,7 @@ struct LocalSettings {
   std::uint64_t disk = 0;
   std::int64_t grace_ms = 10'000;
   std::int64_t heartbeat_ms = 5000;
+  std::int64_t keep_jobs_ms = std::chrono::milliseconds(std::chrono::days{7}).count();
 
   // The defaults, if there is no such file.
   static LocalSettings load(const std::filesystem::path& file);

@@ -97,6 +97,8 @@ class CommandLine {
                         "How long to wait for a lost peer before rebuilding its replicas (default: 10s)");
     add_duration_option(start, "--heartbeat", up_.heartbeat,
                         "A peer that misses three heartbeats is gone (default: 5s)");
+    add_duration_option(start, "--keep-jobs", up_.keep_jobs,
+                        "How long ended batch jobs are remembered (default: 7d)");
 
     add(program_, "down", "Stop the local grid and keep its data", down);
     add(program_, "status", "Show the peers and the datasets", [&] {

@@ -12,7 +12,10 @@ using Stage = pb::Progress;
 constexpr std::uint32_t most_attempts = 1000;
 constexpr Duration ending_patience = 10min;  // for a unit that is told to end, to hand its files in
 constexpr Duration failure_patience = 1s;    // for news of a lost peer to explain it
-constexpr Duration sweep_period = 10min;
+constexpr Duration forgiving_period = 10min;
+
+Duration sweep_period(const Settings& settings) { return std::min<Duration>(settings.keep_jobs / 4, 10min); }
+
 constexpr std::size_t most_inherited_bytes = 8 * MiB;
 
 }  // namespace
@@ -23,7 +26,8 @@ BatchJobs::BatchJobs(const Records& catalog, Parts parts)
 // Time limits go by the wall clock across a restart, and that is known only from the first event on.
 void BatchJobs::resume(Time now) {
   resumed_ = true;
-  sweep_at_ = now + sweep_period;
+  sweep_at_ = now + sweep_period(the_.settings);
+  forgive_at_ = now + forgiving_period;
   for (auto& [id, unit] : units.all()) {
     const Stage& progress = unit.progress;
     const pb::Needs& needs = unit.step->needs();
@@ -45,7 +49,8 @@ void BatchJobs::admit(pb::JobOrder& order) {
       std::size_t(batch.array_size()) > limits::array_size || batch.after_size() > 10'000)
     fail_input("a job has up to 1,000 steps or {} array elements, and 10,000 dependencies",
                limits::array_size);
-  if (units.all().size() + unit_count(batch) > limits::batch_units) units.sweep(unix_time(), true);
+  if (units.all().size() + unit_count(batch) > limits::batch_units)
+    units.sweep(unix_time(), the_.settings.keep_jobs, true);
   if (units.all().size() + unit_count(batch) > limits::batch_units)
     fail("the grid would have more than {} jobs that wait, run or are not yet fetched, which is the limit",
          limits::batch_units);
@@ -352,10 +357,13 @@ void BatchJobs::every_second(Time now) {
     else if (now >= run.deadline || unit.progress.fate() != Stage::PENDING)
       order_end(unit, Stage::TIMEOUT, "it reached its time limit");
   }
+  if (now >= forgive_at_) {
+    forgive_at_ = now + forgiving_period;
+    scheduler_.forgive();
+  }
   if (now < sweep_at_) return;
-  sweep_at_ = now + sweep_period;
-  scheduler_.forgive();
-  units.sweep(unix_time(), false);
+  sweep_at_ = now + sweep_period(the_.settings);
+  units.sweep(unix_time(), the_.settings.keep_jobs, false);
 }
 
 void BatchJobs::flush(Time now) {

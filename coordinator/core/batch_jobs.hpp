@@ -72,6 +72,7 @@ class BatchJobs {
   bool resumed_ = false;
   bool pass_due_ = true;
   Time sweep_at_ = never;
+  Time forgive_at_ = never;
 };
 
 }  // namespace warmgrid::coordinator

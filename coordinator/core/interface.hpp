@@ -22,6 +22,7 @@ struct Settings {
   std::uint16_t transfer_port = 0;
   bool repair = true;  // the simulator turns it off, to show what replicas alone achieve
   std::string era;
+  Duration keep_jobs = std::chrono::days{7};  // from their end, if their files have been fetched
 };
 
 using Records = std::map<std::string, std::string>;

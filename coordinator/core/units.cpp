@@ -9,9 +9,7 @@ namespace {
 
 using State = pb::Progress;
 
-constexpr std::int64_t day_seconds = 24 * 3600;
-constexpr std::int64_t fetched_days = 7;
-constexpr std::int64_t unfetched_days = 30;
+constexpr std::int64_t unfetched_seconds = 30 * 24 * 3600;
 constexpr std::int64_t large_results_seconds = 3600;  // after they are fetched
 
 std::string unit_key(JobId id) { return fmt::format("unit/{}", raw(id)); }
@@ -239,7 +237,8 @@ std::vector<const pb::Bag*> Units::inheritance(const Unit& unit) {
   return in_order;
 }
 
-void Units::sweep(std::int64_t unix_time, bool needs_room) {
+void Units::sweep(std::int64_t unix_time, Duration keep, bool needs_room) {
+  const std::int64_t kept_seconds = keep / 1s;
   // What an open job inherits from may be any number of jobs back.
   std::set<JobId> needed;
   for (const auto& [job, tally] : open_jobs_) {
@@ -257,7 +256,7 @@ void Units::sweep(std::int64_t unix_time, bool needs_room) {
     for (Unit* unit : named(job, true)) {
       pb::Progress& progress = unit->progress;
       const bool fetched = progress.fetched() != 0 || !progress.results().has_tree();
-      is_over &= unix_time > progress.ended() + day_seconds * (fetched ? fetched_days : unfetched_days) ||
+      is_over &= unix_time > progress.ended() + std::max(kept_seconds, fetched ? 0 : unfetched_seconds) ||
                  (fetched && needs_room && left > limits::batch_units / 2);
       std::uint64_t bytes = 0;
       for (const pb::BlobRef& blob : progress.results().blobs()) bytes += blob.size();

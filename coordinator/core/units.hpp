@@ -46,7 +46,7 @@ class Units {
 
   void retry_writes();
   // Forgets the jobs, and large results, whose time is over.
-  void sweep(std::int64_t unix_time, bool needs_room);
+  void sweep(std::int64_t unix_time, Duration keep, bool needs_room);
 
  private:
   struct Tally {

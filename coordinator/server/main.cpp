@@ -27,6 +27,8 @@ int main(int argc, char** argv) {
                       "A peer that misses three heartbeats is gone (default: 5s)");
   add_duration_option(program, "--settling", options.settings.settling,
                       "How long to wait for known peers after starting (default: 10s)");
+  add_duration_option(program, "--keep-jobs", options.settings.keep_jobs,
+                      "How long ended batch jobs are remembered (default: 7d)");
   program.add_option("--log", options.log, "Log to this file, rotated, instead of stderr")->type_name("FILE");
 
   return run_program(program, argc, argv, [&] {
@@ -34,6 +36,7 @@ int main(int argc, char** argv) {
     const Duration heartbeat = options.settings.heartbeat;
     if (heartbeat < std::chrono::milliseconds(100) || heartbeat > std::chrono::hours(1))
       fail_input("--heartbeat is from 100ms to 1h");
+    if (options.settings.keep_jobs < std::chrono::seconds(10)) fail_input("--keep-jobs is at least 10s");
     coordinator::run_server(options);
     return 0;
   });

@@ -86,3 +86,10 @@ def test_up_does_not_mind_a_dataset_that_is_replaced_meanwhile(shell):
              for i in $(seq 100); do seq $i 500 | warmgrid put lines -; done &
              while kill -0 $!; do warmgrid up; done; wait $!""")
     assert shell(ROWS) == "401\n"
+
+
+def test_an_ended_job_is_forgotten_after_keep_jobs(shell):
+    assert "at least 10s" in shell("warmgrid up --keep-jobs 1s", 2)
+    assert "COMPLETED" in shell("""warmgrid up --keep-jobs 20s; mkdir work; cd work
+                                   warmgrid sbatch --wait --wrap true; warmgrid job ls --all""")
+    shell("timeout 120 sh -c 'while warmgrid job ls --all | grep COMPLETED; do sleep 1; done'")
