@@ -96,8 +96,11 @@ class Server {
             .admits = [this](const LinkKey& key) { return known_.has(key, Access::greeting); },
             .on_opened = [this](ConnectionId id, const LinkKey& key,
                                 const std::string& host) { handle(event::Opened{id, key, host}); },
-            .on_message = [this](ConnectionId id,
-                                 std::string_view bytes) { handle(event::Received{id, bytes}); },
+            .on_message =
+                [this](ConnectionId id, std::string_view bytes) {
+                  take_posted();
+                  handle(event::Received{id, bytes});
+                },
             .on_closed = [this](ConnectionId id) { handle(event::Closed{id}); }});
   }
 
@@ -139,7 +142,16 @@ class Server {
   }
   // From any thread.
   void post(Event event) {
-    loop_.post([this, event = std::move(event)] { handle(event); });
+    const std::scoped_lock lock(posted_mutex_);
+    posted_.push_back(std::move(event));
+    if (posted_.size() == 1) loop_.post([this] { take_posted(); });
+  }
+  // Also before each message, which may rely on an upload that the transfer service has just acknowledged.
+  void take_posted() {
+    std::unique_lock lock(posted_mutex_);
+    const std::vector<Event> events = std::exchange(posted_, {});
+    lock.unlock();
+    for (const Event& event : events) handle(event);
   }
 
   void on_blob(const storage::BlobEvent& news) {
@@ -181,6 +193,8 @@ class Server {
   link::Loop loop_;
   link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
   KnownKeys known_;
+  std::mutex posted_mutex_;
+  std::vector<Event> posted_;
   TaskThread writer_;
   storage::BlobKeeper keeper_;
   storage::BlobServer blobs_;

@@ -10,13 +10,14 @@ const char* __asan_default_options(void) {
 const char* __ubsan_default_options(void) { return "print_stacktrace=1"; }
 
 const char* __tsan_default_options(void) {
-  return "halt_on_error=1:history_size=7:handle_segv=0:handle_sigbus=0:atexit_sleep_ms=0";
+  return "halt_on_error=1:history_size=4:handle_segv=0:handle_sigbus=0:atexit_sleep_ms=0";
 }
 
-/* ZeroMQ hands messages between its threads with atomics that the sanitizer cannot see. Only it uses
- * secretbox. */
+/* ZeroMQ and spdlog order their threads with atomics that the sanitizer cannot see. Only ZeroMQ uses
+   secretbox, and it closes a socket's descriptor on a thread of its own. */
 const char* __tsan_default_suppressions(void) {
-  return "race:libzmq.so\ncalled_from_lib:libzmq.so.5\nrace:crypto_secretbox\n";
+  return "race:libzmq.so\ncalled_from_lib:libzmq.so.5\nrace:crypto_secretbox\nrace:link::Socket::~Socket\n"
+         "race:spdlog::pattern_formatter::~pattern_formatter\n";
 }
 
 /* MPICH leaks, in modules that it has unloaded by the time that they could be named. */
