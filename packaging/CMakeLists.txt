@@ -22,7 +22,7 @@ function(warmgrid_install_program name component)
 endfunction()
 
 warmgrid_install_program(warmgrid-peer agent)
-install(FILES ../docs/volunteer.md DESTINATION share/doc/warmgrid-peer COMPONENT agent)
+install(DIRECTORY ../docs/ DESTINATION share/doc/warmgrid-peer COMPONENT agent)
 install(FILES ../LICENSE DESTINATION share/doc/warmgrid-peer RENAME copyright COMPONENT agent)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME tools)
@@ -32,6 +32,9 @@ endforeach()
 install(DIRECTORY ${WARMGRID_APP_DIRECTORY} DESTINATION libexec USE_SOURCE_PERMISSIONS)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/python/warmgrid DESTINATION lib/python3/dist-packages PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/warmgrid USE_SOURCE_PERMISSIONS)
+# The manual links to these.
+install(FILES ../worker/apps/knn/knn.hpp DESTINATION share/doc/warmgrid/worker/apps/knn)
+install(DIRECTORY ../sim/scenarios DESTINATION share/doc/warmgrid/sim)
 install(FILES ../README.md ../LICENSE DESTINATION share/doc/warmgrid)
 install(FILES ../LICENSE DESTINATION share/doc/warmgrid RENAME copyright)
 install(FILES warmgrid.service DESTINATION lib/systemd/user)
