@@ -29,6 +29,7 @@ if(WARMGRID_SANITIZE)
   set(sanitizers "$<$<NOT:${is_loaded}>:-fsanitize=${WARMGRID_SANITIZE}>" "$<${is_loaded}:-fsanitize=undefined>")
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
   add_compile_options(${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>")  # of the fences in Asio
   add_link_options(${sanitizers})
   add_library(sanitizer_defaults OBJECT tests/support/sanitizer_defaults.c)
   link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>")
