@@ -7,6 +7,7 @@
 #include "client/formats/joiner.hpp"
 #include "client/handles.hpp"
 #include "protocol/bundle.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/manifest.hpp"
 
 namespace warmgrid {

@@ -1,11 +1,11 @@
 // Putting a dataset: its shards go to the coordinator one after another, and then one commit names them.
-#include <deque>
 #include <numeric>
 #include <set>
 
 #include "client/formats/format.hpp"
 #include "client/formats/splitter.hpp"
 #include "client/handles.hpp"
+#include "client/upload_window.hpp"
 #include "protocol/manifest.hpp"
 
 namespace warmgrid {
@@ -15,7 +15,6 @@ namespace {
 
 // Shards on their way, which with the one being read are all that a put holds in memory.
 constexpr std::size_t most_sending = 8;
-constexpr std::uint64_t most_sending_bytes = 48 * MiB;
 
 // Until the commit, the shards are merely pinned. If the put fails they are released, and so removed. If
 // its process dies they are kept for a while, and the next attempt need not send them.
@@ -71,15 +70,13 @@ class Put {
     shard.set_rows(rows);
     if (seen_.insert(ref.hash).second) {
       check_room(distinct_bytes_ += ref.size);
-      pins_.emplace_back(session_.store(std::move(blob), false), ref.size);
-      sending_bytes_ += ref.size;
+      window_.add(std::move(blob));
     }
-    while (pins_.size() - settled_ >= most_sending || sending_bytes_ > most_sending_bytes) settle_one();
     report(PutProgress::Stage::sending, fraction);
   }
 
   PutResult finish(pb::Manifest manifest) {
-    while (settled_ < pins_.size()) settle_one();
+    window_.finish();
     if (earlier_) manifest = joined(earlier_->details().manifest, manifest);
     *manifest.mutable_shards() = std::move(shards_);
     if (const auto problem = manifest_problem(manifest); !problem.empty())
@@ -99,7 +96,7 @@ class Put {
     open.mutable_open()->set_peers(profiling::peers());
     Ticket hold = session_.call(std::move(open));
     hold.wait();
-    pins_.clear();
+    window_.unpin();
     earlier_.reset();
 
     pb::Call await;
@@ -120,7 +117,7 @@ class Put {
     }
     return {Dataset(std::make_shared<const DatasetState>(
                 DatasetState{std::move(hold), name_, version, std::move(manifest)})),
-            shards_sent_, bytes_sent_, replicas};
+            window_.blobs_sent(), window_.bytes_sent(), replicas};
   }
 
  private:
@@ -149,14 +146,6 @@ class Put {
     if (options_.on_progress) options_.on_progress({stage, fraction});
   }
 
-  void settle_one() {
-    const auto& [pin, size] = pins_[settled_++];
-    sending_bytes_ -= size;
-    if (pin.wait().present()) return;
-    ++shards_sent_;
-    bytes_sent_ += size;
-  }
-
   Session& session_;
   const std::string& name_;
   PutOptions options_;
@@ -166,11 +155,7 @@ class Put {
   std::uint64_t rows_ = 0;
   std::set<Hash> seen_;
   std::uint64_t distinct_bytes_ = 0;
-  std::deque<std::pair<Ticket, std::uint64_t>> pins_;
-  std::size_t settled_ = 0;
-  std::uint64_t sending_bytes_ = 0;
-  std::uint32_t shards_sent_ = 0;
-  std::uint64_t bytes_sent_ = 0;
+  UploadWindow window_{session_, most_sending};
 };
 
 }  // namespace

@@ -10,7 +10,8 @@ add_library(warmgrid_peer_system STATIC
 target_link_libraries(warmgrid_peer_system PUBLIC warmgrid_link PkgConfig::systemd PRIVATE PkgConfig::seccomp)
 
 add_library(warmgrid_peer_agent STATIC
-  agent/agent.cpp agent/channel.cpp agent/commands.cpp agent/diary.cpp agent/owner_desk.cpp agent/preferences.cpp
+  agent/agent.cpp agent/channel.cpp agent/commands.cpp agent/diary.cpp agent/hours.cpp agent/owner_desk.cpp
+  agent/preferences.cpp
   agent/steward.cpp agent/warden.cpp agent/workshop.cpp agent/file_cache.cpp agent/seat_hall.cpp agent/seat_process.cpp
   agent/seat_tender.cpp agent/stage.cpp)
 target_link_libraries(warmgrid_peer_agent

@@ -14,8 +14,8 @@ function(warmgrid_add_messages target)
 endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-add_library(warmgrid_protocol STATIC blob.cpp expression.cpp files.cpp home.cpp invitation.cpp keys.cpp manifest.cpp stream.cpp text.cpp
-  tree.cpp trust.cpp uplink.cpp)
+add_library(warmgrid_protocol STATIC blob.cpp expression.cpp files.cpp grant.cpp home.cpp invitation.cpp keys.cpp manifest.cpp
+  stream.cpp text.cpp tree.cpp trust.cpp uplink.cpp)
 warmgrid_add_messages(warmgrid_protocol batch.proto data.proto driver.proto errand.proto handshake.proto job.proto peer.proto results.proto state.proto
   trust.proto)
 target_include_directories(warmgrid_protocol PUBLIC ${PROJECT_SOURCE_DIR} include)

@@ -7,7 +7,7 @@
 #include "protocol/errors.hpp"
 #include "protocol/expression.hpp"
 #include "protocol/limits.hpp"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid {
@@ -20,7 +20,7 @@ inline constexpr std::string_view spool_folder = "/.warmgrid/spool";
 
 // Throws unless a requirement may name this. Returns it in lower case.
 inline std::string machine_attribute(const std::string& name) {
-  const std::string key = lower_case(name);
+  std::string key = lower_case(name);
   const auto known = {"arch", "opsys",  "feature",     "machine", "adapter",
                       "cpus", "memory", "totalmemory", "disk",    "shared"};
   if (std::ranges::count(known, key) == 0)
@@ -28,7 +28,7 @@ inline std::string machine_attribute(const std::string& name) {
         "machines have no attribute \"{}\"; they have Arch, OpSys, Feature, Machine, Adapter, Cpus, Memory, "
         "Disk and Shared",
         printable(name));
-  return lower_case(name);
+  return key;
 }
 
 inline void check_requirements(const std::string& expression) {

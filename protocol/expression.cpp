@@ -113,11 +113,4 @@ bool holds(std::string_view expression, const Attributes& attributes) {
   return expression.empty() || Evaluator(expression, attributes).whole();
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(),
-                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return lower;
-}
-
 }  // namespace warmgrid

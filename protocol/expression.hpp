@@ -15,6 +15,4 @@ using Attributes = std::function<std::vector<std::string>(const std::string& nam
 // malformed.
 bool holds(std::string_view expression, const Attributes& attributes);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace warmgrid

@@ -8,7 +8,6 @@
 
 #include <linux/openat2.h>
 #include <sys/syscall.h>
-#include <array>
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 

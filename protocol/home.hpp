@@ -16,6 +16,7 @@ struct Home {
   [[nodiscard]] std::filesystem::path admin_key() const { return keys / "admin.key"; }
   [[nodiscard]] std::filesystem::path user_key() const { return keys / "user.key"; }
   [[nodiscard]] std::filesystem::path coordinator() const { return grid / "coordinator"; }
+  [[nodiscard]] std::filesystem::path coordinator_key() const { return coordinator() / "coordinator.key"; }
   // Takes the place of coordinator() when that has moved to another machine.
   [[nodiscard]] std::filesystem::path signpost() const { return grid / "signpost"; }
   [[nodiscard]] std::filesystem::path address_file() const { return coordinator() / "address"; }

@@ -15,6 +15,13 @@ constexpr std::size_t longest_invitation = 16'384;
 
 std::string checksum_of(std::string_view bytes) { return hash_of(bytes).str().substr(0, checksum_bytes); }
 
+bool has_newer_prefix(std::string_view text) {
+  for (int version = 2; version <= 9; ++version) {
+    if (text.find(fmt::format("warmgrid{}_", version)) != std::string_view::npos) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string invitation_text(const Credentials& invitation) {
@@ -29,6 +36,8 @@ std::string invitation_text(const Credentials& invitation) {
 
 Credentials read_invitation(std::string_view text) {
   const std::size_t start = text.find(invitation_prefix);
+  if (start == std::string_view::npos && has_newer_prefix(text))
+    fail_input("the invitation is from a newer warmgrid; upgrade this one");
   if (start == std::string_view::npos || text.size() > longest_invitation) {
     fail_input(
         "that is not an invitation; one starts with \"{}\", and an admin makes it with `warmgrid invite`",

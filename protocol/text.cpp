@@ -162,4 +162,29 @@ std::string name_problem(std::string_view name) {
   return {};
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(),
+                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return lower;
+}
+
+std::vector<std::string> split(std::string_view text, char divider) {
+  std::vector<std::string> parts;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(divider, start), text.size());
+    parts.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+std::uint64_t whole_number(std::string_view text, std::uint64_t most, std::string_view what) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || end != text.end() || number > most)
+    fail_input("{}: \"{}\" is not a whole number up to {}", what, printable(text), most);
+  return number;
+}
+
 }  // namespace warmgrid

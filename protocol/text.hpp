@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace warmgrid {
 
@@ -17,6 +18,11 @@ std::optional<std::string> from_hex(std::string_view hex);
 std::string printable(std::string_view text);
 // The same, but line breaks and tabs stay.
 std::string printable_lines(std::string_view text);
+
+std::string lower_case(std::string_view text);
+std::vector<std::string> split(std::string_view text, char divider);
+// From 0 to `most`. `what` starts the message of the input Error.
+std::uint64_t whole_number(std::string_view text, std::uint64_t most, std::string_view what);
 
 // "512 B", "1.5 MiB".
 std::string format_size(std::uint64_t bytes);

@@ -1,4 +1,4 @@
-// The chain of keys from a grid's root to its members, and the grants that users sign.
+// The chain of keys from a grid's root to its members.
 #pragma once
 
 #include <filesystem>
@@ -89,26 +89,5 @@ struct Revoked {
 pb::Revocations sign_revocations(const Credentials& admin, const Revoked& revoked);
 // Returns `known` with the list added. Throws unless an admin who is not in `known` signed it.
 Revoked verify_revocations(const SigningKey& root, const pb::Revocations& revocations, Revoked known);
-
-// A user's permission to run one app, with one piece of code, on one dataset.
-struct Grant {
-  Identity user;
-  BlobRef app;
-  std::string dataset;
-  std::string code;
-};
-pb::GrantProof sign_grant(const Credentials& user, const BlobRef& app, const std::string& dataset,
-                          const std::string& code);
-// Throws an Error that says what does not hold.
-Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof);
-
-struct VerifiedJob {
-  Identity user;
-  pb::JobGrant grant;
-};
-
-pb::JobProof sign_job(const Credentials& user, const pb::JobGrant& grant);
-// Throws an Error that says what does not hold.
-VerifiedJob verify_job(const SigningKey& root, const pb::JobProof& proof);
 
 }  // namespace warmgrid

@@ -41,7 +41,6 @@ struct Outcome {
   double uncovered_share = 0;  // of shard-time since `loaded_at` with no copy on an online peer
   std::vector<Sample> samples;
   std::uint64_t digest = 0;
-  std::uint64_t events = 0;
 
   // Each takes a quantile from 0 to 1. A round's stall is how much longer it took than the median round.
   [[nodiscard]] Duration latency(double quantile) const;

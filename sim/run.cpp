@@ -36,7 +36,6 @@ class Simulation {
     outcome_.violations = world_.ledger.violations;
     outcome_.violation_count = world_.ledger.violation_count;
     outcome_.digest = world_.ledger.digest;
-    outcome_.events = world_.timeline.events();
     return std::move(outcome_);
   }
 

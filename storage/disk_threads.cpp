@@ -5,26 +5,13 @@
 #include <csignal>
 #include <utility>
 
+#include "protocol/process.hpp"
+
 namespace warmgrid::storage {
 namespace {
 
 constexpr int quick_threads = 2;
 constexpr int slow_threads = 3;
-
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 }  // namespace
 

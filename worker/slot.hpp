@@ -1,4 +1,5 @@
-// One attached shard: its mapping and its prepared value, each made by the first thread that needs it.
+// One attached shard: its mapping, its prepared value and its states, each made by the first thread that
+// needs it.
 #pragma once
 
 #include <atomic>

@@ -3,6 +3,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "protocol/grant.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/platform.hpp"
 

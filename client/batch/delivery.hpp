@@ -44,8 +44,7 @@ class Delivery {
 };
 
 pb::Tree results_of(client::Session& session, const Details& unit);
-// All of them, at their paths from the job's folder, into a folder in which they overwrite nothing. Returns
-// how many.
-std::size_t copy_results(client::Session& session, const Details& unit, const std::filesystem::path& folder);
+// All of them, at their paths from the job's folder, into a folder in which they overwrite nothing.
+void copy_results(client::Session& session, const Details& unit, const std::filesystem::path& folder);
 
 }  // namespace warmgrid::batch

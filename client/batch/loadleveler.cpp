@@ -14,7 +14,7 @@ constexpr std::size_t most_steps = 1000;
 
 // Those that mean something on a real cluster, so that any other is taken for a slip.
 bool is_foreign_keyword(const std::string& name) {
-  const Words known = jobs::split(
+  const Words known = split(
       "account_no blocking bulkxfer ckpt_dir ckpt_execute_dir ckpt_file ckpt_subdir cluster_input_file "
       "cluster_list "
       "cluster_output_file collective_groups coschedule cpus_per_core dstg_node energy_policy_tag env_copy "
@@ -78,7 +78,7 @@ class LoadLevelerReader {
   // "ConsumableCpus(2) ConsumableMemory(500 mb)".
   void take_resources(const std::string& text, bool per_node) {
     pb::Needs& needs = *step_.mutable_needs();
-    for (const std::string& item : jobs::split(text, ')')) {
+    for (const std::string& item : split(text, ')')) {
       const std::size_t open = item.find('(');
       if (open == std::string::npos)
         fail_input("\"{}\" is not a resource such as ConsumableCpus(2)", printable(trimmed(item)));
@@ -161,7 +161,7 @@ class LoadLevelerReader {
     } else if (name == "hold") {
       step_.set_held(!value.empty());
     } else if (name == "user_priority") {
-      step_.set_nice(50 - static_cast<int>(jobs::whole_number(value, 100, name)));
+      step_.set_nice(50 - static_cast<int>(whole_number(value, 100, name)));
     } else if (name == "startdate") {
       const auto moment =
           read_date(value, {"%m/%d/%y %H:%M:%S", "%m/%d/%y %H:%M", "%m/%d/%y", "%m/%d/%Y %H:%M:%S",

@@ -1,9 +1,8 @@
 #include "client/batch/mentions.hpp"
+#include "protocol/text.hpp"
 
 #include <algorithm>
 #include <filesystem>
-
-#include "client/jobs/slurm_options.hpp"
 
 namespace warmgrid::batch {
 namespace {

@@ -84,8 +84,8 @@ class PbsReader {
   // "2:ppn=4:fast+lab-3".
   void take_nodes(const std::string& text) {
     shape_ = {};
-    for (const std::string& chunk : jobs::split(text + '+', '+')) {
-      const Words parts = jobs::split(chunk + ':', ':');
+    for (const std::string& chunk : split(text + '+', '+')) {
+      const Words parts = split(chunk + ':', ':');
       const bool is_host = std::isalpha(static_cast<unsigned char>(parts[0][0])) != 0;
       if (is_host) shape_.hosts.push_back(parts[0]);
       std::uint32_t tasks = 1;
@@ -105,11 +105,11 @@ class PbsReader {
   // "2:ncpus=6:mpiprocs=3:mem=4gb+1:ncpus=1".
   void take_select(const std::string& text) {
     shape_ = {.may_share = true};
-    for (const std::string& chunk : jobs::split(text + '+', '+')) {
+    for (const std::string& chunk : split(text + '+', '+')) {
       std::map<std::string, std::uint32_t> counts{
           {"select", 1}, {"ncpus", 1}, {"mpiprocs", 1}, {"ompthreads", 0}};
       const bool has_count = chunk.find('=') == std::string::npos || chunk.find('=') > chunk.find(':');
-      for (const std::string& part : jobs::split(has_count ? "select=" + chunk : chunk, ':')) {
+      for (const std::string& part : split(has_count ? "select=" + chunk : chunk, ':')) {
         const auto [key, value] = key_and_value(part);
         if (counts.contains(key))
           counts[key] = read_count(value, key == "select" ? limits::tasks_per_job : 256, key);
@@ -170,7 +170,7 @@ class PbsReader {
       if (key == "block") job.waits = lower_case(value).starts_with('t');
       if (key != "block" && key != "depend") job.warn(place_, "-W " + key);
       if (key != "depend") continue;
-      const Words parts = jobs::split(value + ':', ':');
+      const Words parts = split(value + ':', ':');
       const auto kind = kinds.find(parts[0].substr(0, parts[0].find("array")));
       if (kind == kinds.end() || parts.size() < 2)
         fail_input("the dependency \"{}\" is not after, afterany, afterok or afternotok with :ID",
@@ -191,7 +191,7 @@ class PbsReader {
         formats.contains(minutes.size()) ? read_date(minutes, {formats.at(minutes.size())}) : std::nullopt;
     if (!moment) fail_input("-a: \"{}\" is not a time such as 1630 or 203001311630", printable(text));
     const auto seconds = static_cast<std::int64_t>(
-        minutes == text ? 0 : jobs::whole_number(text.substr(minutes.size() + 1), 61, "-a"));
+        minutes == text ? 0 : whole_number(text.substr(minutes.size() + 1), 61, "-a"));
     return *moment + seconds + (minutes.size() == 4 && *moment < read_moment("now-60") ? 24 * 3600 : 0);
   }
 
@@ -213,7 +213,7 @@ class PbsReader {
       job.step().set_no_requeue(value == "n");
     } else if (flag == 'p') {
       const auto size = static_cast<int>(
-          jobs::whole_number(value.substr(starts_with_digit(value) || value.empty() ? 0 : 1), 1024, "-p"));
+          whole_number(value.substr(starts_with_digit(value) || value.empty() ? 0 : 1), 1024, "-p"));
       job.step().set_nice(value.starts_with('-') ? size : -size);
     } else if (flag == 'a') {
       job.step().set_begin(start_of(value));

@@ -117,8 +117,8 @@ class SlurmReader {
     job_.after.clear();
     batch.set_singleton(false);
     batch.set_after_any_one(text.find('?') != std::string::npos);
-    for (const std::string& item : jobs::split(text, batch.after_any_one() ? '?' : ',')) {
-      Words parts = jobs::split(item, ':');
+    for (const std::string& item : split(text, batch.after_any_one() ? '?' : ',')) {
+      Words parts = split(item, ':');
       if (item == "singleton") batch.set_singleton(true);
       if (item == "singleton" || item.empty()) continue;
       if (std::isdigit(static_cast<unsigned char>(item[0])) != 0) parts.insert(parts.begin(), "afterany");
@@ -140,7 +140,7 @@ class SlurmReader {
     job_.step().set_warns_script(signal.substr(0, signal.find(':') + 1).find('B') != std::string::npos);
     job_.step().set_warning(read_signal(signal.substr(signal.find(':') + 1)));
     job_.step().set_warning_seconds(
-        signal == text ? 60 : jobs::whole_number(text.substr(signal.size() + 1), 65535, "--signal"));
+        signal == text ? 60 : whole_number(text.substr(signal.size() + 1), 65535, "--signal"));
   }
 
   bool take_order(const std::string& name, const std::string& value) {
@@ -160,10 +160,9 @@ class SlurmReader {
                                  read_moment(value) < read_moment("now-5");
       step.set_begin(read_moment(value) + (is_past_today ? 24 * 3600 : 0));
     } else if (name == "nice") {
-      const auto size =
-          static_cast<int>(value.empty() ? 100
-                                         : jobs::whole_number(value.substr(value.starts_with('-') ? 1 : 0),
-                                                              INT32_MAX, "--nice"));
+      const auto size = static_cast<int>(
+          value.empty() ? 100
+                        : whole_number(value.substr(value.starts_with('-') ? 1 : 0), INT32_MAX, "--nice"));
       step.set_nice(value.starts_with('-') ? -size : size);
     } else if (name == "requeue" || name == "no-requeue") {
       step.set_no_requeue(name != "requeue");
@@ -208,7 +207,7 @@ class SlurmReader {
   }
 
   void take_mail_types(const std::string& text) {
-    const Words types = jobs::split(lower_case(text), ',');
+    const Words types = split(lower_case(text), ',');
     const auto has = [&](const char* type) { return std::ranges::count(types, type) > 0; };
     pb::Script::Run& run = job_.run();
     run.set_mail_begin(has("all") || has("begin"));

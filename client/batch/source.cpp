@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "client/jobs/slurm_options.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/limits.hpp"
@@ -53,7 +52,7 @@ Source::Source(std::string name, std::string bytes) : name_(std::move(name)) {
   if (text_.ends_with('\r')) text_.back() = '\n';
   if (text_.find_first_not_of(" \t\n") == std::string::npos)
     fail_input("{}: the script is empty", printable(name_));
-  lines_ = jobs::split(replaced(text_, "\xC2\xA0", " "), '\n');
+  lines_ = split(replaced(text_, "\xC2\xA0", " "), '\n');
 }
 
 Source Source::load(const std::string& file, const std::string& stdin_name) {

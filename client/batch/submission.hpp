@@ -17,7 +17,7 @@ struct Submission {
 // Returns the job's id, when it is durable.
 std::uint64_t submit(client::Session& session, Reading job, const Submission& how);
 
-// For a job that awaits files: sends those that have appeared in its folders, and lets it run.
+// For a job that awaits files: sends those that have appeared in its last folder, and lets it run.
 void send_late_files(client::Session& session, const Details& unit);
 
 }  // namespace warmgrid::batch

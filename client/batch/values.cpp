@@ -6,14 +6,11 @@
 #include <ctime>
 #include <set>
 
-#include "client/jobs/slurm_options.hpp"
 #include "protocol/batch.hpp"
+#include "protocol/text.hpp"
 
 namespace warmgrid::batch {
 namespace {
-
-using jobs::split;
-using jobs::whole_number;
 
 constexpr const char* digits = "0123456789";
 constexpr std::uint64_t seconds_a_day = 24 * 3600ULL;
@@ -177,11 +174,15 @@ Words read_hosts(const std::string& text) {
     const std::size_t close = text.find(']', at);
     if (close == std::string::npos) fail_input("a bracket in \"{}\" is not closed", printable(text));
     const std::size_t width = text.find_first_not_of(digits, at) - at;
+    const std::size_t next = std::min(text.find(',', close), text.size());
+    const std::string ending = text.substr(close + 1, next - close - 1);
+    if (ending.find('[') != std::string::npos)
+      fail_input("a name in \"{}\" has more than one pair of brackets", printable(text));
     for (const std::uint32_t number : read_indices(text.substr(at, close - at)))
-      hosts.push_back(fmt::format("{}{:0{}}", stem, number, width));
+      hosts.push_back(fmt::format("{}{:0{}}{}", stem, number, width, ending));
     if (hosts.size() > limits::seats_per_job)
       fail_input("\"{}\" names more than {} machines", printable(text), limits::seats_per_job);
-    at = close + 2;
+    at = next + 1;
   }
   return hosts;
 }

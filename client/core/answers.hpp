@@ -63,9 +63,9 @@ class Answers {
   std::optional<Error> error;  // ends the whole round
   std::set<std::string> liars;
   std::unique_ptr<pb::Trace> trace;  // if it was asked for
+  Time traced;                       // when that came
   bool logged = false;               // an update is durable
   bool resent = false;
-  Time traced;  // when that came
 
  private:
   [[nodiscard]] ShardIndex shard_at(std::size_t position) const {

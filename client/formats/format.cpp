@@ -9,7 +9,6 @@
 #include "client/formats/records.hpp"
 #include "client/formats/signs.hpp"
 #include "protocol/errors.hpp"
-#include "protocol/expression.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {

@@ -44,7 +44,7 @@ struct HeadedFormat {
 extern const HeadedFormat npy_format;
 extern const HeadedFormat idx_format;
 
-// Null for lines and records, which have no header.
+// Null for all but npy and idx.
 const HeadedFormat* find_headed_format(std::string_view name);
 
 // Reads the header in `format`. If that is empty, the content or else the name tells.

@@ -35,7 +35,7 @@ class Splitter {
   [[nodiscard]] double progress() const;
   // The next shard, never empty. Throws an input Error on truncation or corruption.
   std::optional<Piece> next();
-  // After the last piece: everything but `shards`.
+  // Its format and layout hold from the start. After the last piece it has everything but `shards`.
   [[nodiscard]] pb::Manifest manifest() const { return manifest_; }
 
  private:

@@ -1,13 +1,13 @@
 #include "client/formats/table.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "client/formats/lines.hpp"
 #include "client/formats/records.hpp"
 #include "client/formats/signs.hpp"
 #include "protocol/errors.hpp"
-#include "protocol/expression.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {

@@ -1,9 +1,9 @@
 # What the submitter's side and the runner share.
-add_library(warmgrid_job_orders STATIC output_names.cpp slurm_options.cpp spawn.cpp)
+add_library(warmgrid_job_orders STATIC mpirun_options.cpp output_names.cpp slurm_options.cpp spawn.cpp)
 warmgrid_add_messages(warmgrid_job_orders orders.proto)
 target_link_libraries(warmgrid_job_orders PUBLIC warmgrid_protocol)
 
-add_library(warmgrid_jobs STATIC cargo.cpp privacy.cpp program.cpp)
+add_library(warmgrid_jobs STATIC cargo.cpp environment.cpp privacy.cpp program.cpp)
 target_link_libraries(warmgrid_jobs PUBLIC warmgrid_job_orders warmgrid_driver PRIVATE PkgConfig::elf)
 
 # It travels with each job, and its libraries lie beside it there.

@@ -9,14 +9,12 @@
 #include "client/formats/element.hpp"
 #include "client/formats/format.hpp"
 #include "client/installation.hpp"
-#include "client/jobs/privacy.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/platform.hpp"
 
 namespace warmgrid::jobs {
 namespace {
 
-constexpr std::size_t most_storing = 64;
-constexpr std::uint64_t most_storing_bytes = 48 * MiB;
 constexpr std::uint64_t default_send_limit = 1 * GiB;
 constexpr int most_datasets = 16;
 constexpr int most_file_mounts = 128;  // of one dataset; beyond it their folders are shown
@@ -85,16 +83,7 @@ Packer Cargo::new_packer() {
 
 void Cargo::store(SharedBlob blob) {
   const BlobRef ref = blob->ref;
-  if (!seen_.emplace(ref.hash, ref).second) return;
-  pins_.emplace_back(session_.store(std::move(blob), false), ref.size);
-  sending_bytes_ += ref.size;
-  while (pins_.size() - settled_ >= most_storing || sending_bytes_ > most_storing_bytes) settle_one();
-}
-
-void Cargo::settle_one() {
-  const auto& [pin, size] = pins_[settled_++];
-  sending_bytes_ -= size;
-  pin.wait();
+  if (seen_.emplace(ref.hash, ref).second) window_.add(std::move(blob));
 }
 
 void Cargo::add_tree(const pb::Tree& tree) {
@@ -152,6 +141,8 @@ void Cargo::add_dataset(const std::string& name, bool is_read_here) {
   call.mutable_open()->set_name(name);
   const pb::Manifest manifest =
       datasets_.emplace_back(session_.call(std::move(call))).wait().opened().manifest();
+  if (manifest.format() == "files")
+    fail_input("\"{}\" was put with --format files, which a job cannot be shown", name);
   if (manifest.files().empty()) fail_input("\"{}\" was put from memory, so it has no files to show", name);
 
   pb::Tree tree = new_packer().tree;
@@ -242,7 +233,7 @@ void Cargo::add_folder(const std::filesystem::path& folder, const std::vector<st
 
 pb::JobOrder Cargo::seal(const std::string& name, const pb::Orders& orders) {
   add_tree(kit_.tree);
-  while (settled_ < pins_.size()) settle_one();
+  window_.finish();
   grant_.set_orders(orders.SerializeAsString());
   grant_.set_nonce(random_bytes<Nonce>().str());
   *grant_.mutable_logs() = orders.script().logs();

@@ -1,13 +1,12 @@
 // Packs what a job needs on the peers, and sends it to the coordinator, which keeps it while this lives.
 #pragma once
 
-#include <deque>
 #include <set>
 
 #include "client/jobs/orders.pb.h"
 #include "client/jobs/privacy.hpp"
 #include "client/jobs/program.hpp"
-#include "client/session.hpp"
+#include "client/upload_window.hpp"
 #include "protocol/tree.hpp"
 
 namespace warmgrid::jobs {
@@ -46,15 +45,12 @@ class Cargo {
   Packer new_packer();
   Packer folder_packer(const std::string& folder, Access access);
   void store(SharedBlob blob);
-  void settle_one();
   void add_tree(const pb::Tree& tree);
 
   client::Session& session_;
   Say say_;
   std::map<Hash, BlobRef> seen_;
-  std::deque<std::pair<client::Ticket, std::uint64_t>> pins_;
-  std::size_t settled_ = 0;
-  std::uint64_t sending_bytes_ = 0;
+  client::UploadWindow window_{session_, 64};
   std::vector<client::Ticket> datasets_;
 
   Packer kit_;

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "protocol/expression.hpp"
+#include "protocol/text.hpp"
 #include "protocol/tree.hpp"
 
 namespace warmgrid::jobs {

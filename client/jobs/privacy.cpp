@@ -163,44 +163,6 @@ class Selector {
   std::pair<std::uintmax_t, fs::path> largest_;
 };
 
-bool fits_any(const std::string& text, std::initializer_list<const char*> patterns) {
-  return std::ranges::any_of(
-      patterns, [&](const char* pattern) { return ::fnmatch(pattern, text.c_str(), FNM_CASEFOLD) == 0; });
-}
-
-bool is_local(const std::string& name) {
-  return fits_any(name,
-                  {"SSH_*",    "XDG_*",   "DBUS_*",     "GPG_*",     "GNOME_*",     "*SESSION*", "XAUTHORITY",
-                   "*DISPLAY", "*_PROXY", "LD_PRELOAD", "LS_COLORS", "BASH_FUNC_*", "BASH_ENV",  "WARMGRID_*",
-                   "PMI_*",    "SLURM_*", "PBS_*",      "LOADL_*",   "HOSTNAME",    "PWD",       "OLDPWD",
-                   "SHLVL",    "TMP",     "TMPDIR",     "TEMP",      "TMUX*",       "_"});
-}
-
-bool looks_secret(const std::string& name, const std::string& value) {
-  return fits_any(name, {"*TOKEN*",
-                         "*SECRET*",
-                         "*PASS",
-                         "*PASS_*",
-                         "*PASSW*",
-                         "*PASSPHRASE*",
-                         "*_PW",
-                         "*_PWD",
-                         "*KEY",
-                         "*KEY[_0-9]*",
-                         "*KEYS",
-                         "*CREDENTIAL*",
-                         "*AUTH*",
-                         "*COOKIE*",
-                         "*PRIVATE*",
-                         "*_PAT",
-                         "*_DSN",
-                         "*WEBHOOK*",
-                         "*CONNECTION_STRING*",
-                         "AWS_*"}) ||
-         fits_any(value,
-                  {"*://*@*", "*password=*", "*pwd=*", "*key=*", "*token=*", "*secret=*", "*PRIVATE KEY*"});
-}
-
 }  // namespace
 
 IgnoreRules::IgnoreRules(std::string_view text) {
@@ -213,6 +175,7 @@ IgnoreRules::IgnoreRules(std::string_view text) {
     if (line.starts_with('#')) continue;
     const bool takes_back = line.starts_with('!');
     line.erase(0, takes_back ? 1 : 0);
+    if (parts_of(line).empty()) continue;
     const bool anchored = line.find('/') < line.size() - 1;
     rules_.push_back({parts_of(anchored ? line : "**/" + line), line.ends_with('/'), takes_back});
   }
@@ -248,32 +211,6 @@ Selection select_files(const fs::path& folder, const std::vector<std::string>& n
       selector.selection.warnings.push_back(word + " is outside the folder, so peers do not see it");
   }
   return std::move(selector.selection);
-}
-
-std::string Environment::notice() const {
-  return fmt::format("these look like secrets, and stay here: {}", fmt::join(withheld, ", "));
-}
-
-Environment shareable_environment(const std::vector<std::string>& named) {
-  Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    const std::string name = variable.substr(0, variable.find('='));
-    const auto is_named = [&](const std::string& text) { return text.substr(0, text.find('=')) == name; };
-    if (name == variable || is_local(name) || std::ranges::any_of(named, is_named)) continue;
-    if (looks_secret(name, variable.substr(name.size() + 1)))
-      environment.withheld.push_back(name);
-    else
-      environment.shared.push_back(variable);
-  }
-  return environment;
-}
-
-std::string named_variable(const std::string& text) {
-  if (text.find('=') != std::string::npos && !text.starts_with('=')) return text;
-  const char* value = std::getenv(text.c_str());
-  if (value == nullptr) fail_input("there is no variable \"{}\" to pass on", printable(text));
-  return text + '=' + value;
 }
 
 }  // namespace warmgrid::jobs

@@ -1,4 +1,4 @@
-// What of a user's folder and environment goes with a job. Volunteers can read all of it.
+// What of a user's folder goes with a job. Volunteers can read all of it.
 #pragma once
 
 #include <filesystem>
@@ -42,17 +42,5 @@ struct Selection {
 // the rest is over `most_bytes`.
 Selection select_files(const std::filesystem::path& folder, const std::vector<std::string>& named,
                        const std::set<std::string>& elsewhere, std::uint64_t most_bytes);
-
-struct Environment {
-  std::vector<std::string> shared;    // as NAME=VALUE
-  std::vector<std::string> withheld;  // the names of what looks like a secret
-  [[nodiscard]] std::string notice() const;
-};
-
-// Ours, without secrets or what means something only on this machine. The caller sends the `named` itself.
-Environment shareable_environment(const std::vector<std::string>& named);
-
-// NAME=VALUE, from that or from the NAME of one of ours.
-std::string named_variable(const std::string& text);
 
 }  // namespace warmgrid::jobs

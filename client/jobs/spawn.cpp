@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include <sstream>
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/process.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::jobs {
@@ -51,8 +51,7 @@ void become(const Command& command) {
   ::_exit(error == ENOENT ? 127 : 126);
 }
 
-Spawned::Spawned(const Command& command)
-    : leads_group_(command.leads_group), outlives_us_(command.outlives_us) {
+Spawned::Spawned(const Command& command) : leads_group_(command.leads_group) {
   // So that no handler of ours runs in the child.
   sigset_t all;
   sigset_t before;
@@ -61,8 +60,7 @@ Spawned::Spawned(const Command& command)
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ == 0) {
-    if (outlives_us_) ::setsid();
-    if (!outlives_us_ && (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent)) ::_exit(1);
+    if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) ::_exit(1);
     if (leads_group_) ::setpgid(0, 0);
     become(command);
   }
@@ -71,11 +69,11 @@ Spawned::Spawned(const Command& command)
   errno = error;
   if (pid_ < 0) fail_errno("cannot start a process");
   if (leads_group_) ::setpgid(pid_, pid_);
-  exit_ = Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
+  exit_ = open_process(pid_);
 }
 
 Spawned::~Spawned() {
-  if (pid_ <= 0 || outlives_us_) return;
+  if (pid_ <= 0) return;
   signal(SIGKILL);
   wait();
 }

@@ -20,7 +20,6 @@ struct Command {
   std::map<int, int> descriptors;  // its number, and ours
   std::string folder;
   bool leads_group = false;
-  bool outlives_us = false;
 };
 
 // As a shell would find it. Empty if it would not.
@@ -32,7 +31,7 @@ std::optional<std::filesystem::path> find_program(const std::string& name);
 // A child process, which is killed when this goes.
 class Spawned {
  public:
-  // Unless it is to outlive us, it dies with the calling thread.
+  // It dies with the calling thread.
   explicit Spawned(const Command& command);
   Spawned(const Spawned&) = delete;
   Spawned& operator=(const Spawned&) = delete;
@@ -48,7 +47,6 @@ class Spawned {
  private:
   pid_t pid_ = 0;
   bool leads_group_;
-  bool outlives_us_;
   Fd exit_;
 };
 

@@ -7,6 +7,7 @@
 #include <iostream>
 #include "client/installation.hpp"
 #include "client/jobs/cargo.hpp"
+#include "client/jobs/environment.hpp"
 #include "client/jobs/printer.hpp"
 #include "client/jobs/privacy.hpp"
 #include "client/mpi/hub.hpp"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "console/batch/helper.hpp"
+#include "console/cli/sessions.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -58,8 +59,7 @@ void Desk::change(pb::JobChange::Kind kind, const Rows& units, const pb::JobChan
   if (std::ranges::all_of(units, &pb::JobRow::yours) ||
       !std::filesystem::exists(Home::find().admin_key(), unknown))
     return batch::change_jobs(session(), kind, ids, details);
-  batch::change_jobs(*client::Session::open(connect_options(), client::Session::As::admin), kind, ids,
-                     details);
+  batch::change_jobs(*open_as_admin(), kind, ids, details);
 }
 
 batch::Submission Desk::submission() const {
@@ -101,23 +101,6 @@ int Desk::attend(const batch::Reading& job) {
   return batch::attend(session(), job, submission());
 }
 
-std::string Options::value(const std::string& name, const std::string& otherwise) const {
-  const auto last = std::ranges::find(flags_.rbegin(), flags_.rend(), name, &jobs::Flag::name);
-  return last == flags_.rend() ? otherwise : last->value;
-}
-
-Words Options::list(const std::string& name) const {
-  Words items;
-  for (const jobs::Flag& flag : flags_) {
-    if (flag.name == name) std::ranges::copy(jobs::split(flag.value, ','), std::back_inserter(items));
-  }
-  return items;
-}
-
-bool is_among(const std::string& value, const Words& list) {
-  return list.empty() || std::ranges::count(list, value) > 0;
-}
-
 bool is_of_user(const pb::JobRow& row, const Words& users) {
   const char* login = std::getenv("USER");
   return is_among(row.user(), users) || (row.yours() && (is_among(std::to_string(::getuid()), users) ||
@@ -130,18 +113,6 @@ std::int64_t seconds_run(const pb::JobRow& row) {
   return row.started() == 0 ? 0
                             : std::max<std::int64_t>(
                                   (row.ended() != 0 ? row.ended() : std::time(nullptr)) - row.started(), 0);
-}
-
-std::string format_date(std::int64_t unix_time, const char* format) {
-  std::tm parts{};
-  ::localtime_r(&unix_time, &parts);
-  std::string text(64, '\0');
-  text.resize(std::strftime(text.data(), text.size(), format, &parts));
-  return text;
-}
-
-std::string format_clock(std::uint64_t seconds) {
-  return fmt::format("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
 }
 
 }  // namespace warmgrid::cli

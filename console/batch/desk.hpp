@@ -2,12 +2,12 @@
 #pragma once
 
 #include "client/batch/attendance.hpp"
+#include "console/batch/options.hpp"
 #include "console/cli/terminal.hpp"
 
 namespace warmgrid::cli {
 
 using batch::Rows;
-using batch::Words;
 
 class Desk {
  public:
@@ -37,31 +37,8 @@ class Desk {
   std::shared_ptr<client::Session> session_;
 };
 
-// The flags of one command, by their long names.
-class Options {
- public:
-  Options(Words& words, std::string_view table) : flags_(jobs::take_flags(words, table, true)) {}
-  [[nodiscard]] bool has(const std::string& name) const {
-    return std::ranges::count(flags_, name, &jobs::Flag::name) > 0;
-  }
-  // The last one given.
-  [[nodiscard]] std::string value(const std::string& name, const std::string& otherwise = {}) const;
-  // All that were given, divided at commas.
-  [[nodiscard]] Words list(const std::string& name) const;
-
- private:
-  batch::Flags flags_;
-};
-
-// An empty list allows everything.
-bool is_among(const std::string& value, const Words& list);
 // A job's user on the grid may have another name than their account here.
 bool is_of_user(const pb::JobRow& row, const Words& users);
 bool is_open(const pb::JobRow& row);
 std::int64_t seconds_run(const pb::JobRow& row);
-// In local time, by strftime.
-std::string format_date(std::int64_t unix_time, const char* format);
-// "26:03:09".
-std::string format_clock(std::uint64_t seconds);
-
 }  // namespace warmgrid::cli

@@ -1,6 +1,7 @@
 #include "console/batch/helper.hpp"
 
 #include <unistd.h>
+#include <mutex>
 
 #include "client/batch/courier.hpp"
 #include "client/installation.hpp"
@@ -48,12 +49,18 @@ void serve_until_idle(batch::Courier& courier) {
 }  // namespace
 
 void start_helper() {
+  // The console calls this on several threads, and outlives many helpers.
+  static std::mutex mutex;
+  static std::vector<Daemon> started;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(started, [](const Daemon& earlier) { return earlier.has_ended(); });
   Daemon helper(batch::helper_folder());
   if (helper.pid()) return;
   // It starts in another folder.
   if (const char* home = std::getenv("WARMGRID_HOME"); home != nullptr && *home != '/' && *home != '\0')
     ::setenv("WARMGRID_HOME", std::filesystem::absolute(home).c_str(), 1);
   helper.start({installed("warmgrid"), "job", "helper"});
+  started.push_back(helper);
 }
 
 void resume_helper() {

@@ -4,6 +4,7 @@
 #include "console/batch/dialects.hpp"
 #include "console/batch/listings.hpp"
 #include "console/batch/slurm_fields.hpp"
+#include "console/batch/times.hpp"
 
 namespace warmgrid::cli {
 namespace {

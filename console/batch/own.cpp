@@ -5,6 +5,7 @@
 #include "console/batch/helper.hpp"
 #include "console/batch/listings.hpp"
 #include "console/batch/slurm_fields.hpp"
+#include "console/cli/sessions.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -23,9 +24,7 @@ std::string setting_lines(const Json& settings, const std::string& indent) {
   return text;
 }
 
-void ask_as_admin(pb::Call call) {
-  client::Session::open(connect_options(), client::Session::As::admin)->call(std::move(call)).wait();
-}
+void ask_as_admin(pb::Call call) { open_as_admin()->call(std::move(call)).wait(); }
 
 }  // namespace
 
@@ -78,7 +77,7 @@ int fetch_jobs(const Words& ids, const std::string& folder) {
     const batch::Details unit(session, row.id());
     if (!unit.results) say(fmt::format("The grid has no files of job {}.", row.id()));
     if (!unit.results) continue;
-    folder.empty() ? courier.deliver_again(unit) : void(batch::copy_results(session, unit, folder));
+    folder.empty() ? courier.deliver_again(unit) : batch::copy_results(session, unit, folder);
     ++outcome.delivered;
   }
   if (outcome.open > 0) start_helper();

@@ -139,7 +139,7 @@ int scancel(Desk& desk, Words words) {
                         "verbose/v clusters/M= account/A=");
   Words ids;
   for (const std::string& word : words)
-    std::ranges::copy(word.find('[') == std::string::npos ? jobs::split(word, ',') : Words{word},
+    std::ranges::copy(word.find('[') == std::string::npos ? split(word, ',') : Words{word},
                       std::back_inserter(ids));
   if (ids.empty() && std::ranges::none_of(Words{"user", "me", "partition", "name", "states"},
                                           std::bind_front(&Options::has, &options)))
@@ -175,7 +175,7 @@ int scontrol(Desk& desk, Words words) {
   if (words.size() < 2) fail_input("say what to do, as in `scontrol show job 12`; see `scontrol --help`");
   const std::string verb = lower_case(words[0]);
   if (verb == "show") {
-    const Words entity = jobs::split(words[1] + '=', '=');
+    const Words entity = split(words[1] + '=', '=');
     return show_entity(desk, lower_case(entity[0]),
                        entity.size() > 1 ? Words{entity[1]} : Words(words.begin() + 2, words.end())),
            0;
@@ -188,7 +188,7 @@ int scontrol(Desk& desk, Words words) {
     fail_input("invalid keyword: {}; there are show, hold, release and requeue", printable(verb));
   Words ids;
   for (std::size_t i = 1; i < words.size(); ++i)
-    std::ranges::copy(jobs::split(words[i], ','), std::back_inserter(ids));
+    std::ranges::copy(split(words[i], ','), std::back_inserter(ids));
   const Rows rows = batch::find_units(desk.session(), ids);
   if (std::ranges::none_of(rows, is_open)) fail("Job has already finished");
   desk.change(kinds.at(verb), rows);

@@ -1,4 +1,5 @@
 #include "console/batch/slurm_fields.hpp"
+#include "console/batch/times.hpp"
 
 #include <fmt/format.h>
 #include <strings.h>
@@ -205,7 +206,7 @@ SlurmFormat::SlurmFormat(const std::string& text) : parts(1) {
     }
     const std::size_t digits = std::min(text.find_first_of("0123456789", at), letter);
     const auto width = static_cast<int>(
-        digits == letter ? 0 : jobs::whole_number(text.substr(digits, letter - digits), 10'000, "the width"));
+        digits == letter ? 0 : whole_number(text.substr(digits, letter - digits), 10'000, "the width"));
     parts.back().letter = text[letter];
     parts.back().width = text[at + 1] == '.' ? width : -width;
     parts.emplace_back();

@@ -28,7 +28,7 @@ std::string slurm_time(std::uint64_t seconds);
 std::string slurm_limit(std::uint64_t seconds);
 std::string slurm_node_state(const pb::PoolNode& node);
 
-// Keeps those that fit the flags user, me, partition, name and state.
+// Keeps those that fit the flags user, me, partition, name and states.
 void choose_jobs(Rows& rows, const Options& options);
 
 // A format such as "%.18i %j".

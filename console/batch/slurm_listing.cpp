@@ -148,9 +148,9 @@ int sacct(Desk& desk, Words words) {
   refuse_stray(words);
   Words names = options.list(options.has("fields") ? "fields" : "format");
   if (names.empty())
-    names = jobs::split(options.has("brief") ? "JobID,State,ExitCode"
-                                             : "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode",
-                        ',');
+    names = split(options.has("brief") ? "JobID,State,ExitCode"
+                                       : "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode",
+                  ',');
   std::vector<SacctColumn> columns;
   for (const std::string& name : names) {
     const std::size_t mark = name.find('%');

@@ -55,7 +55,7 @@ void copy_records(const Home& from, const Home& to) {
   copy_privately(from.grid / "settings.json", to.grid / "settings.json");
   copy_privately(from.admin_key(), to.admin_key());
   if (fs::exists(from.user_key())) copy_privately(from.user_key(), to.user_key());
-  copy_privately(from.coordinator() / "coordinator.key", to.coordinator() / "coordinator.key");
+  copy_privately(from.coordinator_key(), to.coordinator_key());
 }
 
 // Of a file of any size: each piece is hashed together with the hash so far.

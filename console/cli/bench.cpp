@@ -132,7 +132,7 @@ int bench_tasks(const BenchArguments& arguments) {
 int bench_knn(const BenchArguments& arguments) {
   static constexpr std::uint32_t k = 10;
   const Grid grid = connect(connect_options());
-  const Dataset data = grid.dataset(arguments.name);
+  const Dataset data = vectors_of(grid, arguments.name);
   const std::size_t width = knn_width(data);
   const Operation op = grid.deploy(built_in_app("knn")).op(std::string(knn::operation));
   // The queries are the rows of the first shard, in turn.

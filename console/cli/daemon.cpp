@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,16 +11,13 @@
 
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/process.hpp"
 
 namespace warmgrid::cli {
 namespace {
 
 using namespace std::chrono_literals;
 constexpr auto stop_patience = 15s;
-
-void send_signal(const Fd& process, int signal) {
-  ::syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
-}
 
 bool ends_by(const Fd& process, std::chrono::steady_clock::time_point deadline) {
   pollfd ended{.fd = process.get(), .events = POLLIN};
@@ -33,10 +29,7 @@ bool ends_by(const Fd& process, std::chrono::steady_clock::time_point deadline) 
 
 void Daemon::start(std::vector<std::string> command) {
   command.insert(command.end(), {"--dir", folder_, "--log", folder_ / "log"});
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
+  const std::vector<char*> words = pointers_to(command);
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
@@ -59,8 +52,10 @@ void Daemon::start(std::vector<std::string> command) {
   if (error != 0) fail_errno("cannot start {}", command[0]);
 }
 
+bool Daemon::has_ended() const { return child_ != 0 && ::waitpid(child_, nullptr, WNOHANG) != 0; }
+
 void Daemon::check_started() const {
-  if (child_ == 0 || ::waitpid(child_, nullptr, WNOHANG) == 0) return;
+  if (!has_ended()) return;
   std::string words = read_file(folder_ / "stderr", MiB);
   if (words.starts_with("error: ")) words.erase(0, 7);
   while (words.ends_with('\n')) words.pop_back();
@@ -85,7 +80,7 @@ std::size_t stop_all(const std::vector<Daemon>& daemons) {
   for (const Daemon& daemon : daemons) {
     const auto pid = daemon.pid();
     if (!pid) continue;
-    Fd process(static_cast<int>(::syscall(SYS_pidfd_open, *pid, 0)));
+    Fd process = open_process(*pid);
     // Asked again, so that the signal cannot reach a process that has since been given the same pid.
     if (daemon.pid() != pid) continue;
     if (!process) fail_errno("cannot stop {}", daemon.name());

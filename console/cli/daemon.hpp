@@ -20,6 +20,8 @@ class Daemon {
 
   // In a session of its own, with its log in its folder.
   void start(std::vector<std::string> command);
+  // Of the process that start() made, which this reaps.
+  [[nodiscard]] bool has_ended() const;
   // Throws, with its last words, if the process that start() made has ended.
   void check_started() const;
   // Lets whichever process holds the folder go on, if it has been stopped.

@@ -1,8 +1,9 @@
-// `warmgrid put`, `get` and `rm`.
+// `warmgrid put`, `get`, `replicas` and `rm`.
 #include "client/handles.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/knn.hpp"
 #include "console/cli/output_file.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/text.hpp"
 #include "warmgrid/driver.hpp"
@@ -65,6 +66,22 @@ int remove(const std::string& name) {
   const Grid grid = connect(connect_options());
   grid.remove(name);
   remove_vectors_of(grid, name);
+  return 0;
+}
+
+int set_replicas(const std::string& name, std::uint32_t replicas) {
+  pb::Call call;
+  call.mutable_set_replicas()->set_name(name);
+  call.mutable_set_replicas()->set_replicas(replicas);
+  const auto session = open_with_all_rights();
+  session->call(std::move(call)).wait();
+  if (const auto ready = std::ranges::count(ask_status(*session).peers(), "ready", &pb::PeerStatus::state);
+      ready < replicas) {
+    say(fmt::format("warning: the grid has {} ready, so the rest are made when more join",
+                    count_of(ready, "peer")));
+  }
+  say(fmt::format("\"{}\" is to have {}. `warmgrid ls` shows when it has.", name,
+                  count_of(replicas, "replica")));
   return 0;
 }
 

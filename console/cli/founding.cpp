@@ -9,8 +9,6 @@ namespace fs = std::filesystem;
 
 constexpr int most_retired_keys = 8;
 
-fs::path coordinator_key(const Home& home) { return home.coordinator() / "coordinator.key"; }
-
 // The coordinator's key file with a new key, at `host`, or the same one if that is empty.
 pb::Credentials next_key(const Credentials& root, const Credentials& present, const std::string& host,
                          std::uint16_t port, pb::Successor& successor) {
@@ -28,12 +26,12 @@ pb::Credentials next_key(const Credentials& root, const Credentials& present, co
 
 }  // namespace
 
-bool is_founded(const Home& home) { return fs::exists(coordinator_key(home)); }
+bool is_founded(const Home& home) { return fs::exists(home.coordinator_key()); }
 
 // The coordinator's key is written last, so a founding that was cut short is simply done again.
 void found(const Home& home, const std::optional<link::Address>& address) {
   if (fs::exists(home.coordinator() / "catalog.lmdb")) {
-    fail("{} is missing; restore it, or remove {} to start anew", coordinator_key(home).string(),
+    fail("{} is missing; restore it, or remove {} to start anew", home.coordinator_key().string(),
          home.grid.string());
   }
   if (fs::exists(home.user_key()) && !load_credentials(home.user_key()).stored.address().empty()) {
@@ -51,7 +49,7 @@ void found(const Home& home, const std::optional<link::Address>& address) {
   save_credentials(home.root_key(), founders.root);
   save_credentials(home.admin_key(), founders.admin);
   fs::remove(home.user_key());
-  save_credentials(coordinator_key(home), founders.coordinator);
+  save_credentials(home.coordinator_key(), founders.coordinator);
 }
 
 Credentials load_root(const Home& home, const SigningKey& grid) {
@@ -62,7 +60,6 @@ Credentials load_root(const Home& home, const SigningKey& grid) {
   return root;
 }
 
-// endpoint.
 void tell_own_members(const Home& home, const pb::Successor& successor) {
   std::vector<fs::path> members{home.admin_key(), home.user_key()};
   for (const auto& entry : fs::directory_iterator(home.grid)) members.push_back(entry.path() / "peer.key");
@@ -73,33 +70,33 @@ void tell_own_members(const Home& home, const pb::Successor& successor) {
 }
 
 link::Address replace_coordinator_key(const Home& home, std::uint16_t port) {
-  pb::Credentials old = load_credentials(coordinator_key(home)).stored;
+  pb::Credentials old = load_credentials(home.coordinator_key()).stored;
   const Credentials old_keys(old);
   pb::Successor successor;
   pb::Credentials next = next_key(load_root(home, old_keys.grid), old_keys, "", port, successor);
   old.clear_retired();
   *next.add_retired() = old;
   if (next.retired_size() > most_retired_keys) next.mutable_retired()->DeleteSubrange(0, 1);
-  save_credentials(coordinator_key(home), Credentials(next));
+  save_credentials(home.coordinator_key(), Credentials(next));
   tell_own_members(home, successor);
   return link::Address::parse(next.address());
 }
 
 pb::Successor give_copy_its_own_key(const Home& home, const Home& copy, const link::Address& address) {
-  const Credentials present = load_credentials(coordinator_key(home));
+  const Credentials present = load_credentials(home.coordinator_key());
   const std::string place = address.str();
   pb::Successor successor;
   pb::Credentials next = next_key(load_root(home, present.grid), present, place.substr(0, place.rfind(':')),
                                   address.port, successor);
   next.set_transfer_port(address.port + 1);
   next.clear_retired();
-  save_credentials(coordinator_key(copy), Credentials(next));
+  save_credentials(copy.coordinator_key(), Credentials(next));
   tell_own_members(copy, successor);
   return successor;
 }
 
 fs::path become_signpost(const Home& home, const pb::Successor& successor) {
-  pb::Credentials keys = load_credentials(coordinator_key(home)).stored;
+  pb::Credentials keys = load_credentials(home.coordinator_key()).stored;
   *keys.mutable_successor() = successor;
   make_private_folder(home.signpost());
   save_credentials(home.signpost() / "coordinator.key", Credentials(keys));

@@ -37,7 +37,7 @@ Credentials hosted_coordinator(const Home& home) {
     fail_input("run this on the coordinator's PC; it has moved to {}",
                load_credentials(home.admin_key()).stored.address());
   if (!is_founded(home)) fail_input("run this on the coordinator's PC; {} has no grid", home.grid.string());
-  return load_credentials(home.coordinator() / "coordinator.key");
+  return load_credentials(home.coordinator_key());
 }
 
 // Rounds pause only while the catalog is copied.
@@ -101,6 +101,7 @@ int rotate_coordinator(std::uint16_t port) {
   load_root(home, coordinator.grid);
   if (port == 0)
     port = std::max<std::uint16_t>(link::Address::parse(keys.address()).port, keys.transfer_port()) + 1;
+  if (port == 0) fail_input("no port follows 65535; give the new key one with --port");
   const auto has_port = [&](const pb::Credentials& file) {
     return link::Address::parse(file.address()).port == port;
   };

@@ -7,6 +7,7 @@
 #include "console/cli/founding.hpp"
 #include "console/cli/json.hpp"
 #include "console/cli/keys.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/invitation.hpp"
 #include "protocol/link/enrolment.hpp"
@@ -17,8 +18,6 @@ namespace {
 using client::Session;
 constexpr std::chrono::seconds call_patience{30};
 using Key = pb::Reply::Keys::Key;
-
-std::shared_ptr<Session> open_as_admin() { return Session::open(connect_options(), Session::As::admin); }
 
 pb::Reply::Keys ask_keys(Session& admin) {
   pb::Call call;

@@ -6,11 +6,11 @@
 
 namespace warmgrid::cli {
 
-// Throws if the app cannot search the dataset.
 // The dataset itself, or for a table its numbers, which are put as a dataset of their own the first time.
 Dataset vectors_of(const Grid& grid, const std::string& name);
 void remove_vectors_of(const Grid& grid, const std::string& name);
 
+// Throws if the app cannot search the dataset.
 std::uint32_t knn_width(const Dataset& data);
 
 knn::Request knn_request(const std::vector<float>& values, const Dataset& data, std::uint32_t k);

@@ -9,8 +9,8 @@
 #include "console/cli/daemon.hpp"
 #include "console/cli/founding.hpp"
 #include "console/cli/local_settings.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
-#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {

@@ -1,6 +1,7 @@
 // `warmgrid mpirun`: as a job in the foreground, or with --resilient through a log of its messages.
 #include <fmt/format.h>
 
+#include "client/jobs/mpirun_options.hpp"
 #include "client/jobs/spawn.hpp"
 #include "client/mpi/resilient.hpp"
 #include "client/mpi/wire.hpp"

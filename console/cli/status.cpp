@@ -1,11 +1,11 @@
-// `warmgrid status`, `ls` and `peer drain`.
+// `warmgrid status` and `ls`.
 
 #include "client/session.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/json.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 #include "console/watch/listing.hpp"
-#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -67,52 +67,6 @@ int status(bool json) {
   print(format_table(rows) + '\n');
   print_datasets(status);
   if (status.settling()) say("The coordinator has just started, and is waiting for its peers to report.");
-  return 0;
-}
-
-int set_replicas(const std::string& name, std::uint32_t replicas) {
-  pb::Call call;
-  call.mutable_set_replicas()->set_name(name);
-  call.mutable_set_replicas()->set_replicas(replicas);
-  const auto session = open_with_all_rights();
-  session->call(std::move(call)).wait();
-  if (const auto ready = std::ranges::count(ask_status(*session).peers(), "ready", &pb::PeerStatus::state);
-      ready < replicas) {
-    say(fmt::format("warning: the grid has {} ready, so the rest are made when more join",
-                    count_of(ready, "peer")));
-  }
-  say(fmt::format("\"{}\" is to have {}. `warmgrid ls` shows when it has.", name,
-                  count_of(replicas, "replica")));
-  return 0;
-}
-
-int pardon(const std::string& peer) {
-  pb::Call call;
-  call.set_pardon(peer);
-  Session::open(connect_options(), Session::As::admin)->call(std::move(call)).wait();
-  say(peer + " is out of quarantine.");
-  return 0;
-}
-
-int drain(const std::string& peer, bool undo) {
-  pb::Call call;
-  call.mutable_drain()->set_peer(peer);
-  call.mutable_drain()->set_undo(undo);
-  ProgressBar bar;
-  const pb::Reply reply =
-      Session::open(connect_options(), Session::As::admin)
-          ->call(std::move(call))
-          .wait([&](std::uint64_t done, std::uint64_t total) { bar.show("draining", done, total); });
-  if (undo) {
-    say(peer + " takes shards again.");
-  } else if (reply.stranded_shards() == 0) {
-    say(peer + " is drained, and can be stopped. `warmgrid peer undrain` puts it back to work.");
-  } else {
-    say(fmt::format(
-        "warning: {} keeps {} that no other peer can take, and hands them over when one can. Stopping it now "
-        "leaves fewer replicas, but loses no data.",
-        peer, count_of(reply.stranded_shards(), "shard")));
-  }
   return 0;
 }
 

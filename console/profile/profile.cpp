@@ -1,9 +1,9 @@
 // `warmgrid profile`.
 #include "client/profiling.hpp"
 #include "console/cli/commands.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 #include "console/profile/report.hpp"
-#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {

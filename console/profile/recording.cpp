@@ -3,14 +3,14 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "client/profiling.hpp"
-#include "console/watch/monitor.hpp"
+#include "console/cli/sessions.hpp"
 #include "protocol/messages.hpp"
+#include "protocol/process.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -40,8 +40,7 @@ std::atomic<pid_t> running_command = 0;
 
 // A signal ends the command, and the report is still written. The terminal sends Ctrl-C to both of us.
 pid_t start_command(std::vector<std::string>& command) {
-  std::vector<char*> words(command.size() + 1);
-  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> words = pointers_to(command);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   sigset_t restored;
@@ -134,12 +133,11 @@ Recording record_run(client::Session& session, std::vector<std::string> command,
   const RecordFolder folder;
   ::setenv(client::profiling::folder_variable, folder.path().c_str(), 1);
   ::setenv(client::profiling::peers_variable, std::to_string(peers).c_str(), 1);
-  Recording recording{.peers = peers,
-                      .started_micros = client::profiling::micros(Time::clock::now().time_since_epoch())};
+  Recording recording{.started_micros = client::profiling::micros(Time::clock::now().time_since_epoch())};
   Observer observer(session, recording);
   Duration cost = observer.look();
   const pid_t pid = start_command(command);
-  const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+  const Fd process = open_process(pid);
   // A large grid is asked less often, so that looking costs it little.
   for (pollfd ended{process.get(), POLLIN}; process; cost = observer.look()) {
     if (::poll(&ended, 1,

@@ -22,8 +22,7 @@ struct Recording {
     std::uint64_t resident;
   };
 
-  std::uint32_t peers = 0;  // that it was kept to; 0 for all
-  int status = 0;           // as a shell gives it
+  int status = 0;  // as a shell gives it
   std::uint64_t started_micros = 0;
   double seconds = 0;
   double driver_cpu_seconds = 0;

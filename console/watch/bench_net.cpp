@@ -1,8 +1,8 @@
 // `warmgrid bench net`.
 #include "console/cli/commands.hpp"
 #include "console/cli/json.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/watch/errand.hpp"
-#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {

@@ -1,10 +1,12 @@
 // `warmgrid doctor`.
 #include <fmt/ranges.h>
 
+#include <deque>
+
 #include "console/cli/commands.hpp"
 #include "console/cli/json.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/watch/errand.hpp"
-#include "console/watch/monitor.hpp"
 
 namespace warmgrid::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "console/watch/metrics.hpp"
 
 #include "console/cli/commands.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
-#include "console/watch/monitor.hpp"
 #include "protocol/latency.hpp"
 
 namespace warmgrid::cli {

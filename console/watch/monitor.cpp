@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "console/cli/sessions.hpp"
 #include "protocol/latency.hpp"
 
 namespace warmgrid::cli {
@@ -53,20 +54,6 @@ Sample sample_between(const pb::Status& before, const pb::Status& now) {
 }
 
 }  // namespace
-
-std::shared_ptr<client::Session> open_with_all_rights() {
-  using As = client::Session::As;
-  std::error_code unknown;
-  const bool is_admin = std::filesystem::exists(Home::find().admin_key(), unknown);
-  return client::Session::open({.patience = std::chrono::years{10}, .on_notice = {}},
-                               is_admin ? As::admin : As::user);
-}
-
-pb::Status ask_status(client::Session& session, Duration patience) {
-  pb::Call call;
-  call.set_status(true);
-  return std::move(*session.call(std::move(call)).wait_for(patience).mutable_status());
-}
 
 std::vector<Concern> concerns_of(const pb::Status& status) {
   std::vector<Concern> concerns;

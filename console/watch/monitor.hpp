@@ -9,12 +9,6 @@
 
 namespace warmgrid::cli {
 
-// As the admin if this home has that key, and otherwise as its user. It outwaits any restart of the
-// coordinator.
-std::shared_ptr<client::Session> open_with_all_rights();
-
-pb::Status ask_status(client::Session& session, Duration patience = std::chrono::minutes(10));
-
 // What happened between two looks. Rates are for a second.
 struct Sample {
   double unix_time = 0;

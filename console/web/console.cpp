@@ -1,5 +1,6 @@
 // `warmgrid console`: the page, and the requests that it makes.
 #include "console/cli/keys.hpp"
+#include "console/cli/sessions.hpp"
 #include "console/pages/page.hpp"
 #include "console/watch/listing.hpp"
 #include "console/watch/metrics.hpp"

@@ -1,6 +1,8 @@
 // What the console's page asks about jobs and queues.
 #pragma once
 
+#include <mutex>
+
 #include "console/batch/listings.hpp"
 
 namespace warmgrid::cli {
@@ -14,11 +16,12 @@ class JobViews {
 
  private:
   // As the user, even in an admin's console, since only that key's jobs are brought back here.
-  Desk& desk();
+  Desk open_desk();
   Json output(std::uint64_t id, const Json& request);
   Json submit(const Json& request, bool really);
 
-  std::optional<Desk> desk_;
+  std::mutex mutex_;  // requests come on several threads
+  std::shared_ptr<client::Session> session_;
 };
 
 }  // namespace warmgrid::cli

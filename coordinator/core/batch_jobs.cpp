@@ -21,7 +21,9 @@ constexpr std::size_t most_inherited_bytes = 8 * MiB;
 }  // namespace
 
 BatchJobs::BatchJobs(const Records& catalog, Parts parts)
-    : queues(catalog, parts.journal), units(catalog, parts.book, parts.journal, parts.origin), the_(parts) {}
+    : queues(catalog, parts.journal),
+      units(catalog, parts.book, parts.journal, parts.origin, parts.settings.keep_jobs),
+      the_(parts) {}
 
 // Time limits go by the wall clock across a restart, and that is known only from the first event on.
 void BatchJobs::resume(Time now) {
@@ -49,8 +51,7 @@ void BatchJobs::admit(pb::JobOrder& order) {
       std::size_t(batch.array_size()) > limits::array_size || batch.after_size() > 10'000)
     fail_input("a job has up to 1,000 steps or {} array elements, and 10,000 dependencies",
                limits::array_size);
-  if (units.all().size() + unit_count(batch) > limits::batch_units)
-    units.sweep(unix_time(), the_.settings.keep_jobs, true);
+  if (units.all().size() + unit_count(batch) > limits::batch_units) units.sweep(unix_time(), true);
   if (units.all().size() + unit_count(batch) > limits::batch_units)
     fail("the grid would have more than {} jobs that wait, run or are not yet fetched, which is the limit",
          limits::batch_units);
@@ -363,7 +364,7 @@ void BatchJobs::every_second(Time now) {
   }
   if (now < sweep_at_) return;
   sweep_at_ = now + sweep_period(the_.settings);
-  units.sweep(unix_time(), the_.settings.keep_jobs, false);
+  units.sweep(unix_time(), false);
 }
 
 void BatchJobs::flush(Time now) {

@@ -50,7 +50,7 @@ class Calls {
   void use_state(const Caller& caller, const pb::Call& call);
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);
-  bool room(const Caller& caller, const pb::Call::Room& room);
+  bool room(const Caller& caller, const pb::Call::Room& room, Time give_up_at);
   void check_room(const std::string& name, std::uint32_t replicas, std::set<BlobRef> blobs);
   bool commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit);
   bool await_resident(const Caller& caller, VersionId id);
@@ -70,7 +70,6 @@ class Calls {
   bool was_settling_ = true;
   bool due_ = false;
   Time polled_;
-  Time now_;
 };
 
 }  // namespace warmgrid::coordinator

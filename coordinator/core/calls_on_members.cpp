@@ -16,7 +16,7 @@ void Calls::pardon(const Caller& caller, Peer& peer) {
   peer.note.clear();
   grid_.out.log_of(peer.name(), "is pardoned");
   grid_.placement.on_peer_changed(peer.id);
-  grid_.placement.offer_share(peer.id, now_);
+  grid_.placement.offer_share(peer.id, grid_.out.now());
   grid_.members.save(peer, answer_when_saved(caller, done()));
 }
 
@@ -26,7 +26,7 @@ void Calls::drain(const Caller& caller, const pb::Call::Drain& drain) {
   grid_.out.log_of(peer->name(), "{}", drain.undo() ? "takes shards again" : "is being drained");
   grid_.placement.on_peer_changed(peer->id);
   if (drain.undo()) {
-    grid_.placement.offer_share(peer->id, now_);
+    grid_.placement.offer_share(peer->id, grid_.out.now());
     return grid_.members.save(*peer, answer_when_saved(caller, done()));
   }
   const std::size_t held = grid_.replicas.load(peer->id).shards.size();

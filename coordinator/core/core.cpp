@@ -2,6 +2,7 @@
 
 #include "coordinator/core/driver_desk.hpp"
 #include "coordinator/core/peer_desk.hpp"
+#include "coordinator/core/repair_log.hpp"
 #include "coordinator/core/status.hpp"
 #include "protocol/messages.hpp"
 

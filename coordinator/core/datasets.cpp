@@ -14,30 +14,23 @@ constexpr Duration reclaim_period = 30s;
 
 std::string key_of(VersionId id) { return fmt::format("version/{}", raw(id)); }
 
-VersionId read_id(std::string_view text) {
-  std::uint64_t id = 0;
-  if (std::from_chars(text.begin(), text.end(), id).ec != std::errc{})
-    fail("the catalog has a malformed version id");
-  return VersionId{id};
-}
-
 }  // namespace
 
 Datasets::Datasets(const Records& catalog, Journal& journal, Origin& origin, Observer observer, Time now)
     : journal_(journal), origin_(origin), observer_(std::move(observer)) {
-  if (catalog.contains("versions")) last_id_ = read_id(catalog.at("versions"));
+  if (catalog.contains("versions")) last_id_ = VersionId{catalog_number(catalog.at("versions"))};
   for_each_record(catalog, "version/", [&](const std::string& key, const std::string& value) {
     pb::VersionRecord record;
     if (!parse(record, value) || !manifest_problem(record.manifest()).empty()) {
       fail("the catalog's version {} is malformed", key);
     }
-    const VersionId id = read_id(key);
+    const VersionId id = VersionId{catalog_number(key)};
     versions_[id] = make_version(id, std::move(record));
     versions_[id].keep_until = now + reclaim_period;
     retired_.insert(id);
   });
   for_each_record(catalog, "dataset/", [&](const std::string& name, const std::string& value) {
-    names_[name] = read_id(value);
+    names_[name] = VersionId{catalog_number(value)};
     if (retired_.erase(names_[name]) == 0) fail("the catalog lacks the current version of \"{}\"", name);
     versions_.at(names_[name]).keep_until = {};
   });

@@ -1,6 +1,7 @@
 #include "coordinator/core/job_book.hpp"
 
 #include "protocol/errors.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/messages.hpp"
 
@@ -17,9 +18,9 @@ const std::string& signature_of(const pb::JobRecord& record) {
 
 JobBook::JobBook(const SigningKey& grid, const Records& catalog, Journal& journal)
     : grid_(grid), journal_(journal) {
-  if (catalog.contains("jobs")) last_id_ = std::stoull(catalog.at("jobs"));
+  if (catalog.contains("jobs")) last_id_ = catalog_number(catalog.at("jobs"));
   for_each_record(catalog, "job/", [&](const std::string& number, const std::string& value) {
-    const JobId id{std::stoull(number)};
+    const JobId id{catalog_number(number)};
     if (!parse(jobs_[id], value)) fail("the catalog's record of job {} is malformed", number);
     by_signature_[signature_of(jobs_[id])] = id;
   });

@@ -5,7 +5,7 @@
 
 #include "coordinator/core/journal.hpp"
 #include "coordinator/core/records.pb.h"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 
 namespace warmgrid::coordinator {
 

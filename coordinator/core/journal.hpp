@@ -1,10 +1,13 @@
 // Writes to the catalog, gathered into one transaction at a time.
 #pragma once
 
+#include <charconv>
 #include <functional>
 #include <vector>
 
 #include "coordinator/core/outbox.hpp"
+#include "protocol/errors.hpp"
+#include "protocol/text.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -39,6 +42,13 @@ class Journal {
   std::vector<Then> after_writing_;
   bool writing_ = false;
 };
+
+inline std::uint64_t catalog_number(std::string_view text) {
+  std::uint64_t number = 0;
+  if (std::from_chars(text.begin(), text.end(), number).ec != std::errc{})
+    fail("the catalog has \"{:.40}\" in place of a number", printable(text));
+  return number;
+}
 
 // Calls `visit(rest of the key, value)` for each record whose key starts with `prefix`.
 template <class Visit>

@@ -27,8 +27,7 @@ class Origin {
   // A blob can be held before it arrives. The last release removes it, though not before `keep_until`.
   void hold(const Hash& hash);
   void release(const Hash& hash, Time keep_until = {});
-
-  void release_slowly(const Hash& hash) { release(hash, out_.now() + resume_period); }
+  void release_after(const Hash& hash, Duration delay) { release(hash, out_.now() + delay); }
   // For one that is here and has no holder yet.
   void keep_until(const Hash& hash, Time until) {
     if (has(hash)) keep(hash, blobs_.at(hash), until);

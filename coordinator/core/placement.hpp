@@ -11,7 +11,7 @@ class Placement {
             Outbox& out)
       : settings_(settings), members_(members), replicas_(replicas), origin_(origin), out_(out) {}
 
-  // Before the peer counts as connected: forgets what it was thought to hold.
+  // Forgets what it was thought to hold. The peer must not count as connected.
   void forget(PeerId peer);
   // Takes a connected peer's word for what it holds.
   void adopt(Peer& peer, const pb::PeerHello& hello, bool within_grace, Time now);

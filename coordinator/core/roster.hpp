@@ -36,7 +36,7 @@ class Roster {
   // Those revoked since the last call.
   std::vector<Identity> take_revoked() { return std::exchange(newly_revoked_, {}); }
 
-  std::int64_t unix_time = 0;  // for invitations, which alone expire
+  std::int64_t unix_time = 0;  // for invitations and the times of jobs
 
  private:
   struct Entry {

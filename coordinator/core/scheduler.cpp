@@ -63,7 +63,23 @@ void Scheduler::on_started(const Unit& unit, Time now) { count(unit, 1, now); }
 
 void Scheduler::on_ended(const Unit& unit, Time now) { count(unit, -1, now); }
 
-void Scheduler::shun(JobId job, PeerId peer, const std::string& why) { shunned_[job][peer] = why; }
+void Scheduler::shun(JobId job, PeerId peer, const std::string& why) {
+  const bool is_first = !shunned_.contains(job);
+  shunned_[job][peer] = why.empty() ? "it cannot run the job" : why;
+  if (!is_first) return;
+  // Its units move to a line of their own, so that they hold up no other job.
+  std::vector<Unit> waiting;
+  for (auto place = places_.lower_bound(job); place != places_.end(); ++place) {
+    const auto [line, nice] = place->second;
+    const Unit& unit = line->second.units.at({nice, place->first});
+    if (unit.job != job) break;
+    waiting.push_back(unit);
+  }
+  for (const Unit& unit : waiting) {
+    remove(unit.id);
+    add(unit);
+  }
+}
 
 std::string Scheduler::obstacle(const Unit& unit, const Peer& peer) const {
   const pb::Needs& needs = unit.step->needs();

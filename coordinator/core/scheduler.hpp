@@ -41,7 +41,7 @@ class Scheduler {
   void on_ended(const Unit& unit, Time now);
   // Counts work from before the coordinator started.
   void charge(const std::string& owner, double cpu_seconds, Duration ago, Time now);
-  // Until forgive(), the job's units that are added from now on keep off the peer.
+  // Until forgive(), the job's units keep off the peer.
   void shun(JobId job, PeerId peer, const std::string& why);
   void forgive() { shunned_.clear(); }
 

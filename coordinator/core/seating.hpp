@@ -7,7 +7,7 @@
 
 #include "coordinator/core/membership.hpp"
 #include "coordinator/core/replicas.hpp"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 
 namespace warmgrid::coordinator {
 

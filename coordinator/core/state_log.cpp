@@ -49,9 +49,9 @@ void StateLog::load(const Records& catalog) {
       fail("the catalog lacks an update of the state \"{}\"", record_.name());
     hold(update.parameters());
   });
-  each("reached", [&](const std::string&, const std::string& value) { reached_ = std::stoull(value); });
+  each("reached", [&](const std::string&, const std::string& value) { reached_ = catalog_number(value); });
   each("skip", [&](const std::string& version, const std::string& value) {
-    skips_[std::stoull(version)] = state_record<pb::Skip>(value);
+    skips_[catalog_number(version)] = state_record<pb::Skip>(value);
   });
   each("snapshot", [&](const std::string&, const std::string& value) {
     hold(snapshots_.emplace_back(state_record<pb::Payload>(value)));

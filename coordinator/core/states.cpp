@@ -1,6 +1,7 @@
 #include "coordinator/core/states.hpp"
 
 #include "protocol/errors.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/messages.hpp"
 
 namespace warmgrid::coordinator {
@@ -26,11 +27,11 @@ std::string writer_name(const Session& session, RequestNumber call) {
 
 States::States(const SigningKey& grid, const Records& catalog, Datasets& datasets, Parts parts, Time now)
     : grid_(grid), the_(parts) {
-  if (catalog.contains("states")) last_id_ = StateId{std::stoull(catalog.at("states"))};
+  if (catalog.contains("states")) last_id_ = StateId{catalog_number(catalog.at("states"))};
   for_each_record(catalog, "state/", [&](const std::string& number, const std::string& value) {
     pb::StateRecord record;
     if (!parse(record, value)) fail("the catalog's state {} is malformed", number);
-    const StateId id{std::stoull(number)};
+    const StateId id{catalog_number(number)};
     const Version* data = datasets.find(VersionId{record.version()});
     const auto log = data != nullptr ? add(id, record, *data, now).log
                                      : std::make_shared<StateLog>(id, record, limits::shards_per_dataset,

@@ -7,6 +7,7 @@
 
 #include "coordinator/core/sessions.hpp"
 #include "coordinator/core/state_news.hpp"
+#include "protocol/grant.hpp"
 
 namespace warmgrid::coordinator {
 

@@ -21,7 +21,7 @@ struct Unit : Scheduler::Unit {
 
 class Units {
  public:
-  Units(const Records& catalog, JobBook& book, Journal& journal, Origin& origin);
+  Units(const Records& catalog, JobBook& book, Journal& journal, Origin& origin, Duration keep);
 
   std::map<JobId, Unit>& all() { return units_; }
   Unit* find(JobId id);
@@ -46,7 +46,7 @@ class Units {
 
   void retry_writes();
   // Forgets the jobs, and large results, whose time is over.
-  void sweep(std::int64_t unix_time, Duration keep, bool needs_room);
+  void sweep(std::int64_t unix_time, bool needs_room);
 
  private:
   struct Tally {
@@ -59,6 +59,7 @@ class Units {
   void write(JobId id, std::function<void()> then);
   void on_durable(Unit& unit, pb::Progress::State state);
   void close(JobId job);
+  void drop_large_results(JobId job, std::int64_t unix_time);
   Readiness readiness(const Unit& unit, const pb::Dependency& dependency);
   Readiness condition_of(const Unit& unit);
   std::vector<Unit*> predecessors(const Unit& unit, std::set<JobId>& jobs_seen);
@@ -67,6 +68,7 @@ class Units {
   JobBook& book_;
   Journal& journal_;
   Origin& origin_;
+  Duration keep_;  // a job, from its end
   std::map<JobId, Unit> units_;
   std::map<JobId, Tally> open_jobs_;
   std::map<JobId, std::set<JobId>> followers_;  // by job: the open jobs that depend on it

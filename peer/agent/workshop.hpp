@@ -1,4 +1,4 @@
-// The files that workers need, and the one permanent thread that prepares them and starts processes.
+// The files that workers need, and the one permanent thread that prepares them and starts workers.
 #pragma once
 
 #include <filesystem>

@@ -1,7 +1,6 @@
 // The shard blobs that the peer holds: fetching, verifying and warming them within its budgets.
 #pragma once
 
-#include <deque>
 #include <set>
 #include <unordered_map>
 

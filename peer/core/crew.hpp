@@ -2,6 +2,7 @@
 #pragma once
 
 #include "peer/core/state_keeper.hpp"
+#include "protocol/grant.hpp"
 
 namespace warmgrid::peer {
 

@@ -10,7 +10,7 @@
 #include "protocol/keys.hpp"
 #include "protocol/link/address.hpp"
 #include "protocol/peer.pb.h"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 
 namespace warmgrid::peer {
 

@@ -2,6 +2,7 @@
 
 #include "protocol/batch.hpp"
 #include "protocol/change.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/limits.hpp"
 #include "warmgrid/error.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "protocol/change.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/limits.hpp"
 
 namespace warmgrid::peer {

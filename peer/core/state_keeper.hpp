@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "peer/core/worker.hpp"
+#include "protocol/grant.hpp"
 
 namespace warmgrid::peer {
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "peer/core/process.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/trust.hpp"
 
 namespace warmgrid::peer {

@@ -35,7 +35,6 @@ class Bus {
         (kind_ == Kind::system ? ::sd_bus_open_system(&bus) : ::sd_bus_open_user(&bus)) >= 0 ? bus : nullptr);
     return bus_.get();
   }
-  void close() { bus_.reset(); }
 
   // Never starts the service.
   template <class... Values>

@@ -1,4 +1,4 @@
-// Other processes: their arguments, and what /proc tells of them.
+// What /proc tells of other processes.
 #pragma once
 
 #include <map>
@@ -8,14 +8,6 @@
 #include "peer/platform/kernel_files.hpp"
 
 namespace warmgrid::peer {
-
-inline std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 struct ProcessFacts {
   pid_t parent = 0;

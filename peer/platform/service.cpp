@@ -10,6 +10,7 @@
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/home.hpp"
+#include "protocol/process.hpp"
 
 namespace warmgrid::peer {
 namespace {

@@ -20,7 +20,7 @@ struct GuardOrders {
   std::string cgroup;       // the folder of one to join, if any
   std::vector<std::string> command;
 
-  // The guard's arguments. Start it with every signal blocked, from a thread that lives as long as the agent.
+  // The guard's arguments. Start it with every signal blocked, from a thread that outlives it.
   [[nodiscard]] std::vector<std::string> words() const;
 };
 

@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,6 +20,7 @@
 #include "peer/sandbox/guard.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
+#include "protocol/process.hpp"
 #include "protocol/text.hpp"
 #include "worker/wire.hpp"
 
@@ -126,7 +126,7 @@ Child::Child(const Spec& spec) {
   meter_.emplace(pid_, std::move(info),
                  ::statfs(spec.place.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC,
                  std::ranges::count(spec.mounts, "/tmp", &Mount::path) == 0);
-  exit_ = Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
+  exit_ = open_process(pid_);
   if (!exit_) {
     const int error = errno;
     reap();
@@ -166,8 +166,7 @@ void Child::kill(Excess excess, std::uint64_t limit) {
     exceeded_ = limit;
     excess_ = excess;
   }
-  for (const int signal : {SIGTERM, SIGCONT})
-    ::syscall(SYS_pidfd_send_signal, exit_.get(), signal, nullptr, 0);
+  for (const int signal : {SIGTERM, SIGCONT}) send_signal(exit_, signal);
 }
 
 std::string Child::reap() {

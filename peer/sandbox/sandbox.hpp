@@ -46,7 +46,7 @@ class Child {
 
     [[nodiscard]] bool is_job() const { return !mounts.empty(); }
   };
-  // Call it on a thread that lives as long as the peer: a worker dies with the thread that started it.
+  // Call it on a thread that outlives the child, which dies with the thread that started it.
   explicit Child(const Spec& spec);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;

@@ -16,6 +16,7 @@
 
 #include "protocol/errors.hpp"
 #include "protocol/link/socket.hpp"
+#include "protocol/process.hpp"
 
 namespace warmgrid::link {
 namespace {
@@ -50,21 +51,6 @@ class SignalWatch {
 
   asio::basic_signal_set<Executor> set_;
   std::function<void(int)> handler_;
-};
-
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "protocol/link/loop.hpp"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 #include "protocol/task_thread.hpp"
 #include "protocol/transfer/client.hpp"
 

@@ -16,11 +16,6 @@ constexpr std::size_t most_records = 20'000'000;
 constexpr int most_title_lines = 20;
 constexpr double endless = std::numeric_limits<double>::infinity();
 
-std::string lower(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 std::optional<double> number_in(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
   double value = 0;
@@ -31,7 +26,7 @@ std::optional<double> number_in(std::string_view text) {
 
 // True for a join, false for a leave.
 std::optional<bool> event_in(const std::string& field) {
-  const std::string word = lower(field);
+  const std::string word = lower_case(field);
   if (word == "add" || word == "join" || word == "up") return true;
   if (word == "remove" || word == "leave" || word == "down") return false;
   return std::nullopt;
@@ -108,7 +103,7 @@ Recording read_event_table(Lines& lines, std::string_view header_line) {
   const char separator = separator_of(header_line);
   const std::string header_text(header_line);
   const Fields header =
-      split_fields(lower(header_text.substr(header_text.find_first_not_of("# \t"))), separator);
+      split_fields(lower_case(header_text.substr(header_text.find_first_not_of("# \t"))), separator);
   const auto column = [&](const char* name) {
     const auto found = std::ranges::find(header, name);
     if (found == header.end()) lines.refuse("the header has no column {}", name);
@@ -189,7 +184,7 @@ std::optional<Columns> columns_of(const Fields& row) {
 
 // In seconds. Milliseconds, unless the time's heading ends in another unit, as "time_s" or "Time (hours)" do.
 double unit_of(const std::string& heading) {
-  std::string word = lower(heading);
+  std::string word = lower_case(heading);
   word.erase(word.find_last_not_of(")] ") + 1);
   word.erase(0, word.find_last_of("_([ -") + 1);
   if (word.size() > 2 && word.ends_with('s')) word.pop_back();
@@ -256,7 +251,7 @@ Recording read_trace(const std::filesystem::path& file) {
   Lines lines(file);
   std::string above;
   for (int skipped = 0; const auto line = lines.next();) {
-    if (lower(std::string(*line)).find("event_start_time") != std::string::npos)
+    if (lower_case(std::string(*line)).find("event_start_time") != std::string::npos)
       return read_event_table(lines, *line);
     if (is_comment(*line)) continue;
     const Fields row = split_fields(*line, separator_of(*line));

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <fstream>
 
 #include "client/installation.hpp"
+#include "protocol/process.hpp"
 #include "sim/world/random.hpp"
 
 namespace warmgrid::sim {
@@ -48,7 +48,7 @@ LivePool::LivePool(const Scenario& scenario)
     const Founders founders = found_grid();
     make_private_folder(home.keys);
     make_private_folder(home.coordinator());
-    save_credentials(home.coordinator() / "coordinator.key", founders.coordinator);
+    save_credentials(home.coordinator_key(), founders.coordinator);
     save_credentials(home.user_key(), founders.admin);
     start_coordinator();
     admin_ = client::Session::open(connect_options());
@@ -74,8 +74,7 @@ LivePool::LivePool(const Scenario& scenario)
 void LivePool::demolish() {
   const std::scoped_lock lock(mutex_);
   if (std::exchange(demolished_, true)) return;
-  for (const auto& [peer, worker] : frozen_workers_)
-    ::syscall(SYS_pidfd_send_signal, worker.get(), SIGKILL, nullptr, 0);
+  for (const auto& [peer, worker] : frozen_workers_) send_signal(worker, SIGKILL);
   coordinator_.kill();
   for (cli::Daemon& peer : peers_) peer.kill();
   std::error_code ignored;
@@ -128,12 +127,12 @@ void LivePool::signal_workers(std::uint32_t peer, const pb::Status& latest, int 
   const auto status = std::ranges::find(latest.peers(), peers_[peer].name(), &pb::PeerStatus::name);
   if (status == latest.peers().end()) return;
   for (const pb::WorkerFacts& worker : status->vitals().workers()) {
-    Fd process(static_cast<int>(::syscall(SYS_pidfd_open, worker.pid(), 0)));
+    Fd process = open_process(worker.pid());
     // The status is a moment old, so make sure that the pid is still that of our app.
     std::string program;
     std::getline(std::ifstream(fmt::format("/proc/{}/cmdline", worker.pid())), program, '\0');
     if (!process || !program.ends_with("/churn")) continue;
-    ::syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0);
+    send_signal(process, signal);
     if (signal == SIGSTOP) frozen_workers_.emplace(peer, std::move(process));
   }
 }
@@ -204,8 +203,7 @@ void LivePool::end(const Fault& fault) {
     case Kind::drain:
       return set_draining(fault.peer, false);
     case Kind::worker_freeze:
-      while (const auto worker = frozen_workers_.extract(fault.peer))
-        ::syscall(SYS_pidfd_send_signal, worker.mapped().get(), SIGCONT, nullptr, 0);
+      while (const auto worker = frozen_workers_.extract(fault.peer)) send_signal(worker.mapped(), SIGCONT);
       return;
     default:
       return;

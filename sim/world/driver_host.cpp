@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "protocol/grant.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/results.hpp"
 

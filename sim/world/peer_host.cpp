@@ -311,7 +311,7 @@ void PeerHost::act(action::StartSeat& start) {
 void PeerHost::end_seat(WorkerId id, std::uint32_t status) {
   if (!seats_.contains(id)) return;
   event::SeatNews news{id};
-  news.report.set_state(pb::SeatReport::ENDED);
+  news.report.set_state(status == unfit_status ? pb::SeatReport::UNFIT : pb::SeatReport::ENDED);
   news.report.set_status(status);
   news.report.mutable_results()->mutable_tree()->set_data(
       fmt::format("{} {}", seats_.at(id).job() + seats_.at(id).unit(), seats_.at(id).attempt()));

@@ -9,6 +9,9 @@
 
 namespace warmgrid::sim {
 
+// A job that is to end with this finds every peer unfit instead.
+inline constexpr std::uint32_t unfit_status = 256;
+
 struct PeerSpec {
   std::uint32_t cpus = 1;
   std::uint64_t budget = 4 * GiB;

@@ -1,6 +1,7 @@
 #include "sim/world/submitter.hpp"
 
 #include "protocol/batch.hpp"
+#include "protocol/grant.hpp"
 
 namespace warmgrid::sim {
 namespace {

@@ -20,7 +20,6 @@ class Timeline {
 
   [[nodiscard]] Time now() const { return now_; }
   [[nodiscard]] Duration elapsed() const { return now_ - start; }
-  [[nodiscard]] std::uint64_t events() const { return scheduled_ - queue_.size(); }
 
   // Work for a host is lost if it stops first, and waits while it is frozen.
   void at(Time when, std::function<void()> work, Host* host = nullptr);

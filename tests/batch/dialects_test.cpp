@@ -49,6 +49,7 @@ TEST_F(Dialects, RefusalsNameTheirCause) {
 }
 
 TEST_F(Dialects, SrunShowsOutputAndPassesInputAndStatus) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   EXPECT_EQ(sh("srun -N 2 -n 2 -l hostname | sort"), "0: peer-1\n1: peer-2\n");
   const Finished end = attempt("echo typed | srun sh -c 'cat; echo oops >&2; echo made > file; exit 3'");
   EXPECT_EQ(end.status, 3);

@@ -163,6 +163,7 @@ TEST_F(JobFiles, AKilledHelperIsReplacedAndRepeatsNothing) {
 }
 
 TEST_F(JobFiles, AJobSeesADatasetOnAPeerThatHoldsIt) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   const std::string file = grid_.files().write("numbers.txt", "1\n2\n3\n");
   for (const auto& [holder, other] : {std::pair("peer-1", "peer-2"), std::pair("peer-2", "peer-1")}) {
     sh(
@@ -175,6 +176,7 @@ TEST_F(JobFiles, AJobSeesADatasetOnAPeerThatHoldsIt) {
 }
 
 TEST_F(JobFiles, APeerThatSharesTheFolderCopiesNothing) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   Volunteer volunteer(grid_);
   const std::filesystem::path share = volunteer.home() / "share";
   sh(fmt::format("mkdir -m 777 {0} {0}/job; echo hidden > {0}/job/.input", share.string()));

@@ -72,7 +72,10 @@ TEST_F(MpiJobs, MpichsExamplesPass) {
          "'10000\\n0\\n' | warmgrid mpirun -n 2 ./$name; done");
   EXPECT_EQ(occurrences(out, "3.14159265442313"), 3) << out;
   EXPECT_EQ(occurrences(out, "received 'hello there'"), 2) << out;
-  EXPECT_THAT(out, testing::AllOf(HasSubstr("is on peer-1"), HasSubstr("is on peer-2")));
+  // Only a sandbox gives a rank its peer's name.
+  if (grid_.peer(1).sandboxed) {
+    EXPECT_THAT(out, testing::AllOf(HasSubstr("is on peer-1"), HasSubstr("is on peer-2")));
+  }
 }
 
 TEST_F(MpiJobs, MpichDoesNotHangAtItsEnd) {
@@ -98,6 +101,7 @@ TEST_F(MpiJobs, HplPassesItsOwnChecks) {
 }
 
 TEST_F(MpiJobs, RanksDoNotSpanPeersThatForbidTheNetwork) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   Volunteer volunteer(grid_);
   volunteer.prefer("cores = 1\n");
   volunteer.start();

@@ -88,6 +88,12 @@ TEST(Scripts, FlagsBeatDirectives) {
   EXPECT_EQ(job.needs().memory(), 10 * MiB);
 }
 
+TEST(Scripts, AListOfHostsKeepsWhatFollowsItsBrackets) {
+  EXPECT_THAT(batch::read_hosts("pc[08-09]-ib,lab[1,3],solo"),
+              testing::ElementsAre("pc08-ib", "pc09-ib", "lab1", "lab3", "solo"));
+  EXPECT_THAT([] { batch::read_hosts("row[1-2]pc[1-2]"); }, FailsWith("more than one pair"));
+}
+
 TEST(Scripts, IdsOfEveryDialectNameTheSameJob) {
   for (const char* id : {"12", "12.warmgrid", "12[].warmgrid", "warmgrid.12", "12_*"}) {
     EXPECT_EQ(batch::read_job_name(id).number, 12) << id;

@@ -7,6 +7,7 @@ import shlex
 import signal
 import unittest
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 
 from selenium.webdriver import ActionChains, Keys
 
@@ -246,6 +247,10 @@ class Browser(Browsing):
         look = '{"view": "machines"}'
         self.assertRegex(ask("/api/look", bearer, look), "^200 .*peer-1")
         self.assertRegex(ask("/metrics", bearer), "^200 # HELP")
+        with ThreadPoolExecutor(8) as tabs:
+            looks = ['{"view": "jobs"}', '{"view": "queues"}'] * 40
+            for reply in tabs.map(lambda body: ask("/api/look", bearer, body), looks):
+                self.assertRegex(reply, "^200 ")
         for path, body in (("/", None), ("/?token=", None), (f"/?token={token[:-1]}", None), ("/metrics", None),
                            (f"/api/look?token={token}", look)):
             self.assertRegex(ask(path, {}, body), "^401 ")
@@ -263,7 +268,7 @@ class Browser(Browsing):
             self.assertRegex(ask(f"/api/{action}", bearer, f'{{"name": "{name}", "replicas": 1}}'), "^409 .*admin")
         self.assertRegex(ask("/api/invite", bearer, '{"role": "user", "uses": 1, "expires": "1h"}'), "^409 .*admin")
         self.assertIsNone(sleeper.poll())
-        self.assertEqual(self.peers()["peer-1"]["state"], "ready")
+        self.until(lambda: self.peers()["peer-1"]["state"] == "ready")
 
     def test_five_thousand_peers(self):
         if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 11_000:

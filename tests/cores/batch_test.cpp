@@ -102,6 +102,15 @@ TEST_F(Queueing, AWideJobIsNotStarvedAndShortOnesFillTheGap) {
   EXPECT_EQ(ledger.most_job_cpus, 1);
 }
 
+TEST_F(Queueing, AnArrayThatNoPeerIsFitForHoldsUpNoOtherJob) {
+  const std::uint64_t unfit = submit(shaped({.elements = 5}), 0, sim::unfit_status);
+  const std::uint64_t other = submit(shaped(), 1);
+  join();
+  run_for(1min);
+  EXPECT_EQ(count(unfit, Stage::PENDING), 5);
+  EXPECT_EQ(row(other).state(), Stage::COMPLETED);
+}
+
 TEST_F(Queueing, ALateUserGetsAFairShare) {
   join_many(2, {.cpus = 4});
   sim::DriverHost& other = add_driver("other");

@@ -1,6 +1,7 @@
 // Nothing that a member sends may bring a core down, or harm the others.
 #include <rapidcheck.h>
 
+#include "protocol/grant.hpp"
 #include "protocol/messages.hpp"
 #include "tests/cores/impostor.hpp"
 #include "tests/cores/test_world.hpp"

@@ -28,6 +28,17 @@ TEST_F(Cores, ADatasetThatDoesNotFitIsRefusedWhole) {
   EXPECT_EQ(min_replicas(), 2);
 }
 
+TEST_F(Cores, APutWaitsAWhileForTheFirstPeer) {
+  pb::Call call;
+  call.mutable_room()->set_name("d");
+  call.mutable_room()->set_replicas(1);
+  const Time asked = timeline.now();
+  EXPECT_EQ(ask(call).room().peers(), 0);
+  EXPECT_LT(timeline.now() - asked, 15s);
+  timeline.after(5s, [&] { add_peer("late", {}).start(); });
+  EXPECT_EQ(ask(call).room().peers(), 1);
+}
+
 TEST_F(Cores, ANewVersionMayUseTheRoomOfTheOldOne) {
   join_many(2, {.budget = 10 * MiB});
   driver_.close(put(8));

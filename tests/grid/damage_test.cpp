@@ -5,6 +5,7 @@
 
 #include "protocol/limits.hpp"
 #include "tests/grid/workload.hpp"
+#include "tests/storage/faults.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -13,16 +14,11 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using Peer = GridStatus::Peer;
 
-// As rot does it, leaving the modification time alone.
-void flip_bit(const fs::path& file) {
+// Flips a bit, and leaves the modification time alone.
+void let_rot(const fs::path& file) {
   const auto modified = fs::last_write_time(file);
   fs::permissions(file, fs::perms::owner_write, fs::perm_options::add);
-  const Fd fd = open_file(file, O_RDWR);
-  const auto middle = static_cast<off_t>(fs::file_size(file) / 2);
-  char byte = 0;
-  ASSERT_EQ(::pread(fd.get(), &byte, 1, middle), 1);
-  byte ^= 0x40;
-  ASSERT_EQ(::pwrite(fd.get(), &byte, 1, middle), 1);
+  flip_bit(file, fs::file_size(file) / 2 * 8 + 6);
   fs::last_write_time(file, modified);
 }
 
@@ -59,7 +55,7 @@ TEST_P(Damage, IsFoundAndRepairedFromAGoodCopy) {
   const std::string good = read_file(file, GiB);
 
   if (when == "stopped") grid.ok({"down"});
-  (harm == "flipped" ? flip_bit : cut_short)(file);
+  (harm == "flipped" ? let_rot : cut_short)(file);
   if (when == "stopped")
     grid.up();
   else
@@ -93,7 +89,7 @@ TEST(Disk, TheScrubFindsRotThatLeavesNoTraceOnARunningPeer) {
   ASSERT_TRUE(work.sums_right());
   const fs::path file = grid.blobs("peer-1").at(0);
   const std::string good = read_file(file, GiB);
-  flip_bit(file);
+  let_rot(file);
   EXPECT_TRUE(eventually([&] { return holds(file, good); }));
   EXPECT_TRUE(work.sums_right());
 }
@@ -101,7 +97,7 @@ TEST(Disk, TheScrubFindsRotThatLeavesNoTraceOnARunningPeer) {
 TEST(Disk, GetMendsRotAtTheOriginOnTheWay) {
   const LocalGrid grid({"--peers", "1"});
   const Workload work(grid.connect(), shape);
-  flip_bit(grid.folder("coordinator") / "blobs" / grid.blobs("peer-1").at(0).filename());
+  let_rot(grid.folder("coordinator") / "blobs" / grid.blobs("peer-1").at(0).filename());
   std::string content;
   for (std::uint32_t shard = 0; shard < 4; ++shard) content += work.data.read(shard);
   EXPECT_TRUE(content == encode(work.values));

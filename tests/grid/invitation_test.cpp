@@ -158,7 +158,7 @@ TEST_P(InvitedByName, RevokedMembersAreCutOffAndRolesHold) {
   const auto running =
       start(hosts_[0], grid_.files() / "una", "warmgrid", {"exec", "d", "--", "sleep", "600"});
   ASSERT_TRUE(eventually(
-      [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"drivers\": 2")); }));
+      [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"open_rounds\": 1")); }));
   ASSERT_EQ(admin({"keys", "revoke", "una"}).status, 0);
   EXPECT_THAT(running->wait().err, HasSubstr("this key is revoked"));
   EXPECT_TRUE(eventually(
@@ -207,7 +207,7 @@ TEST_P(InvitedByName, AnOlderBackupGivesIdsOutAgainAndNobodyMistakesThem) {
   const auto running =
       start(hosts_[0], grid_.files() / "una", "warmgrid", {"exec", "e", "--", "sleep", "600"});
   ASSERT_TRUE(eventually(
-      [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"drivers\": 2")); }));
+      [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"open_rounds\": 1")); }));
   ASSERT_EQ(admin({"down"}).status, 0);
 
   // They sleep until the lost version's id has been given to another.

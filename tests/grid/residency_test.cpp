@@ -68,6 +68,7 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
   for (const Peer& peer : before.peers) faults.push_back(major_faults(peer.workers.at(0)));
   ASSERT_TRUE(rounds_are_right(1000));
   const GridStatus after = grid.status();
+  std::uint64_t mapped_kib = 0;
   for (std::size_t i = 0; i < 2; ++i) {
     const pid_t worker = before.peers[i].workers.at(0);
     const std::uint64_t private_kib = proc_number(worker, "status", "RssAnon");
@@ -77,11 +78,12 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
     EXPECT_EQ(after.peers[i].resident_bytes, GiB);
     EXPECT_THAT(after.peers[i].workers, testing::ElementsAre(worker));
     EXPECT_LT(private_kib * KiB, 50 * MiB);
-    EXPECT_GT(proc_number(worker, "status", "RssFile") + proc_number(worker, "status", "RssShmem"),
-              1000 * KiB);
+    mapped_kib += proc_number(worker, "status", "RssFile") + proc_number(worker, "status", "RssShmem");
     EXPECT_EQ(major_faults(worker), faults[i]);
     EXPECT_EQ(after.peers[i].bytes_fetched, GiB);
   }
+  // Either holder of a shard may get all of its tasks.
+  EXPECT_GT(mapped_kib * KiB, GiB);
 
   grid.ok({"down"});
   grid.up();

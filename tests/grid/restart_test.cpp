@@ -146,10 +146,10 @@ TEST(Clock, AJumpOfThirtyDaysEitherWayChangesNothing) {
   const GridStatus before = grid.status();
 
   for (const char* jump : {"+30", "-30"}) {
+    const std::uint64_t tasks = grid.status().tasks;
     const auto driver = grid.start(
         {"exec", "floats", "--timeout", "1h", "--reduce", "sum", "--", "sh", "-c", "sleep 0.7; wc -c"},
         faked);
-    const std::uint64_t tasks = grid.status().tasks;
     ASSERT_TRUE(eventually([&] { return grid.status().tasks > tasks; }));
     fs::remove(offset);
     fs::create_symlink(jump, offset);

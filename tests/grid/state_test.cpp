@@ -3,6 +3,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "protocol/errors.hpp"
 #include "tests/grid/grid_app.hpp"
 #include "tests/grid/workload.hpp"
 
@@ -39,7 +40,7 @@ class States : public testing::Test {
     const GridStatus status = grid_.status();
     for (const GridStatus::Peer& peer : status.peers) ::kill(peer.pid, SIGKILL);
     for (const GridStatus::Peer& peer : status.peers) {
-      kill_now(peer.pid);
+      if (!eventually([&] { return !is_running(peer.pid); })) fail("{} does not end", peer.name);
       remove_tree(grid_.folder(peer.name));
     }
   }

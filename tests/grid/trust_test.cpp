@@ -4,6 +4,7 @@
 
 #include "client/session.hpp"
 #include "protocol/bundle.hpp"
+#include "protocol/grant.hpp"
 #include "storage/blob_server.hpp"
 #include "tests/grid/workload.hpp"
 #include "worker/apps/exec/exec.hpp"

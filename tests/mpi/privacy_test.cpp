@@ -23,7 +23,7 @@ TEST(Privacy, TheIgnoreFileReadsLikeGitignoreHoweverItIsSaved) {
   for (const auto& [start, line_end] :
        std::map<std::string, std::string>{{"", "\n"}, {"\xEF\xBB\xBF", "\r\n"}, {" ", " \r"}}) {
     std::string text = start;
-    for (const char* line : {"*.log", "", "# out", "!keep.log", "out/", "/top", "y/**/*.o"})
+    for (const char* line : {"*.log", "", "# out", "!keep.log", "out/", "/top", "y/**/*.o", "!", "/"})
       text += line + line_end;
     folder.write(".warmgridignore", text + "my notes");
     EXPECT_THAT(selected(folder), testing::ElementsAre("keep.log", "out", "x/top", "y/z.c"));

@@ -233,6 +233,9 @@ TEST_F(Resilient, ADatasetsFileThatChangedIsRefusedAndATouchedOneIsNot) {
               HasSubstr("has changed since it was put"));
   grid_.files().write("work/in.txt", "1111\n");
   EXPECT_THAT(run(mpirun(2, {"--data", "d", odd_, "files", "in.txt"})).out, testing::EndsWith("1111\n"));
+  ASSERT_EQ(run(from_work_folder(grid_, {"put", "whole", "in.txt", "--format", "files"})).status, 0);
+  EXPECT_THAT(run(mpirun(2, {"--data", "whole", odd_, "files", "in.txt"})).err,
+              HasSubstr("was put with --format files"));
 }
 
 TEST_F(Resilient, AnInterruptEndsEveryRank) {

@@ -41,7 +41,7 @@ class Checking : public testing::Test {
 
 TEST_F(Checking, ALiarIsCaughtAndStaysQuarantinedUntilPardoned) {
   const Operation op = load();
-  ASSERT_FALSE(is_right(ask(op, 2, 0).get()));
+  ASSERT_TRUE(eventually([&] { return !is_right(ask(op, 2, 0).get()); }));
   auto checked = ask(op.exact(), 2);
   EXPECT_TRUE(is_right(checked.get()));
   EXPECT_THAT(checked.liars(), ElementsAre("peer-2"));

@@ -70,7 +70,7 @@ TEST_F(Owner, SavedPreferencesTakeEffectAndAMistakeCostsNothing) {
     return pc_.run({"status"}).err.find("preferences.toml:2: disk: give it a unit") != std::string::npos;
   }));
   EXPECT_EQ(pc_.status()["limits"]["shard_bytes"], 3 * MiB);
-  EXPECT_EQ(pc_.in_grid().state, "ready");
+  EXPECT_TRUE(pc_.becomes("ready"));
   pc_.start();
   EXPECT_TRUE(pc_.becomes("paused", "its preferences have a mistake"));
   EXPECT_EQ(pc_.in_grid().shards, 3);

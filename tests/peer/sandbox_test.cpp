@@ -110,7 +110,7 @@ TEST_P(Runaway, EndsItsOwnWorkerAndCostsOtherTasksNothing) {
     }
   }
   EXPECT_EQ(work_->data.run<std::uint64_t>(work_->app.op("process"), 0), bystander);
-  EXPECT_EQ(pc_.in_grid().state, "ready");
+  EXPECT_TRUE(pc_.becomes("ready"));
   EXPECT_LE(unruly_processes().size(), 4);
 }
 

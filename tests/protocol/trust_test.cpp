@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 
 #include "protocol/bundle.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/invitation.hpp"
 #include "protocol/uplink.hpp"
 #include "tests/support/scratch.hpp"
@@ -80,6 +81,7 @@ TEST_F(Trust, AnInvitationSurvivesMailButNoAlteration) {
   for (std::size_t size = 0; size < text.size(); size += 7)
     EXPECT_THROW(read_invitation(text.substr(0, size)), Error);
   EXPECT_THAT([&] { read_invitation(invitation_text(user_)); }, FailsWith("not an invitation"));
+  EXPECT_THAT([&] { read_invitation("warmgrid2" + text.substr(9)); }, FailsWith("a newer warmgrid"));
 }
 
 TEST_F(Trust, OnlyALaterKeyFromTheRootSucceedsTheCoordinator) {

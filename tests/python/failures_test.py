@@ -48,7 +48,7 @@ def test_a_shard_cannot_be_written(numbers):
 
 def test_a_timeout_ends_the_round(numbers):
     with pytest.raises(TimeoutError):
-        numbers.map(lambda rows: time.sleep(1), timeout=0.1)
+        numbers.map(lambda rows: time.sleep(1000), timeout=0.1)
 
 
 @pytest.mark.parametrize("source, cause", [(np.array(["a"]), "convert it"), (np.zeros((0, 3)), "has rows"),

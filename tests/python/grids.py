@@ -1,6 +1,7 @@
 """A real local grid, as its `warmgrid` command and its processes."""
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -46,6 +47,14 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+def kill_now(pid):
+    process = os.pidfd_open(pid)
+    signal.pidfd_send_signal(process, signal.SIGKILL)
+    ended = select.select([process], [], [], 60)[0]
+    os.close(process)
+    assert ended
+
+
 def kill_peer(grid, index):
-    os.kill(status(grid)["peers"][index]["pid"], signal.SIGKILL)
-    eventually(lambda: status(grid)["peers"][index]["state"] != "ready")
+    kill_now(status(grid)["peers"][index]["pid"])
+    eventually(lambda: status(grid)["peers"][index]["state"] == "gone")

@@ -50,7 +50,7 @@ def test_a_function_is_shipped_once(grid, numbers):
 def test_futures_complete_and_cancel(numbers):
     futures = [numbers.reduce_async(lambda rows, i: len(rows) * i, operator.add, i) for i in range(50)]
     assert sorted(done.result() for done in concurrent.futures.as_completed(futures)) == list(range(0, 2000, 40))
-    slow = numbers.map_async(lambda rows: time.sleep(1))
+    slow = numbers.map_async(lambda rows: time.sleep(1000))
     assert slow.cancel()
     assert numbers.map(len) == [5] * 8
 

@@ -1,13 +1,11 @@
 import collections
 import os
 
-import signal
-
 import numpy as np
 import pytest
 
 import warmgrid
-from grids import command, kill_peer, status
+from grids import command, kill_now, kill_peer, status
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +27,7 @@ def test_updates_survive_the_loss_of_peers_and_coordinator(grid, numbers, advanc
     for i in range(1500):
         last = state.update_async(advance, i)
         if i in (400, 1200):
-            os.kill(status(grid)["coordinator"]["pid"], signal.SIGKILL) if i == 400 else kill_peer(grid, 0)
+            kill_now(status(grid)["coordinator"]["pid"]) if i == 400 else kill_peer(grid, 0)
             command(grid, "up")
     assert not last.cancel()
     assert state.map(lambda rows, state: state["x"]) == after(1500)

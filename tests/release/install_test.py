@@ -84,3 +84,9 @@ def test_manual_pages_and_completion_know_the_commands(shell):
     assert completed("keys", "r") == ["revoke", "rotate"]
     assert completed("put", "x", "--sh") == ["--shard-size"]
     assert completed("put", "x", "''") == []
+
+
+def test_the_installed_manuals_links_lead_somewhere(prefix):
+    pages = [*prefix.glob("share/doc/warmgrid/**/*.md"), prefix / "share/doc/warmgrid-peer/volunteer.md"]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert links and [link for link in links if not link.exists()] == []

@@ -81,6 +81,18 @@ def test_a_grid_moves_away_and_back_and_a_jobs_files_still_come(shell, free_port
     assert shell(f"warmgrid restore third; {ROWS}", home="new") == "500\n"
 
 
+def test_a_move_that_fills_the_disk_leaves_the_grid_where_it_was(shell, tmp_path, free_ports):
+    shell(f"warmgrid init 127.0.0.1:{free_ports}; warmgrid up --peers 2; seq 500000 | warmgrid put lines -")
+    assert "the grid has not moved" in shell(
+        f"trap '' XFSZ; ulimit -f 2000; warmgrid backup saved --move-to 127.0.0.1:{free_ports + 2}", 1)
+    assert not list((tmp_path / "saved").iterdir())
+    assert shell(f"warmgrid up; {ROWS}") == "500000\n"
+
+
+def test_a_rotation_from_the_last_port_asks_for_another(shell):
+    assert "--port" in shell("warmgrid init 127.0.0.1:65534; warmgrid keys rotate coordinator", 2)
+
+
 def test_up_does_not_mind_a_dataset_that_is_replaced_meanwhile(shell):
     shell("""warmgrid up
              for i in $(seq 100); do seq $i 500 | warmgrid put lines -; done &
@@ -88,8 +100,9 @@ def test_up_does_not_mind_a_dataset_that_is_replaced_meanwhile(shell):
     assert shell(ROWS) == "401\n"
 
 
-def test_an_ended_job_is_forgotten_after_keep_jobs(shell):
+def test_an_ended_job_and_its_files_go_after_keep_jobs(shell):
     assert "at least 10s" in shell("warmgrid up --keep-jobs 1s", 2)
-    assert "COMPLETED" in shell("""warmgrid up --keep-jobs 20s; mkdir work; cd work
+    assert "COMPLETED" in shell("""warmgrid up --keep-jobs 20s; mkdir work; cd work; echo text > input
                                    warmgrid sbatch --wait --wrap true; warmgrid job ls --all""")
     shell("timeout 120 sh -c 'while warmgrid job ls --all | grep COMPLETED; do sleep 1; done'")
+    shell("timeout 120 sh -c 'while ls home/grid/coordinator/blobs | grep .; do sleep 1; done'")

@@ -69,8 +69,8 @@ GridStatus LocalGrid::status() const {
     for (const auto& worker : peer.at("workers")) status.peers.back().workers.push_back(pid_of(worker));
   }
   for (const auto& data : json.at("datasets")) {
-    status.datasets.push_back({data.at("name"), data.at("bytes"), data.at("shards"), data.at("min_replicas"),
-                               data.at("missing_at_origin")});
+    status.datasets.push_back(
+        {data.at("name"), data.at("bytes"), data.at("shards"), data.at("min_replicas")});
   }
   return status;
 }

@@ -28,7 +28,6 @@ struct GridStatus {
     std::uint64_t bytes = 0;
     std::uint64_t shards = 0;
     std::uint64_t min_replicas = 0;
-    std::uint64_t missing_at_origin = 0;
   };
 
   pid_t coordinator = 0;

@@ -1,4 +1,4 @@
-// For the few tests that count what a sanitizer also uses: memory, page faults and descriptors.
+// For the few tests that count what a sanitizer also uses: memory, page faults, wake-ups and descriptors.
 #pragma once
 
 namespace warmgrid::test {

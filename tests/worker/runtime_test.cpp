@@ -220,6 +220,7 @@ TEST(Scheduling, CancelEndsExactlyTheQueuedTasksInItsRange) {
 }
 
 TEST(Scheduling, AnIdleWorkerNeverWakes) {
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer may run a thread of its own";
   FakePeer peer(PROBE_APP, 4);
   const auto first = peer.start({"text", Slots(1000, ready_slot(peer))});
   for (int i = 0; i < 1000; ++i) peer.await(first + i);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "protocol/files.hpp"
-#include "protocol/stream.hpp"
+#include "protocol/seat.hpp"
 
 namespace warmgrid::jobs {
 

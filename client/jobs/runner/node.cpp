@@ -11,8 +11,8 @@
 #include <set>
 
 #include "client/jobs/runner/mirror.hpp"
-#include "client/jobs/slurm_options.hpp"
 #include "protocol/packet_frame.hpp"
+#include "protocol/text.hpp"
 
 namespace warmgrid::jobs {
 namespace {
@@ -29,7 +29,7 @@ class Node {
         channel_(Fd(job_channel_fd), Fd(::fcntl(job_channel_fd, F_DUPFD_CLOEXEC, 10))),
         mirror_(seat) {
     ::fcntl(job_channel_fd, F_SETFD, FD_CLOEXEC);
-    meeting_ = seat.root.empty() ? "/dev/shm/.warmgrid" : seat.root + "/.meeting";
+    meeting_ = seat.root.empty() ? sandboxed_meeting : seat.root + "/.meeting";
     make_private_folder(meeting_);
     ::mkfifo((meeting_ + "/door").c_str(), 0600);
     door_ = open_file(meeting_ + "/door", O_RDWR);

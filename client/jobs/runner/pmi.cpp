@@ -1,11 +1,10 @@
 #include "client/jobs/runner/pmi.hpp"
+#include "protocol/text.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <charconv>
-
-#include "client/jobs/slurm_options.hpp"
 
 namespace warmgrid::jobs {
 namespace {

@@ -12,8 +12,14 @@
 namespace warmgrid::jobs {
 
 inline constexpr int pmi_fd = 3;
-inline constexpr const char* meeting_variable =
-    "WARMGRID_RUNNER";  // the folder in which tools reach the runner
+inline constexpr const char* meeting_variable = "WARMGRID_RUNNER";
+inline constexpr const char* sandboxed_meeting = "/dev/shm/.warmgrid";
+
+// The folder in which tools reach the runner.
+inline std::string meeting_folder() {
+  const char* folder = std::getenv(meeting_variable);
+  return folder != nullptr ? folder : sandboxed_meeting;
+}
 
 struct Seat {
   Seat() {

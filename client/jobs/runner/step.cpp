@@ -190,8 +190,7 @@ class StepRun {
 }  // namespace
 
 Link reach_runner() {
-  const char* folder = std::getenv(meeting_variable);
-  const std::string meeting = folder != nullptr ? folder : "/dev/shm/.warmgrid";
+  const std::string meeting = meeting_folder();
   const std::string name = std::to_string(::getpid());
   const std::string path = meeting + '/' + name;
   for (const char* end : {".up", ".down"}) ::mkfifo((path + end).c_str(), 0600);

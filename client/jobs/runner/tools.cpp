@@ -8,6 +8,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "client/jobs/mpirun_options.hpp"
 #include "client/jobs/runner/step.hpp"
 #include "client/jobs/slurm_options.hpp"
 
@@ -32,9 +33,8 @@ bool uses_open_mpi(const Words& command, bool in_script = false) {
 
 // Steps that use only a part of the job take its slots in turn, so that several at once spread out.
 std::size_t first_slot(std::size_t tasks) {
-  const char* meeting = std::getenv(meeting_variable);
-  const Fd turns(::open(fmt::format("{}/turns", meeting != nullptr ? meeting : "").c_str(),
-                        O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  const Fd turns(
+      ::open((meeting_folder() + "/turns").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   if (!turns || ::write(turns.get(), std::string(tasks, '.').data(), tasks) < 0) return 0;
   return ::lseek(turns.get(), 0, SEEK_CUR) - tasks;
 }

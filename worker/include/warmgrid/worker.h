@@ -11,7 +11,7 @@ extern "C" {
 #define WARMGRID_MAX_RESULT_BYTES ((size_t)256 << 20)
 
 typedef struct warmgrid_worker warmgrid_worker;
-// One call of an operation or of the prepare hook. Valid until that call returns.
+// One call of an operation or of a hook. Valid until that call returns.
 typedef struct warmgrid_task warmgrid_task;
 
 typedef struct warmgrid_bytes {
