@@ -93,4 +93,4 @@ def test_every_way_to_save_vectors_gives_the_same_neighbours(grid, tmp_path):
         command(grid, "put", "vectors", file, "--shard-size", "1KiB")
         lines = command(grid, "knn", "vectors", file, "-k", 3).splitlines()
         assert [list(map(int, line.split())) for line in lines] == nearest, file
-        command(grid, "bench", "knn", "vectors", "--rounds", 2)
+        command(grid, "bench", "knn", "vectors", "--seconds", 0.05)

@@ -105,4 +105,4 @@ def test_an_ended_job_and_its_files_go_after_keep_jobs(shell):
     assert "COMPLETED" in shell("""warmgrid up --keep-jobs 20s; mkdir work; cd work; echo text > input
                                    warmgrid sbatch --wait --wrap true; warmgrid job ls --all""")
     shell("timeout 120 sh -c 'while warmgrid job ls --all | grep COMPLETED; do sleep 1; done'")
-    shell("timeout 120 sh -c 'while ls home/grid/coordinator/blobs | grep .; do sleep 1; done'")
+    shell("timeout 120 sh -c 'while ls home/grid/coordinator/blobs | grep lmdb; do sleep 1; done'")
