@@ -1,6 +1,7 @@
 #include "protocol/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,10 +52,33 @@ std::string read_file(const fs::path& path, std::size_t most) {
   return content;
 }
 
-void replace_file(const fs::path& path, std::string_view bytes, mode_t mode) {
+namespace {
+
+// Writers of one file take turns at its draft, whose name is fixed so that crashes leave at most one behind.
+Fd take_draft(const fs::path& draft, mode_t mode) {
+  while (true) {
+    Fd file = open_file(draft, O_WRONLY | O_CREAT, mode);
+    while (::flock(file.get(), LOCK_EX) != 0) {
+      if (errno != EINTR) return file;  // the file system has no locks
+    }
+    struct stat held{};
+    struct stat named{};
+    if (::fstat(file.get(), &held) != 0) fail_errno("cannot write {}", draft.string());
+    if (::stat(draft.c_str(), &named) == 0 && named.st_ino == held.st_ino) return file;
+  }
+}
+
+enum class IfThere : std::uint8_t { replace, keep };
+
+void write_through_draft(const fs::path& path, std::string_view bytes, mode_t mode, IfThere if_there) {
   const fs::path draft = path.string() + ".new";
+  const Fd file = take_draft(draft, mode);
+  if (if_there == IfThere::keep && ::access(path.c_str(), F_OK) == 0) {
+    ::unlink(draft.c_str());
+    return;
+  }
   try {
-    const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, mode);
+    if (::ftruncate(file.get(), 0) != 0) fail_errno("cannot write {}", path.string());
     write_all(file.get(), bytes, path.string());
     if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {
       fail_errno("cannot write {}", path.string());
@@ -64,6 +88,17 @@ void replace_file(const fs::path& path, std::string_view bytes, mode_t mode) {
     throw;
   }
   sync_folder(fs::absolute(path).parent_path());
+}
+
+}  // namespace
+
+void replace_file(const fs::path& path, std::string_view bytes, mode_t mode) {
+  write_through_draft(path, bytes, mode, IfThere::replace);
+}
+
+std::string read_or_create_file(const fs::path& path, std::string_view bytes, std::size_t most) {
+  if (::access(path.c_str(), F_OK) != 0) write_through_draft(path, bytes, 0600, IfThere::keep);
+  return read_file(path, most);
 }
 
 std::int64_t modified_at(const std::filesystem::path& path) {

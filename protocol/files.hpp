@@ -40,8 +40,10 @@ Fd open_beneath(int folder, const std::string& relative, int flags, mode_t mode 
 void write_all(int fd, std::string_view bytes, std::string_view name);
 // Throws if the file holds more than `most` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t most);
-// Durably, and so that a reader sees the old content or the new.
+// Durably, and so that a reader sees the old content or the new. Threads and processes may race to do it.
 void replace_file(const std::filesystem::path& path, std::string_view bytes, mode_t mode = 0600);
+// A missing file is made, private, with `bytes`. All who race to make it get the same content.
+std::string read_or_create_file(const std::filesystem::path& path, std::string_view bytes, std::size_t most);
 // In nanoseconds of Unix time; 0 if there is no such file.
 std::int64_t modified_at(const std::filesystem::path& path);
 

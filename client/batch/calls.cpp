@@ -15,16 +15,8 @@ std::filesystem::path helper_folder() {
 
 // A file, since a PC's name may change and a folder may have several.
 std::string home_name() {
-  const std::filesystem::path file = helper_folder() / "name";
-  std::error_code unknown;
-  if (!std::filesystem::exists(file, unknown)) {
-    make_private_folder(helper_folder());
-    const std::string draft = fmt::format("{}.{}", file.string(), ::getpid());
-    replace_file(draft, to_hex(random_bytes<Nonce>().str()));
-    std::filesystem::create_hard_link(draft, file, unknown);
-    std::filesystem::remove(draft);
-  }
-  return read_file(file, KiB);
+  make_private_folder(helper_folder());
+  return read_or_create_file(helper_folder() / "name", random_bytes<Nonce>().hex(), KiB);
 }
 
 std::string account_name() {

@@ -20,8 +20,7 @@ constexpr std::chrono::seconds action_patience{5};
 std::string token_in(const std::string& file) {
   std::string token = random_bytes<Nonce>().hex();
   if (file.empty()) return token;
-  if (!std::filesystem::exists(file)) replace_file(file, token + '\n');
-  token = read_file(file, KiB);
+  token = read_or_create_file(file, token + '\n', KiB);
   token.erase(token.find_last_not_of(" \r\n") + 1);
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
   if (token.size() < 20 || !std::ranges::all_of(token, is_plain)) {
