@@ -78,6 +78,7 @@ void write_through_draft(const fs::path& path, std::string_view bytes, mode_t mo
     return;
   }
   try {
+    ::fchmod(file.get(), mode);  // the draft may be an old one; some file systems have no modes
     if (::ftruncate(file.get(), 0) != 0) fail_errno("cannot write {}", path.string());
     write_all(file.get(), bytes, path.string());
     if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {

@@ -33,6 +33,14 @@ TEST(Files, WritersThatRaceAllSucceedAndNoReaderSeesAMixture) {
   EXPECT_FALSE(std::filesystem::exists(folder / "key.new"));
 }
 
+TEST(Files, AnOldDraftDoesNotMakeASecretReadable) {
+  using std::filesystem::perms;
+  const Scratch folder;
+  std::filesystem::permissions(folder.write("key.new", "old"), perms::all);
+  replace_file(folder / "key", "secret");
+  EXPECT_EQ(std::filesystem::status(folder / "key").permissions(), perms::owner_read | perms::owner_write);
+}
+
 TEST(Files, AllWhoRaceToCreateAFileGetTheSameContent) {
   for (int round = 0; round < 20; ++round) {
     const Scratch folder;
