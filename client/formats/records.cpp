@@ -11,6 +11,7 @@ namespace warmgrid::formats {
 namespace {
 
 constexpr std::size_t no_end = std::string_view::npos;
+constexpr std::size_t preamble_bytes = MiB;  // of remarks and empty lines before the first record
 
 class RecordWalk {
  public:
@@ -99,14 +100,16 @@ Header read_records_header(Input& input, std::string_view format) {
   refuse_unless_text(input.peek(sample_bytes), input.name());
   refuse_bare_cr(input.peek(sample_bytes), input.name());
   if (is_table_format(format)) return read_table_header(input, format);
-  const std::string_view sample = input.peek(sample_bytes);
+  const std::string_view sample = input.peek(preamble_bytes);
   std::size_t start = sample.starts_with(utf8_mark) ? utf8_mark.size() : 0;
   for (std::size_t end = 0; start < sample.size(); start = end) {
     end = std::min(sample.find('\n', start), sample.size() - 1) + 1;
     const bool is_remark = format == "fasta" && (sample[start] == ';' || sample[start] == '#');
     if (!is_remark && !is_empty_row(sample.substr(start, end - start), 0)) break;
   }
-  if (start == sample.size()) fail_input("{} has no records; check what wrote it", input.name());
+  if (start == sample.size())
+    fail_input("{} has no records{}; check what wrote it", input.name(),
+               start < preamble_bytes ? "" : " in its first 1 MiB");
   if (format == "fasta" && sample[start] != '>')
     fail_input("{}:{}: a FASTA record starts with >, and \"{}\" does not; use --format lines", input.name(),
                count_lines(sample.substr(0, start + 1)),
@@ -121,10 +124,9 @@ Piece take_whole_records(Input& input, const Header& header, std::size_t most_by
   std::size_t cut = 0;
   for (std::size_t more = most_bytes; cut == 0; more = std::max<std::size_t>(piece.bytes.size(), 256)) {
     if (piece.bytes.size() >= limits::blob_bytes)
-      fail_input(
-          "{}:{}: the record is longer than the limit of {}; look for a quote that is not closed, or use "
-          "--format lines",
-          input.name(), line, format_size(limits::blob_bytes));
+      fail_input("{}:{}: the record is longer than the limit of {}; {}, or use --format lines", input.name(),
+                 line, format_size(limits::blob_bytes),
+                 is_table_format(header.format) ? "look for a quote that is not closed" : "split it");
     input.append_to(piece.bytes, std::min(more, limits::blob_bytes - piece.bytes.size()));
     const bool is_last = input.at_end();
     const RecordWalk walk(piece.bytes, is_last, header, input, line);

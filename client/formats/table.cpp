@@ -38,6 +38,18 @@ std::vector<SampledRow> sample_rows(std::string_view sample, bool is_whole, char
   return rows;
 }
 
+// Of the next row that is not empty, which may end beyond the sample.
+std::size_t start_after(const SampledRow& row, std::string_view sample, char delimiter, const Input& input) {
+  std::size_t start = sample.find('\n', row.start + row.text.size()) + 1;
+  while (true) {
+    const std::size_t line_feed = sample.find('\n', start);
+    if (!is_empty_row(sample.substr(start, line_feed - start), delimiter)) return start;
+    if (line_feed == nowhere)
+      fail_input("{} has only empty rows in its first 1 MiB; remove them", input.name());
+    start = line_feed + 1;
+  }
+}
+
 // The commonest number of cells, and how many rows have it.
 std::pair<std::size_t, std::size_t> usual_width(const std::vector<SampledRow>& rows) {
   std::map<std::size_t, std::size_t, std::greater<>> counts{{1, 0}};
@@ -229,10 +241,17 @@ Header read_table_header(Input& input, std::string_view format) {
   if (header.layout.header().size() > limits::table_header_bytes)
     fail_input("{} has a header of over {}; use --format lines", input.name(),
                format_size(limits::table_header_bytes));
-  if (first == rows.size())
-    fail_input("{} has a header and no rows{}; if that line is a row, use --format {}:noheader", input.name(),
-               is_whole ? "" : " in its first 1 MiB", header.format);
-  take_header_bytes(input, header, rows[first].start);
+  if (first == rows.size() && is_whole)
+    fail_input("{} has a header and no rows; if that line is a row, use --format {}:noheader", input.name(),
+               header.format);
+  if (first == rows.size() && format.size() == 3)
+    fail_input(
+        "{} has no whole row after \"{}\" in its first 1 MiB; look for a quote that is not closed, or if "
+        "that line is the header, use --format {}:header",
+        input.name(), excerpt(rows.back().text), header.format);
+  take_header_bytes(
+      input, header,
+      first < rows.size() ? rows[first].start : start_after(rows.back(), sample, delimiter, input));
   return header;
 }
 

@@ -153,6 +153,19 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
   EXPECT_THAT([&] { return cut("a", packed + "surplus", {"records:1"}); }, IsRefused("damaged"));
 }
 
+TEST_F(Records, AVeryLongFirstRowOrRemarkIsNotTakenForAnEmptyFile) {
+  const std::string rows = "1," + std::string(2'000'000, 'x') + "\r\n2,y\r\n";
+  const Cut table = cut("a.csv", "a,b\r\n\r\n" + rows, {"csv:header"});
+  EXPECT_EQ(table.rows, 2);
+  EXPECT_TRUE(table.body == rows);
+  EXPECT_THAT([&] { return cut("a.csv", "a,b\n" + rows); }, IsRefused("use --format csv:header"));
+  EXPECT_THAT([&] { return cut("a.csv", "a,b" + std::string(2'000'000, '\n') + rows, {"csv:header"}); },
+              IsRefused("only empty rows in its first 1 MiB"));
+  EXPECT_EQ(cut("a.fa", std::string(100'000, ';') + "\n>a\nAC\n").body, ">a\nAC\n");
+  EXPECT_THAT([&] { return cut("a.fa", std::string(2'000'000, ';') + "\n>a\nAC\n"); },
+              IsRefused("no records in its first 1 MiB"));
+}
+
 TEST_F(Records, VecsLoseTheirWidthsAndGetThemBack) {
   const std::string width = bytes_of({2});
   const std::string file = width + bytes_of({1.0F, 2.0F}) + width + bytes_of({3.0F, 4.0F});
