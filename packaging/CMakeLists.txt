@@ -21,9 +21,19 @@ function(warmgrid_install_program name component)
   install(FILES ${stem}.bash DESTINATION share/bash-completion/completions RENAME ${name} COMPONENT ${component})
 endfunction()
 
+# With all that it links to.
+function(warmgrid_install_manual package component)
+  set(folder share/doc/${package})
+  install(DIRECTORY ../docs ../examples DESTINATION ${folder} COMPONENT ${component} USE_SOURCE_PERMISSIONS
+    PATTERN CMakeLists.txt EXCLUDE)
+  install(FILES ../worker/apps/knn/knn.hpp DESTINATION ${folder}/worker/apps/knn COMPONENT ${component})
+  install(DIRECTORY ../sim/scenarios DESTINATION ${folder}/sim COMPONENT ${component})
+  install(FILES ../README.md ../LICENSE DESTINATION ${folder} COMPONENT ${component})
+  install(FILES ../LICENSE DESTINATION ${folder} RENAME copyright COMPONENT ${component})
+endfunction()
+
 warmgrid_install_program(warmgrid-peer agent)
-install(DIRECTORY ../docs/ DESTINATION share/doc/warmgrid-peer COMPONENT agent)
-install(FILES ../LICENSE DESTINATION share/doc/warmgrid-peer RENAME copyright COMPONENT agent)
+warmgrid_install_manual(warmgrid-peer agent)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME tools)
 foreach(program warmgrid warmgrid-coordinator warmgrid-sim)
@@ -31,12 +41,7 @@ foreach(program warmgrid warmgrid-coordinator warmgrid-sim)
 endforeach()
 install(DIRECTORY ${WARMGRID_APP_DIRECTORY} DESTINATION libexec USE_SOURCE_PERMISSIONS)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/python/warmgrid DESTINATION lib/python3/dist-packages PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY ../docs ../examples DESTINATION share/doc/warmgrid USE_SOURCE_PERMISSIONS)
-# The manual links to these.
-install(FILES ../worker/apps/knn/knn.hpp DESTINATION share/doc/warmgrid/worker/apps/knn)
-install(DIRECTORY ../sim/scenarios DESTINATION share/doc/warmgrid/sim)
-install(FILES ../README.md ../LICENSE DESTINATION share/doc/warmgrid)
-install(FILES ../LICENSE DESTINATION share/doc/warmgrid RENAME copyright)
+warmgrid_install_manual(warmgrid tools)
 install(FILES warmgrid.service DESTINATION lib/systemd/user)
 
 install(TARGETS warmgrid_driver_shared LIBRARY DESTINATION lib)

@@ -27,7 +27,9 @@ def escaped(text: str) -> str:
 
 def troff(text: str) -> Iterator[str]:
     for line in re.sub(r"\n {20,}", "  ", text).splitlines():
-        if entry := re.fullmatch(r"  (\S.*?)  +(.*)", line):
+        if re.match(r"  -.*  -.*  -", line):  # flags side by side, with no descriptions
+            yield f".PP\n{escaped(line.strip())}"
+        elif entry := re.fullmatch(r"  (\S.*?)  +(.*)", line):
             if entry[1] != "-h,--help":
                 yield f".TP\n.B {escaped(entry[1].replace(',-', ', -'))}\n{escaped(entry[2])}"
         elif line:

@@ -75,6 +75,7 @@ def test_an_outside_project_builds_the_readmes_app_and_driver(shell, prefix, tmp
 def test_manual_pages_and_completion_know_the_commands(shell):
     page = shell("groff -man -Tascii -ww -P-cbou $PREFIX/share/man/man1/warmgrid.1 2>&1")
     assert "warmgrid keys rotate coordinator" in page and "--shard-size SIZE" in page and "troff:" not in page
+    assert re.search("-J NAME +-p QUEUE", page)
 
     def completed(*words):
         return shell(f"""source $PREFIX/share/bash-completion/completions/warmgrid
@@ -87,6 +88,6 @@ def test_manual_pages_and_completion_know_the_commands(shell):
 
 
 def test_the_installed_manuals_links_lead_somewhere(prefix):
-    pages = [*prefix.glob("share/doc/warmgrid/**/*.md"), prefix / "share/doc/warmgrid-peer/volunteer.md"]
+    pages = prefix.glob("share/doc/*/**/*.md")
     links = [page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
     assert links and [link for link in links if not link.exists()] == []
