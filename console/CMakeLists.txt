@@ -3,7 +3,7 @@ warmgrid_embed(warmgrid_pages pages/shared.css pages/shared.js ${WARMGRID_CHART_
 target_link_libraries(warmgrid_pages PUBLIC warmgrid_protocol nlohmann_json::nlohmann_json)
 
 add_library(warmgrid_cli STATIC
-  cli/backup.cpp cli/bench.cpp cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/hosting.cpp cli/keys.cpp
+  cli/audit.cpp cli/backup.cpp cli/bench.cpp cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/hosting.cpp cli/keys.cpp
   cli/knn.cpp cli/local_grid.cpp cli/local_settings.cpp cli/mpirun.cpp cli/peers.cpp cli/sessions.cpp cli/status.cpp
   cli/sums.cpp cli/terminal.cpp
   batch/commands.cpp batch/desk.cpp batch/helper.cpp batch/hpl.cpp batch/listings.cpp batch/loadleveler.cpp batch/own.cpp
@@ -14,7 +14,8 @@ add_library(warmgrid_cli STATIC
 warmgrid_embed(warmgrid_cli profile/report.html profile/report.js web/console.html web/console.js web/jobs.js web/map.js)
 # Beast is slow to compile, and ncurses has macros with everyday names.
 set_source_files_properties(watch/top.cpp web/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver warmgrid_batch warmgrid_mpi PRIVATE warmgrid_log warmgrid_pages Boost::headers PkgConfig::ncurses)
+target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver warmgrid_batch warmgrid_mpi
+  PRIVATE warmgrid_coordinator_core warmgrid_storage warmgrid_log warmgrid_pages Boost::headers PkgConfig::ncurses)
 
 add_executable(warmgrid cli/main.cpp)
 target_link_libraries(warmgrid PRIVATE warmgrid_cli CLI11::CLI11)

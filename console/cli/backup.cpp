@@ -7,6 +7,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "console/cli/audit.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/blob.hpp"
 #include "protocol/errors.hpp"
@@ -21,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* seal_name = "backup-format";
 constexpr const char* hashes_name = "backup-hashes";
-constexpr std::string_view backup_format = "1\n";
+constexpr int backup_format = 1;
 
 void copy_privately(const fs::path& from, const fs::path& to) {
   make_private_folder(to.parent_path());
@@ -31,7 +32,8 @@ void copy_privately(const fs::path& from, const fs::path& to) {
 }
 
 void copy_blobs(const fs::path& from, const Home& to, const HeldSignals& signals) {
-  const std::vector<fs::path> files(fs::directory_iterator(from), {});
+  std::vector<fs::path> files(fs::directory_iterator(from), {});
+  std::erase_if(files, [](const fs::path& file) { return !fs::is_regular_file(file); });
   make_private_folder(to.coordinator() / "blobs");
   ProgressBar bar;
   std::uint64_t all = 0;
@@ -113,11 +115,20 @@ void Backup::take_records() const {
   remove_tree(links_);
   make_private_folder(links_);
   for (const fs::path& file : fs::directory_iterator(home_.coordinator() / "blobs")) {
-    if (file.extension() != ".draft") fs::create_hard_link(file, links_ / file.filename());
+    if (file.extension() != ".draft" && fs::is_regular_file(file))
+      fs::create_hard_link(file, links_ / file.filename());
   }
 }
 
 void Backup::take_blobs() const { copy_blobs(links_, copy_, signals_); }
+
+std::string Backup::losses() const {
+  try {
+    return find_losses(copy_.coordinator(), [this] { signals_.check(); });
+  } catch (const Error& error) {
+    fail("no backup is made: {}", error.what());
+  }
+}
 
 void Backup::seal() const {
   std::string hashes;
@@ -129,7 +140,7 @@ void Backup::seal() const {
   }
   replace_file(folder_ / hashes_name, hashes + "end\n");
   flush_disk_of(folder_);
-  replace_file(folder_ / seal_name, backup_format);
+  replace_file(folder_ / seal_name, fmt::format("{}\n", backup_format));
 }
 
 void check_backup(const fs::path& folder) {
@@ -137,10 +148,12 @@ void check_backup(const fs::path& folder) {
   const std::string format = fs::exists(folder / seal_name) ? read_file(folder / seal_name, 64) : "";
   if (format.empty())
     fail_input("{} is not a whole backup; name a folder that `warmgrid backup` has finished", name);
-  if (format != backup_format) fail_input("{} is a backup by a newer warmgrid; upgrade this one", name);
+  if (std::strtol(format.c_str(), nullptr, 10) > backup_format)
+    fail_input("{} is a backup by a newer warmgrid; upgrade this one", name);
   const auto refuse = [&](const std::string& file) {
     fail_input("{} in {} is missing or damaged; copy the backup again", printable(file), name);
   };
+  if (format != fmt::format("{}\n", backup_format)) refuse(seal_name);
   const std::string hashes = fs::exists(folder / hashes_name) ? read_file(folder / hashes_name, GiB) : "";
   if (!hashes.ends_with("\nend\n")) refuse(hashes_name);
   std::istringstream lines(hashes);

@@ -39,6 +39,8 @@ class Backup {
   void take_records() const;
   // The coordinator may run again.
   void take_blobs() const;
+  // What the copy lacks of the grid's data, or empty. Throws if its catalog cannot be read.
+  [[nodiscard]] std::string losses() const;
   // Only a sealed backup can be restored.
   void seal() const;
   void keep() { is_kept_ = true; }

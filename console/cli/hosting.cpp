@@ -13,6 +13,9 @@ namespace warmgrid::cli {
 namespace {
 
 constexpr std::uint16_t default_port = 7700;
+constexpr std::string_view about_losses =
+    "A running coordinator mends its shards from the peers, and `warmgrid status` warns of those that it "
+    "cannot";
 
 // Before keys are made that name the port for good.
 void check_free(int port) {
@@ -54,8 +57,6 @@ void copy_running_grid(const Home& home, Backup& backup) {
   if (was_running) up({});
   if (failure) std::rethrow_exception(failure);
   backup.take_blobs();
-  backup.seal();
-  backup.keep();
 }
 
 // A home that the grid has moved away from can take it back.
@@ -64,8 +65,10 @@ void check_vacant(const Home& home, const Home& saved) {
                          load_credentials(home.admin_key()).grid == load_credentials(saved.admin_key()).grid;
   const bool has_keys = std::filesystem::exists(home.user_key()) || std::filesystem::exists(home.admin_key());
   if (std::filesystem::exists(home.coordinator()) || (has_keys && !is_former)) {
-    fail_input("there is a grid or a key in {} already; set WARMGRID_HOME to another folder",
-               home.keys.parent_path().string());
+    fail_input(
+        "there is a grid or a key here already; run `warmgrid down` and move {} and {} aside, or set "
+        "WARMGRID_HOME to another folder",
+        home.grid.string(), home.keys.string());
   }
 }
 
@@ -83,7 +86,7 @@ int init(const std::string& where) {
     check_free(address.port);
     check_free(address.port + 1);
     found(home, address);
-    LocalSettings{.peers = 0, .grace_ms = 300'000}.save(home.grid / "settings.json");
+    LocalSettings::of_pool().save(home.grid / "settings.json");
   }
   up({});
   say(
@@ -126,6 +129,11 @@ int back_up(const std::string& folder) {
   hosted_coordinator(home);
   Backup backup(home, folder);
   copy_running_grid(home, backup);
+  const std::string losses = backup.losses();
+  backup.seal();
+  backup.keep();
+  if (!losses.empty())
+    fail("{} can be restored, but lacks {}. {}; then back up again", printable(folder), losses, about_losses);
   say(fmt::format("{} holds the grid's data and its secret keys, but for root.key.", printable(folder)));
   return 0;
 }
@@ -148,6 +156,8 @@ int move_coordinator(const std::string& folder, const std::string& where) {
     stop_grid(home);
     backup.take_records();
     backup.take_blobs();
+    if (const std::string losses = backup.losses(); !losses.empty())
+      fail("the copy lacks {}. {}", losses, about_losses);
     successor = give_copy_its_own_key(home, backup.copy(), address);
     backup.seal();
     kept = become_signpost(home, successor);

@@ -214,12 +214,11 @@ int up(const UpArguments& arguments) {
     return start_signpost(home);
   }
   const fs::path settings_file = home.grid / "settings.json";
-  const LocalSettings before = LocalSettings::load(settings_file);
+  const bool is_pool = is_founded(home) && !load_credentials(home.admin_key()).stored.address().empty();
+  const LocalSettings before =
+      LocalSettings::load(settings_file, is_pool ? LocalSettings::of_pool() : LocalSettings());
   const LocalSettings settings = before.with(arguments);
-  if (settings.peers == 0 &&
-      (!is_founded(home) || load_credentials(home.admin_key()).stored.address().empty())) {
-    fail_input("a local grid needs --peers of at least 1");
-  }
+  if (settings.peers == 0 && !is_pool) fail_input("a local grid needs --peers of at least 1");
   if (!is_founded(home)) found(home, std::nullopt);
 
   std::vector<Daemon> peers;

@@ -16,8 +16,8 @@ constexpr int settings_format = 1;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, peers, cpus, memory, disk, grace_ms,
                                                 heartbeat_ms, keep_jobs_ms)
 
-LocalSettings LocalSettings::load(const std::filesystem::path& file) {
-  if (!std::filesystem::exists(file)) return {};
+LocalSettings LocalSettings::load(const std::filesystem::path& file, const LocalSettings& defaults) {
+  if (!std::filesystem::exists(file)) return defaults;
   try {
     const auto json = nlohmann::json::parse(read_file(file, 64 * KiB));
     if (json.at("format").get<int>() > settings_format)

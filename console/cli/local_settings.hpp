@@ -14,8 +14,9 @@ struct LocalSettings {
   std::int64_t heartbeat_ms = 5000;
   std::int64_t keep_jobs_ms = std::chrono::milliseconds(std::chrono::days{7}).count();
 
-  // The defaults, if there is no such file.
-  static LocalSettings load(const std::filesystem::path& file);
+  static LocalSettings of_pool() { return {.peers = 0, .grace_ms = 300'000}; }
+  // `defaults`, if there is no such file.
+  static LocalSettings load(const std::filesystem::path& file, const LocalSettings& defaults);
   void save(const std::filesystem::path& file) const;
   [[nodiscard]] LocalSettings with(const UpArguments& arguments) const;
 

@@ -14,18 +14,34 @@ constexpr Duration reclaim_period = 30s;
 
 std::string key_of(VersionId id) { return fmt::format("version/{}", raw(id)); }
 
+pb::VersionRecord read_version(const std::string& key, const std::string& value) {
+  pb::VersionRecord record;
+  if (!parse(record, value) || !manifest_problem(record.manifest()).empty()) {
+    fail("the catalog's version {} is malformed", key);
+  }
+  return record;
+}
+
 }  // namespace
+
+std::map<std::string, std::vector<Hash>> shards_by_dataset(const Records& catalog) {
+  std::map<std::string, std::vector<Hash>> shards;
+  for_each_record(catalog, "dataset/", [&](const std::string& name, const std::string& number) {
+    const auto version = catalog.find(key_of(VersionId{catalog_number(number)}));
+    if (version == catalog.end()) fail("the catalog lacks the current version of \"{}\"", name);
+    const pb::VersionRecord record = read_version(number, version->second);
+    for (const pb::ShardEntry& shard : record.manifest().shards())
+      shards[name].push_back(BlobRef::from(shard.blob()).value().hash);
+  });
+  return shards;
+}
 
 Datasets::Datasets(const Records& catalog, Journal& journal, Origin& origin, Observer observer, Time now)
     : journal_(journal), origin_(origin), observer_(std::move(observer)) {
   if (catalog.contains("versions")) last_id_ = VersionId{catalog_number(catalog.at("versions"))};
   for_each_record(catalog, "version/", [&](const std::string& key, const std::string& value) {
-    pb::VersionRecord record;
-    if (!parse(record, value) || !manifest_problem(record.manifest()).empty()) {
-      fail("the catalog's version {} is malformed", key);
-    }
     const VersionId id = VersionId{catalog_number(key)};
-    versions_[id] = make_version(id, std::move(record));
+    versions_[id] = make_version(id, read_version(key, value));
     versions_[id].keep_until = now + reclaim_period;
     retired_.insert(id);
   });

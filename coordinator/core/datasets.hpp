@@ -21,6 +21,9 @@ struct Version {
 };
 
 // Memory changes only after the catalog has, so what a driver is told survives a crash.
+// Of each dataset's current version.
+std::map<std::string, std::vector<Hash>> shards_by_dataset(const Records& catalog);
+
 class Datasets {
  public:
   struct Observer {

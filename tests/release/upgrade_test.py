@@ -45,13 +45,39 @@ def test_backup_and_restore_overwrite_nothing(shell, tmp_path):
 @pytest.mark.parametrize("damage", ["rm $(ls copy/grid/coordinator/blobs/*.lmdb | head -1)",
                                     "truncate -s 5000 copy/grid/coordinator/catalog.lmdb",
                                     "sed -i s/admin/admiN/ copy/keys/admin.key",
-                                    "sed -i '3,$d' copy/backup-hashes"])
+                                    "sed -i '3,$d' copy/backup-hashes",
+                                    "sed -i 's/$/\\r/' copy/backup-format"])
 def test_a_damaged_backup_is_refused_and_the_good_one_then_restores(shell, tmp_path, damage):
     shell(f"warmgrid up; seq 500 | warmgrid put lines -; warmgrid backup saved; cp -r saved copy; {damage}")
     assert "is missing or damaged" in shell("warmgrid restore copy", 2, "other")
-    shell("chmod -R a+rX saved; warmgrid restore saved", home="other")
+    shell("mkdir saved/grid/coordinator/blobs/@eaDir; chmod -R a+rX saved; warmgrid restore saved", home="other")
     assert shell(ROWS, home="other") == "500\n"
     assert (tmp_path / "other/keys/admin.key").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("damage", ["rm $shard", "printf XX | dd of=$shard bs=1 seek=20000 conv=notrunc"])
+def test_a_backup_names_the_data_that_it_lacks_until_a_peer_has_mended_it(shell, free_ports, damage):
+    shell(f"""warmgrid init 127.0.0.1:{free_ports}; warmgrid up --peers 2
+              seq 50000 | warmgrid put lines - --shard-size 128KiB; warmgrid down
+              shard=$(ls -S home/grid/coordinator/blobs/*.lmdb | sed -n 1p); {damage}""")
+    assert 'can be restored, but lacks 1 shard of "lines".' in shell("warmgrid backup saved", 1)
+    refusal = shell(f"warmgrid backup moved --move-to 127.0.0.1:{free_ports + 2}", 1)
+    assert 'lacks 1 shard of "lines".' in refusal and "has not moved" in refusal
+    shell("""warmgrid up; warmgrid get lines -o before; warmgrid backup whole; warmgrid down
+             mv home/grid old-grid; mv home/keys old-keys
+             warmgrid restore whole; warmgrid get lines -o - | cmp - <(seq 50000)""")
+
+
+def test_a_damaged_catalog_is_neither_backed_up_nor_moved(shell, tmp_path, free_ports):
+    shell(f"warmgrid init 127.0.0.1:{free_ports}; warmgrid down; truncate -s 5000 home/grid/coordinator/catalog.lmdb")
+    assert "catalog.lmdb is damaged" in shell("warmgrid backup saved", 1)
+    assert "has not moved" in shell(f"warmgrid backup saved --move-to 127.0.0.1:{free_ports + 2}", 1)
+    assert not list((tmp_path / "saved").iterdir())
+
+
+def test_a_pool_that_lost_its_settings_is_still_a_pool(shell, free_ports):
+    shell(f"""warmgrid init 127.0.0.1:{free_ports}; mv home/grid/settings.json before
+              warmgrid up; cmp before home/grid/settings.json""")
 
 
 def test_an_interrupted_backup_leaves_the_grid_running_and_no_keys_behind(shell, tmp_path):
