@@ -20,10 +20,10 @@ struct Version {
   [[nodiscard]] const std::string& dataset() const { return record.dataset(); }
 };
 
-// Memory changes only after the catalog has, so what a driver is told survives a crash.
 // Of each dataset's current version.
 std::map<std::string, std::vector<Hash>> shards_by_dataset(const Records& catalog);
 
+// Memory changes only after the catalog has, so what a driver is told survives a crash.
 class Datasets {
  public:
   struct Observer {
