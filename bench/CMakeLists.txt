@@ -29,6 +29,7 @@ add_executable(mpi_rounds mpi_rounds.c)
 target_link_libraries(mpi_rounds PRIVATE PkgConfig::mpich)
 warmgrid_add_bench(resilient SOURCES resilient.cpp)
 add_dependencies(bench_resilient mpi_rounds)
+warmgrid_optimise_lightly(bench_batch bench_churn bench_delay bench_resilient bench_soak)
 
 # What scripts/rivals runs.
 add_library(rival_work SHARED rivals/work.cpp)

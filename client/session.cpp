@@ -95,8 +95,10 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, As role) {
   }
   if (refusal) throw Error(*refusal);
   if (!answered) {
-    fail("the coordinator does not answer; {}", is_local ? "see " + (home.coordinator() / "log").string()
-                                                         : "check that it runs at " + printable(remote));
+    fail("the coordinator does not answer; {}", is_local
+                                                    ? "see " + (home.coordinator() / "log").string()
+                                                    : "check that it runs at " + printable(remote) +
+                                                          ", and if it has moved, ask for a new invitation");
   }
   return session;
 }

@@ -37,7 +37,16 @@ endif()
 
 # Compiling and linting a file is mostly reading the libraries' headers, so scripts/build has a target's files
 # compiled together. Names in their unnamed namespaces must therefore differ.
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+# GCC otherwise spends a tenth of a large file's time on collecting its own garbage.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=786432>")
+
+# For targets that mostly wait for a person or for other programs. They compile in three quarters of the time.
+function(warmgrid_optimise_lightly)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endfunction()
 
 find_program(CCACHE ccache)
 if(CCACHE)

@@ -19,6 +19,7 @@ target_link_libraries(warmgrid_cli PUBLIC warmgrid_driver warmgrid_batch warmgri
 
 add_executable(warmgrid cli/main.cpp)
 target_link_libraries(warmgrid PRIVATE warmgrid_cli CLI11::CLI11)
+warmgrid_optimise_lightly(warmgrid_pages warmgrid_cli warmgrid)
 
 # The folder that `warmgrid job path` prints.
 file(MAKE_DIRECTORY ${WARMGRID_APP_DIRECTORY}/batch)

@@ -20,3 +20,4 @@ target_link_libraries(warmgrid_peer_agent
 
 add_executable(warmgrid-peer agent/main.cpp)
 target_link_libraries(warmgrid-peer PRIVATE warmgrid_peer_agent CLI11::CLI11)
+warmgrid_optimise_lightly(warmgrid-peer)

@@ -21,3 +21,4 @@ warmgrid_add_app(churn live/app.cpp)
 add_executable(warmgrid-sim cli/main.cpp cli/summary.cpp cli/sweep.cpp live/live.cpp live/pool.cpp)
 target_link_libraries(warmgrid-sim PRIVATE
   warmgrid_sim_files warmgrid_cli CLI11::CLI11 nlohmann_json::nlohmann_json)
+warmgrid_optimise_lightly(warmgrid_sim_files warmgrid-sim)

@@ -14,6 +14,7 @@ target_link_options(warmgrid-runner PRIVATE LINKER:--as-needed,--disable-new-dta
 set_target_properties(warmgrid-runner PROPERTIES
   OUTPUT_NAME runner RUNTIME_OUTPUT_DIRECTORY ${WARMGRID_APP_DIRECTORY}
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/runtime:$ORIGIN/../runtime")
+warmgrid_optimise_lightly(warmgrid-runner)
 add_dependencies(warmgrid_apps warmgrid-runner)
 
 add_library(warmgrid_finalize MODULE runner/finalize.c)

@@ -13,7 +13,7 @@ namespace warmgrid::cli {
 namespace {
 
 // The pieces of `text` between separators, leaving out empty ones.
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+std::vector<std::string_view> words_between(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
   for (std::size_t at = 0; (at = text.find_first_not_of(separators, at)) != std::string_view::npos;
        at += pieces.back().size()) {
@@ -33,9 +33,9 @@ bool read_number(std::string_view word, Number& number) {
 
 void Sums::add(std::string_view output, std::uint32_t shard) {
   Table table;
-  for (const std::string_view line : split(output, "\r\n")) {
+  for (const std::string_view line : words_between(output, "\r\n")) {
     std::vector<Cell> row;
-    for (const std::string_view word : split(line, " \t")) {
+    for (const std::string_view word : words_between(line, " \t")) {
       Cell& cell = row.emplace_back();
       if (std::int64_t whole = 0; read_number(word, whole)) {
         cell.whole = whole;

@@ -7,6 +7,7 @@
 #include "client/formats/vectors.hpp"
 #include "examples/classify/victim.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/text.hpp"
 #include "worker/apps/knn/knn.hpp"
 
 namespace classify {
@@ -115,7 +116,7 @@ void run(std::span<char*> arguments) {
   const std::vector<float> queries = read_rows(arguments[2], width);
   const std::vector<float> truth = read_labels(arguments[3], queries.size() / width);
   std::optional<pid_t> peer;
-  if (arguments.size() > 4) peer = std::atoi(arguments[4]);
+  if (arguments.size() > 4) peer = warmgrid::whole_number(arguments[4], INT32_MAX, "the peer's pid");
 
   const Outcome outcome = search_all(data, grid.deploy(KNN_APP), queries, width, peer);
 

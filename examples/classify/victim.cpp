@@ -57,8 +57,7 @@ Victim::Victim(pid_t peer) : peer_(peer) {
     warmgrid::fail_input("process {} is not a peer; `warmgrid status --json` gives their pids", peer);
   std::map<pid_t, pid_t> parents;
   for (const fs::path& folder : fs::directory_iterator("/proc")) {
-    if (const pid_t pid = std::atoi(folder.filename().c_str()); pid > 0)
-      parents[pid] = read_stat(folder).parent;
+    if (pid_t pid = 0; std::istringstream(folder.filename()) >> pid) parents[pid] = read_stat(folder).parent;
   }
   std::vector<pid_t> family{peer};
   for (std::size_t i = 0; i < family.size(); ++i) {

@@ -167,7 +167,7 @@ class Agent {
     if (std::exchange(last_loss_, loss) == loss) return;
     log_line(loss == link::Dialer::Loss::refused
                  ? "the coordinator does not know this peer's key; still trying"
-                 : "cannot reach the coordinator; still trying");
+                 : "cannot reach the coordinator; still trying. If it has moved, ask for a new invitation");
   }
 
   void leave_for_good() {

@@ -4,6 +4,7 @@ foreach(program random_program odd_program)
   target_link_libraries(${program} PRIVATE PkgConfig::mpich)
   target_compile_definitions(${program} PRIVATE MPICH_SKIP_MPICXX)
 endforeach()
+target_compile_options(random_program PRIVATE -O2)
 
 warmgrid_add_test(mpi_test
   SOURCES outside_programs_test.cpp privacy_test.cpp resilient_test.cpp stream_test.cpp

@@ -40,6 +40,7 @@ TEST(CppApp, MistakesBecomeErrorsThatNameThem) {
 TEST(CppApp, RunByHandSaysSoAndExitsWith2) {
   const Scratch scratch;
   const std::string command = "'" ECHO_APP "' 3>&- 4>&- 2>'" + (scratch / "said").string() + "'";
+  // NOLINTNEXTLINE(bugprone-command-processor): a shell is how it is run by hand.
   EXPECT_EQ(std::system(command.c_str()), W_EXITCODE(2, 0));
   EXPECT_THAT(text_of(scratch / "said"), HasSubstr("cannot be run by hand"));
 }

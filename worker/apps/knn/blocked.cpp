@@ -161,7 +161,8 @@ class BlockedScan {
     explicit Buffer(std::size_t size) : storage_(size + cache_line / sizeof(T)) {}
     T* data() {
       const std::size_t past = reinterpret_cast<std::uintptr_t>(storage_.data()) % cache_line;
-      return storage_.data() + (cache_line - past) / sizeof(T);
+      const std::size_t skipped = (cache_line - past) / sizeof(T);
+      return storage_.data() + skipped;
     }
 
    private:
