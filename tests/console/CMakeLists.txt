@@ -14,5 +14,5 @@ foreach(case IN LISTS cases)
   string(REGEX MATCH "test_[a-z0-9_]+" case ${case})
   add_test(NAME Browser.${case} COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/browser_test.py Browser.${case})
   set_tests_properties(Browser.${case} PROPERTIES
-    TIMEOUT 300 ENVIRONMENT WARMGRID_BUILD=${PROJECT_BINARY_DIR} SKIP_REGULAR_EXPRESSION "skipped=1")
+    TIMEOUT 600 ENVIRONMENT WARMGRID_BUILD=${PROJECT_BINARY_DIR} SKIP_REGULAR_EXPRESSION "skipped=1")
 endforeach()

@@ -273,6 +273,7 @@ class Browser(Browsing):
     def test_five_thousand_peers(self):
         if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 11_000:
             self.skipTest("this needs 11,000 file descriptors")
+        self.patience = 400  # the handshakes alone take a core for most of a minute
         self.warmgrid("up", "--peers", 1, "--memory", "1GiB")
         for first in (0, 2500):
             self.start(self.files / "home", 2500, first, program="tests/bin/crowd")

@@ -22,6 +22,8 @@ CHROMIUM_FLAGS = [
 
 
 class Browsing(unittest.TestCase):
+    patience = 120
+
     def setUp(self):
         scratch = tempfile.TemporaryDirectory(prefix="warmgrid-test-", ignore_cleanup_errors=True)
         self.files = Path(self.enterContext(scratch))
@@ -90,7 +92,7 @@ class Browsing(unittest.TestCase):
         return search()[0]
 
     def until(self, condition, what=""):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + self.patience
         while not condition():
             self.assertLess(time.monotonic(), deadline, what() if callable(what) else what)
             time.sleep(0.05)
