@@ -32,6 +32,7 @@ if(WARMGRID_SANITIZE)
   add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>")  # of the fences in Asio
   add_link_options(${sanitizers})
   add_library(sanitizer_defaults OBJECT tests/support/sanitizer_defaults.c)
+  target_compile_options(sanitizer_defaults PRIVATE -fno-sanitize=all)
   link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>")
 endif()
 

@@ -31,7 +31,11 @@ LogScope::LogScope(const std::string& file) {
   spdlog::flush_on(spdlog::level::info);
 }
 
-LogScope::~LogScope() { spdlog::shutdown(); }
+LogScope::~LogScope() {
+  // Freed after the log's thread has been joined, which is an order that ThreadSanitizer can see.
+  const auto logger = spdlog::default_logger();
+  spdlog::shutdown();
+}
 
 void log_line(std::string_view text) { spdlog::info(text); }
 

@@ -68,7 +68,10 @@ void StateKeeper::learn(const pb::StateNews& news, const SigningKey& grid) {
   }
   for (const pb::Skip& skip : news.skips()) learn_skip(skip);
   save_at_ = news.save_at() > base_ ? news.save_at() : 0;
-  attempt_ = news.attempt();
+  if (std::exchange(attempt_, news.attempt()) != news.attempt() && save_at_ != 0) {
+    for (auto& [index, shard] : shards_)
+      shard.rest_until = {};  // so that no vote tells of a failure that has passed
+  }
   stable_ = news.stable();
   touch_all();
 }

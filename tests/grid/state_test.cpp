@@ -141,6 +141,22 @@ TEST_F(States, AShardOnWhichAnUpdateFailsGoesWithoutIt) {
   EXPECT_EQ(state.map<std::uint64_t>(op("x")), expected);
 }
 
+TEST_F(States, PeersThatWereSlowToFetchTheAppSaveItAllTheSame) {
+  for (const GridStatus::Peer& peer : grid_.status().peers) kill_now(peer.pid);
+  const auto flag = grid_.files() / "stall";
+  const Words stalling{"LD_PRELOAD=" + built("tests/grid/libstalling_disk.so").string(),
+                       "STALL_FLAG=" + flag.string()};
+  ASSERT_EQ(grid_.start({"up"}, stalling)->wait().status, 0);
+  grid_.files().write("stall", "");
+  const State state = work_.data.state(work_.app);
+  auto update = state.update_async<std::uint64_t>(op("step"), std::uint64_t{1});
+  EXPECT_FALSE(update.wait_for(3s));  // longer than a peer waits for an app before it refuses work
+  std::filesystem::remove(flag);
+  EXPECT_EQ(update.get(), after(1));
+  state.checkpoint();
+  EXPECT_EQ(listed()[0]["snapshot"], 1);
+}
+
 TEST_F(States, ReplicasThatDivergeAreReportedAndTheLogIsKept) {
   const State state = work_.data.state(work_.app);
   state.update(op("spoil"), std::string("by_process"));

@@ -13,12 +13,12 @@ const char* __tsan_default_options(void) {
   return "halt_on_error=1:history_size=4:handle_segv=0:handle_sigbus=0:atexit_sleep_ms=0";
 }
 
-/* ZeroMQ and spdlog order their threads with atomics that the sanitizer cannot see. ZeroMQ's own threads
+/* ZeroMQ orders its threads with atomics that the sanitizer cannot see. ZeroMQ's own threads
    decrypt with libsodium, write a message's user, and close a socket's descriptor. A race that is found and
    then suppressed takes milliseconds, so those two libraries' calls are not followed at all. */
 const char* __tsan_default_suppressions(void) {
   return "called_from_lib:libzmq.so.5\ncalled_from_lib:libsodium.so\nrace:libzmq.so\nrace:user_of\n"
-         "race:link::Socket::~Socket\nrace:spdlog::pattern_formatter::~pattern_formatter\n";
+         "race:link::Socket::~Socket\nrace:link::Socket::close\nrace:libstalling_disk.so\n";
 }
 
 /* MPICH leaks, in modules that it has unloaded by the time that they could be named. */
