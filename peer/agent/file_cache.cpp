@@ -19,9 +19,13 @@ bool is_sealed(const std::filesystem::path& path, struct stat& facts) {
   return ::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_mtime == sealed_time.tv_sec;
 }
 
+// Even the smallest file takes a block of the disk.
+std::uint64_t room_for(std::uint64_t size) { return std::max<std::uint64_t>(size, 4 * KiB); }
+
 }  // namespace
 
-FileCache::FileCache(std::filesystem::path folder) : folder_(std::move(folder)) {
+FileCache::FileCache(std::filesystem::path folder, std::size_t most_files)
+    : folder_(std::move(folder)), most_files_(most_files) {
   make_private_folder(folder_);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     struct stat facts{};
@@ -30,14 +34,14 @@ FileCache::FileCache(std::filesystem::path folder) : folder_(std::move(folder)) 
       continue;
     }
     // Making a link sets the time of change.
-    entries_[entry.path().filename()] = {static_cast<std::uint64_t>(facts.st_size), facts.st_ctime};
-    bytes_ += facts.st_size;
+    entries_[entry.path().filename()] = {room_for(facts.st_size), facts.st_ctime};
+    bytes_ += room_for(facts.st_size);
   }
 }
 
 void FileCache::erase(const std::string& name) {
   ::unlink((folder_ / name).c_str());
-  bytes_ -= entries_.extract(name).mapped().size;
+  bytes_ -= entries_.extract(name).mapped().room;
 }
 
 void FileCache::make_room(std::uint64_t needed) {
@@ -46,7 +50,8 @@ void FileCache::make_room(std::uint64_t needed) {
     if (!entry.filling) by_age.emplace(entry.used, name);
   }
   for (const auto& [used, name] : by_age) {
-    if (bytes_ + needed <= budget_ && used + unused_seconds > std::time(nullptr)) break;
+    const bool fits = bytes_ + needed <= budget_ && entries_.size() <= most_files_;
+    if (fits && used + unused_seconds > std::time(nullptr)) break;
     // One that a job has a link to would take its room anyway.
     if (struct stat facts{}; !is_sealed(folder_ / name, facts) || facts.st_nlink == 1) erase(name);
   }
@@ -77,12 +82,13 @@ void FileCache::link(const pb::Tree::File& file, const std::filesystem::path& pa
       entries_.contains(name) && (!is_sealed(folder_ / name, facts) || std::uint64_t(facts.st_size) != size))
     erase(name);
   if (!entries_.contains(name)) {
-    if (size <= budget_ && bytes_ + size > budget_) make_room(size);
-    if (bytes_ + size > budget_)
-      fail("{} has {}, and its owner's disk budget leaves {}", printable(file.path()), format_size(size),
-           format_size(budget_ - std::min<std::uint64_t>(budget_, size > budget_ ? 0 : bytes_)));
-    entries_[name] = {.size = size, .filling = true};
-    bytes_ += size;
+    const std::uint64_t room = room_for(size);
+    if (room <= budget_ && bytes_ + room > budget_) make_room(room);
+    if (bytes_ + room > budget_)
+      fail("{} takes {}, and its owner's disk budget leaves {}", printable(file.path()), format_size(room),
+           format_size(budget_ - std::min<std::uint64_t>(budget_, room > budget_ ? 0 : bytes_)));
+    entries_[name] = {.room = room, .filling = true};
+    bytes_ += room;
     lock.unlock();
     std::exception_ptr failure;
     try {

@@ -19,11 +19,11 @@ class FileCache {
  public:
   using Fetch = std::function<SharedBlob(const BlobRef&)>;
 
-  explicit FileCache(std::filesystem::path folder);
+  explicit FileCache(std::filesystem::path folder, std::size_t most_files = 100'000);
 
   void set_budget(std::uint64_t bytes) { budget_ = bytes; }
   [[nodiscard]] std::uint64_t budget() const { return budget_; }
-  // Removes what has not been used for a week, or does not fit the budget.
+  // Removes what has not been used for a week, or is beyond the budget or the most files.
   void trim();
 
   // Makes `path` a hard link to the file, which is read-only. Throws if it cannot be had or does not fit.
@@ -32,7 +32,7 @@ class FileCache {
 
  private:
   struct Entry {
-    std::uint64_t size = 0;
+    std::uint64_t room = 0;
     std::time_t used = 0;
     bool filling = false;
   };
@@ -42,6 +42,7 @@ class FileCache {
   void erase(const std::string& name);
 
   std::filesystem::path folder_;
+  std::size_t most_files_;
   std::atomic<std::uint64_t> budget_ = UINT64_MAX;
   std::mutex mutex_;
   std::condition_variable_any filled_;

@@ -3,6 +3,6 @@ add_executable(unruly_app unruly_app.cpp)
 target_link_libraries(unruly_app PRIVATE warmgrid::worker)
 
 warmgrid_add_test(peer_test
-  SOURCES checking_test.cpp desktop_test.cpp owner_test.cpp preferences_test.cpp sandbox_test.cpp
+  SOURCES checking_test.cpp desktop_test.cpp file_cache_test.cpp owner_test.cpp preferences_test.cpp sandbox_test.cpp
   LIBRARIES warmgrid_local_grid warmgrid_peer_agent nlohmann_json::nlohmann_json)
 add_dependencies(peer_test grid_app unruly_app)
