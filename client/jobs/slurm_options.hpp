@@ -16,6 +16,11 @@ struct Flag {
 // input Error.
 std::vector<Flag> take_flags(std::vector<std::string>& words, std::string_view table, bool anywhere = false);
 
+// Whether a value of srun's --input is a task's number, and so no file.
+inline bool names_a_task(std::string_view input) {
+  return !input.empty() && input.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 // Those of sbatch and srun.
 extern const std::string_view sbatch_flags;
 extern const std::string_view srun_flags;

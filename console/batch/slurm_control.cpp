@@ -122,7 +122,10 @@ int srun(Desk& desk, Words words) {
     if (flag.name == "pty") fail_input("there are no interactive shells here; leave out --pty");
     const bool is_per_task =
         (flag.name == "output" || flag.name == "error") && flag.value.find("%t") != std::string::npos;
-    const bool is_of_step = is_per_task || flag.name == "label" || flag.name == "kill-on-bad-exit";
+    const bool picks_readers =
+        flag.name == "input" && (flag.value == "all" || jobs::names_a_task(flag.value));
+    const bool is_of_step =
+        is_per_task || picks_readers || flag.name == "label" || flag.name == "kill-on-bad-exit";
     if (is_of_step) arguments.push_back("--" + flag.name + (flag.value.empty() ? "" : '=' + flag.value));
     return is_of_step || is_among(flag.name, {"mpi", "unbuffered", "resv-ports", "wait", "exact", "overlap",
                                               "preserve-env"});

@@ -114,12 +114,21 @@ TEST_F(JobFiles, OutputThatTheJobRewritesEndsAsTheJobLeftIt) {
 
 TEST_F(JobFiles, TasksOnTwoPeersSeeTheScriptsChangesAndLoseNoWrite) {
   write("old", "");
-  write("task",
-        "#!/bin/sh\nls -A out; test -e old; echo $? $SLURM_PROCID >> all; echo $SLURM_PROCID > last; touch "
-        "out/$SLURM_PROCID\n");
-  write("j.sh", "#!/bin/sh\n#SBATCH -N 2\nmkdir out; rm old; : >> all\nsrun ./task\nsrun wc -l all\n");
+  // Task 0 writes after task 1 has, and before that one ends with its input.
+  write("task", R"(#!/bin/sh
+[ $SLURM_PROCID = 1 ] || until grep -q written slurm-1.out; do sleep 0.02; done
+ls -A out; test -e old; echo $? $SLURM_PROCID >> all; echo $SLURM_PROCID > last; touch out/$SLURM_PROCID
+[ $SLURM_PROCID = 0 ] || { echo written; cat; }
+)");
+  write("j.sh", R"(#!/bin/sh
+#SBATCH -N 2
+mkdir out; rm old; : >> all
+until [ -e out/0 ]; do sleep 0.02; done | srun -i 1 ./task
+srun wc -l all
+)");
   EXPECT_EQ(sh("sbatch -Q -W j.sh; sort all last*; ls out"), "0\n1\n1 0\n1 1\n0\n1\n");
-  EXPECT_THAT(read("slurm-1.out"), ContainsRegex("several peers wrote .*/last.*2 all\n2 all\n"));
+  EXPECT_THAT(read("slurm-1.out"),
+              ContainsRegex("^written\nwarmgrid: several peers wrote .*/last.*2 all\n2 all\n"));
 }
 
 TEST_F(JobFiles, AFolderIsFoundByTheLinkThatTheScriptNames) {

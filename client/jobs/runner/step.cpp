@@ -9,6 +9,7 @@
 #include <iostream>
 #include <set>
 
+#include "client/jobs/runner/input_feed.hpp"
 #include "client/jobs/runner/pmi.hpp"
 
 namespace warmgrid::jobs {
@@ -22,13 +23,15 @@ class StepRun {
         tool_(tool),
         pmi_(step.nodes,
              [this](std::uint32_t task, const std::string& line) { send_data(task, pmi_fd, line); }),
+        feed_(step.readers,
+              [this](std::uint32_t task, const std::string& bytes) { send_data(task, 0, bytes); }),
         open_(step.nodes.size()) {
     sigset_t passed;
     ::sigemptyset(&passed);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) ::sigaddset(&passed, signal);
     ::sigprocmask(SIG_BLOCK, &passed, nullptr);
     signals_ = Fd(::signalfd(-1, &passed, SFD_CLOEXEC));
-    if (step.passes_input) input_ = Fd(::dup(STDIN_FILENO));
+    input_ = Fd(::dup(STDIN_FILENO));
     std::map<std::uint32_t, std::uint32_t> on_node;
     for (std::uint32_t task = 0; task < step.nodes.size(); ++task) start(task, on_node[step.nodes[task]]++);
   }
@@ -44,7 +47,12 @@ class StepRun {
         if (signalfd_siginfo news{}; ::read(signals_.get(), &news, sizeof news) > 0)
           signal_all(static_cast<int>(news.ssi_signo));
       });
-      if (!input_pending_) poller.add(input_.get(), POLLIN, [&] { pass_input(); });
+      // Ranks wait for each other, so one that never reads would stop them all.
+      if (pmi_.is_used() && feed_.cut_off_idlers())
+        std::cerr
+            << tool_
+            << ": warning: ranks that read no input get no more of it; --input=0 gives it to rank 0 alone\n";
+      if (feed_.wants_more()) poller.add(input_.get(), POLLIN, [&] { pass_input(); });
       poller.wait();
     }
     return status_;
@@ -63,7 +71,7 @@ class StepRun {
     pb::Relay::Start& start = *relay.mutable_start();
     start.mutable_words()->Assign(step_.command.begin(), step_.command.end());
     start.set_folder(seat_.job_path(step_.folder));
-    start.set_wants_input(task == 0 && step_.passes_input);
+    start.set_wants_input(feed_.feeds(task));
     for (char** variable = environ; *variable != nullptr; ++variable) start.add_environment(*variable);
     for (const std::string& variable : step_.variables) start.add_environment(variable);
     const auto set = [&](const char* name, const auto& value) {
@@ -93,9 +101,8 @@ class StepRun {
   }
 
   void pass_input() {
-    const std::string bytes = read_some(input_);
-    input_pending_ = !bytes.empty();
-    if (input_pending_ || !input_) send_data(0, 0, bytes);
+    feed_.add(read_some(input_));
+    if (!input_) feed_.end();
   }
 
   void signal_all(int signal) {
@@ -147,7 +154,7 @@ class StepRun {
     pb::Relay relay;
     if (!parse(relay, body) || relay.task() >= step_.nodes.size()) return;
     const std::uint32_t task = relay.task();
-    if (relay.has_input_taken()) input_pending_ = false;
+    if (relay.has_input_taken()) feed_.on_taken(task);
     if (relay.has_data() && relay.data().fd() == pmi_fd) pmi_.take(task, relay.data().bytes());
     if (relay.has_data() && relay.data().fd() != pmi_fd)
       print(task, relay.data().fd() == 1 ? 1 : 2, relay.data().bytes(), false);
@@ -158,6 +165,7 @@ class StepRun {
 
   void on_exit(std::uint32_t task, int status) {
     --open_;
+    feed_.forget(task);
     for (const int fd : {1, 2}) print(task, fd, "", true);
     if (ending_) return;
     const bool left_early = !pmi_.has_finalized(task) && pmi_.is_used();
@@ -176,10 +184,10 @@ class StepRun {
   const std::string& tool_;
   Link link_ = reach_runner();
   PmiServer pmi_;
+  InputFeed feed_;
   std::size_t open_;
   Fd signals_;
   Fd input_;
-  bool input_pending_ = false;
   bool ending_ = false;
   bool quitter_ = false;  // a task has ended without MPI_Finalize
   int status_ = 0;

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iostream>
 #include <iterator>
+#include <numeric>
 #include <sstream>
 
 #include "client/jobs/mpirun_options.hpp"
@@ -111,6 +112,15 @@ int launch(const Seat& seat, Step step, const std::string& tool, bool asks_for_o
   return run_step(seat, step, tool);
 }
 
+// `input` is empty or "all" for our own input, a task's number, or a file. Returns the tasks that get it.
+std::vector<std::uint32_t> connect_input(const std::string& input, std::size_t tasks) {
+  if (names_a_task(input)) return {static_cast<std::uint32_t>(whole_number(input, tasks - 1, "--input"))};
+  if (!input.empty() && input != "all") ::dup2(open_file(input, O_RDONLY).get(), STDIN_FILENO);
+  std::vector<std::uint32_t> all(tasks);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
 int srun(const Seat& seat, Words words) {
   std::map<std::string, std::string> given;
   for (const Flag& flag : take_flags(words, srun_flags))
@@ -130,8 +140,6 @@ int srun(const Seat& seat, Words words) {
   for (const char* name : {"output", "error", "input"}) {
     if (given[name] == "none") given[name] = "/dev/null";
   }
-  if (!given["input"].empty() && given["input"] != "all" && given["input"] != "0")
-    ::dup2(open_file(given["input"], O_RDONLY).get(), STDIN_FILENO);
   if (lower_case(given["export"]) == "none")
     std::cerr << "srun: warning: --export=NONE is ignored inside a job\n";
   Step step{.command = words,
@@ -141,6 +149,7 @@ int srun(const Seat& seat, Words words) {
             .output = given["output"],
             .error = given["error"],
             .append = given["open-mode"] == "append" || seat.names().run().append()};
+  step.readers = connect_input(given["input"], step.nodes.size());
   if (given.contains("chdir")) step.folder = std::filesystem::absolute(given["chdir"]);
   if (given.contains("cpus-per-task"))
     step.variables.push_back("SLURM_CPUS_PER_TASK=" + given["cpus-per-task"]);
@@ -167,7 +176,7 @@ int remote_shell(const Seat& seat, Words words) {
       seat,
       {.command = {"/bin/sh", "-c", fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "))},
        .nodes = place_tasks(seat, 1, 0, 0, {words[0]}),
-       .passes_input = false},
+       .readers = {}},
       "warmgrid-rsh");
 }
 
