@@ -19,8 +19,11 @@ bool is_sealed(const std::filesystem::path& path, struct stat& facts) {
   return ::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_mtime == sealed_time.tv_sec;
 }
 
-// Even the smallest file takes a block of the disk.
-std::uint64_t room_for(std::uint64_t size) { return std::max<std::uint64_t>(size, 4 * KiB); }
+// A file takes whole blocks of the disk.
+std::uint64_t room_for(std::uint64_t size) {
+  constexpr std::uint64_t block = 4 * KiB;
+  return (size + block - 1) / block * block;
+}
 
 }  // namespace
 
@@ -49,8 +52,10 @@ void FileCache::make_room(std::uint64_t needed) {
   for (const auto& [name, entry] : entries_) {
     if (!entry.filling) by_age.emplace(entry.used, name);
   }
+  // Sorting them all for each new file would be slow, so a hundredth go together.
+  const std::size_t most = needed > 0 ? entries_.size() - entries_.size() / 100 : most_files_;
   for (const auto& [used, name] : by_age) {
-    const bool fits = bytes_ + needed <= budget_ && entries_.size() <= most_files_;
+    const bool fits = bytes_ + needed <= budget_ && entries_.size() <= most;
     if (fits && used + unused_seconds > std::time(nullptr)) break;
     // One that a job has a link to would take its room anyway.
     if (struct stat facts{}; !is_sealed(folder_ / name, facts) || facts.st_nlink == 1) erase(name);

@@ -10,7 +10,7 @@ class KeptFiles : public testing::Test {
   void bring(peer::FileCache& cache, const std::string& name) const {
     pb::Tree::File file;
     file.set_path(name);
-    file.set_head(name);
+    file.set_head(name + std::string(4 * KiB, 'x'));
     cache.link(file, scratch_ / name, {}, {});
   }
   void bring_and_end(peer::FileCache& cache, int jobs) const {
@@ -26,14 +26,14 @@ class KeptFiles : public testing::Test {
   Scratch scratch_;
 };
 
-TEST_F(KeptFiles, TinyOnesTakeABlockOfTheBudgetEachAlsoAfterARestart) {
+TEST_F(KeptFiles, TakeWholeBlocksOfTheBudgetAlsoAfterARestart) {
   peer::FileCache cache(scratch_ / "cache");
-  cache.set_budget(20 * KiB);
+  cache.set_budget(40 * KiB);
   bring_and_end(cache, 12);
   EXPECT_EQ(kept(), 5);
 
   peer::FileCache restarted(scratch_ / "cache");
-  restarted.set_budget(8 * KiB);
+  restarted.set_budget(16 * KiB);
   restarted.trim();
   EXPECT_EQ(kept(), 2);
 }
