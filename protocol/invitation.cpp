@@ -11,7 +11,6 @@ namespace {
 constexpr std::string_view invitation_prefix = "warmgrid1_";
 constexpr int base64_variant = sodium_base64_VARIANT_URLSAFE_NO_PADDING;
 constexpr std::size_t checksum_bytes = 4;
-constexpr std::size_t longest_invitation = 16'384;
 
 std::string checksum_of(std::string_view bytes) { return hash_of(bytes).str().substr(0, checksum_bytes); }
 
@@ -32,6 +31,16 @@ std::string invitation_text(const Credentials& invitation) {
                     bytes.size(), base64_variant);
   text.pop_back();
   return std::string(invitation_prefix) + text;
+}
+
+bool holds_an_invitation(std::string_view text) {
+  constexpr std::ptrdiff_t telling_length = 40;
+  const auto is_encoded = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  for (std::size_t at = 0; (at = text.find(invitation_prefix, at)) != std::string_view::npos;) {
+    at += invitation_prefix.size();
+    if (std::ranges::count_if(text.substr(at, telling_length), is_encoded) == telling_length) return true;
+  }
+  return false;
 }
 
 Credentials read_invitation(std::string_view text) {

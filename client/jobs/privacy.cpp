@@ -12,6 +12,7 @@
 #include <optional>
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
+#include "protocol/invitation.hpp"
 #include "protocol/tree.hpp"
 
 namespace warmgrid::jobs {
@@ -133,6 +134,11 @@ class Selector {
     } else if (entry.is_regular_file()) {
       if (::access(path.c_str(), R_OK) != 0) {
         selection.warnings.push_back(path.string() + " stays here: it cannot be read");
+        return false;
+      }
+      if (entry.file_size() <= longest_invitation &&
+          holds_an_invitation(read_file(path, limits::blob_bytes))) {
+        selection.warnings.push_back(path.string() + " stays here: it holds an invitation");
         return false;
       }
       ++selection.files;

@@ -1,6 +1,7 @@
 // What goes with a job, and what a peer makes of it.
 #include "client/jobs/privacy.hpp"
 
+#include "protocol/invitation.hpp"
 #include "protocol/tree.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -54,6 +55,15 @@ TEST(Privacy, FromAHomeFolderOnlyNamedFilesGoAndAGridsKeysNever) {
   EXPECT_THAT(
       selected(folder, {"./in/put", "in/put", "in", ".netrc", "wg/keys/user.key", "../x", "/etc/passwd"}),
       testing::ElementsAre("in/put"));
+}
+
+TEST(Privacy, ASavedInvitationStays) {
+  const Scratch folder;
+  const std::string text = invitation_text(issue(found_grid().admin, pb::ROLE_USER_INVITATION, "team"));
+  folder.write("invite", text + '\n');
+  folder.write("mail", "Dear Una,\n> " + text.substr(0, 70) + "\n> " + text.substr(70) + "\nYours\n");
+  folder.write("notes", "One starts with warmgrid1_ and is a secret, so it is not written down here.");
+  EXPECT_THAT(selected(folder), testing::ElementsAre("notes"));
 }
 
 TEST(Privacy, AFolderOverTheLimitNamesItsLargestFile) {
