@@ -177,11 +177,11 @@ class SlurmReader {
   bool take_files(const std::string& name, const std::string& value) {
     pb::Script::Run& run = job_.run();
     if (name == "output") {
-      run.set_output(value == "none" ? "/dev/null" : value);
+      run.set_output(lower_case(value) == "none" ? "/dev/null" : value);
     } else if (name == "error") {
-      run.set_error(value == "none" ? "/dev/null" : value);
+      run.set_error(lower_case(value) == "none" ? "/dev/null" : value);
     } else if (name == "input") {
-      run.set_input(value == "none" ? "" : value);
+      run.set_input(lower_case(value) == "none" ? "/dev/null" : value);
     } else if (name == "chdir" || name == "workdir") {
       run.set_folder(value);
     } else if (name == "open-mode") {

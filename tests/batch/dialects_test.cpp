@@ -64,27 +64,6 @@ TEST_F(Dialects, SrunShowsOutputAndPassesInputAndStatus) {
   EXPECT_EQ(job(3)["state"], "CANCELLED");
 }
 
-TEST_F(Dialects, SrunGivesItsInputToEveryTaskOrToTheOneNamed) {
-  const auto lines_read = [&](const std::string& flags) {
-    return sh("seq 100000 | srun -l -n 3 " + flags + " wc -l | sort");
-  };
-  write("two", "a\nb\n");
-  EXPECT_EQ(lines_read(""), "0: 100000\n1: 100000\n2: 100000\n");
-  EXPECT_EQ(lines_read("--input=all"), "0: 100000\n1: 100000\n2: 100000\n");
-  EXPECT_EQ(lines_read("-i 2"), "0: 0\n1: 0\n2: 100000\n");
-  EXPECT_EQ(lines_read("-i two"), "0: 2\n1: 2\n2: 2\n");
-  EXPECT_THAT(attempt("echo | srun -n 2 -i 2 cat").err,
-              HasSubstr("--input: \"2\" is not a whole number up to 1"));
-
-  // It is more than srun keeps for a task that lags, and one task leaves without reading.
-  write("j.sh", R"(#!/bin/sh
-#SBATCH -n 3
-head -c 20000000 /dev/zero | srun sh -c '[ $SLURM_PROCID = 1 ] || wc -c'
-echo typed | mpirun -n 3 cat
-)");
-  EXPECT_EQ(sh("sbatch -Q -W -o out j.sh; cat out"), "20000000\n20000000\ntyped\n");
-}
-
 TEST_F(Dialects, APbsJobStartsAtHomeAndNamesItsOutput) {
   write("p.pbs",
         "#PBS -N tide\n#PBS -l nodes=2:ppn=2\n#PBS -h\npwd; echo $PBS_JOBID $A; wc -l < $PBS_NODEFILE; echo "

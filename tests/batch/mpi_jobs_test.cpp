@@ -84,11 +84,8 @@ TEST_F(MpiJobs, MpichDoesNotHangAtItsEnd) {
   EXPECT_EQ(occurrences(read("slurm-1.out"), "pi is 3.141592654"), 25);
 }
 
-TEST_F(MpiJobs, ARankThatReadsNoInputDoesNotHoldUpTheOneThatDoes) {
-  sh("mpicc.mpich " SOURCE_FOLDER "/first_rank_reads.c -o reads");
-  sh("sbatch -W -n 2 -o out -e err --wrap 'head -c 20000000 /dev/zero | srun ./reads'");
-  EXPECT_EQ(read("out"), "20000000 bytes\n");
-  EXPECT_THAT(read("err"), HasSubstr("ranks that read no input get no more of it"));
+TEST_F(MpiJobs, SrunOutsideAJobHeedsTheKindOfMpi) {
+  EXPECT_EQ(sh("srun -n 2 --mpi=pmix sh -c 'echo $OMPI_COMM_WORLD_RANK' | sort"), "0\n1\n");
 }
 
 TEST_F(MpiJobs, NetpipeFindsEveryMessageIntact) {

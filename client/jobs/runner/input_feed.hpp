@@ -1,13 +1,10 @@
-// Hands a step's input to each task that is to have it, at that task's own pace. It does no I/O.
+// Hands a step's input to each task that is to have it, at that task's own pace.
 #pragma once
 
-#include <cstdint>
-#include <deque>
-#include <functional>
 #include <map>
 #include <set>
-#include <string>
-#include <vector>
+
+#include "client/jobs/runner/link.hpp"
 
 namespace warmgrid::jobs {
 
@@ -15,36 +12,42 @@ class InputFeed {
  public:
   // No bytes mean the end. After others, the task gets nothing until on_taken().
   using Send = std::function<void(std::uint32_t task, const std::string& bytes)>;
-  InputFeed(const std::vector<std::uint32_t>& readers, Send send);
+  using Warn = std::function<void(const std::string& text)>;
+  // What a pipe gives waits for slower tasks in a nameless file in `folder`.
+  InputFeed(std::string folder, Send send, Warn warn);
 
+  // `path` is empty for our own input. Throws if it cannot be read.
+  void connect(std::uint32_t task, const std::string& path);
+  void start();
   [[nodiscard]] bool feeds(std::uint32_t task) const { return readers_.contains(task); }
-  [[nodiscard]] bool wants_more() const;
-  void add(std::string bytes);
-  void end();
+  void watch(Poller& poller);
   void on_taken(std::uint32_t task);
   void forget(std::uint32_t task);
-  // If tasks that read nothing hold up the others, ends their input. Returns whether there were any.
-  bool cut_off_idlers();
 
  private:
-  struct Chunk {
-    std::string bytes;
-    std::size_t owed = 0;  // to this many readers
+  struct Source {
+    Fd file;  // the input itself, or a ring of what the pipe has given
+    Fd pipe;  // until it ends
+    bool is_piped = false;
+    std::uint64_t piped_bytes = 0;
+    std::multiset<std::uint64_t> offsets;  // its readers'
+    std::set<std::uint32_t> waiting;       // have taken all that there is
   };
   struct Reader {
-    std::uint64_t next = 0;  // chunk
-    std::uint64_t bytes_sent = 0;
+    Source* source = nullptr;
+    std::multiset<std::uint64_t>::iterator offset;
   };
-  void serve_waiting();
-  void drop_spent_chunks();
+  Source& source_at(const std::string& path);
+  void read_pipe(Source& source);
+  void keep(Source& source, std::string_view bytes) const;
+  void give(std::uint32_t task, const std::string& bytes);
 
+  std::string folder_;
   Send send_;
+  Warn warn_;
+  std::map<std::string, Source> sources_;
   std::map<std::uint32_t, Reader> readers_;
-  std::set<std::uint32_t> waiting_;  // have taken all that there is
-  std::deque<Chunk> chunks_;
-  std::uint64_t first_chunk_ = 0;
-  std::size_t kept_bytes_ = 0;
-  bool ended_ = false;
+  bool has_warned_ = false;
 };
 
 }  // namespace warmgrid::jobs

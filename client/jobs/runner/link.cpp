@@ -65,7 +65,7 @@ std::string packet_to(SeatNumber other, const google::protobuf::MessageLite& mes
 }
 
 std::string read_some(Fd& fd) {
-  std::string bytes(32 * KiB, '\0');
+  std::string bytes(read_bytes, '\0');
   pollfd ready{fd.get(), POLLIN, 0};
   if (::poll(&ready, 1, 0) <= 0) return {};
   const ssize_t size = ::read(fd.get(), bytes.data(), bytes.size());

@@ -12,6 +12,8 @@
 
 namespace warmgrid::jobs {
 
+inline constexpr std::uint64_t read_bytes = 32 * KiB;  // at a time
+
 class Poller {
  public:
   void add(int fd, short events, std::function<void()> on_ready);
@@ -50,7 +52,7 @@ class Outlet {
 
 std::string packet_to(SeatNumber other, const google::protobuf::MessageLite& message);
 
-// Up to 32 KiB. Empty if there is nothing for now, and then `fd` is closed if nothing more can come.
+// Up to read_bytes. Empty if there is nothing for now, and then `fd` is closed if nothing more can come.
 std::string read_some(Fd& fd);
 
 struct Link {

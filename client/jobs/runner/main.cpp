@@ -1,5 +1,6 @@
 // The first process of every seat. It comes with the job, and does what the job's user signed. Under other
 // names it is the tools that a batch script calls, such as srun.
+#include <fcntl.h>
 #include <sys/personality.h>
 #include <unistd.h>
 
@@ -26,6 +27,10 @@ namespace {
 
 int run(const std::string& name, Words words) {
   std::signal(SIGPIPE, SIG_IGN);
+  // A pipe of ours would otherwise take the number of one that the script has closed.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
   if (const auto status = run_tool(name, std::move(words))) return *status;
   ::close(4);  // a worker's board
   const Seat seat;

@@ -11,6 +11,7 @@
 
 #include "client/jobs/runner/input_feed.hpp"
 #include "client/jobs/runner/pmi.hpp"
+#include "protocol/batch.hpp"
 
 namespace warmgrid::jobs {
 namespace {
@@ -23,17 +24,22 @@ class StepRun {
         tool_(tool),
         pmi_(step.nodes,
              [this](std::uint32_t task, const std::string& line) { send_data(task, pmi_fd, line); }),
-        feed_(step.readers,
-              [this](std::uint32_t task, const std::string& bytes) { send_data(task, 0, bytes); }),
+        feed_(
+            seat.root + std::string(spool_folder),
+            [this](std::uint32_t task, const std::string& bytes) { send_data(task, 0, bytes); },
+            [&tool](const std::string& text) { std::cerr << tool + ": warning: " + text + '\n'; }),
         open_(step.nodes.size()) {
     sigset_t passed;
     ::sigemptyset(&passed);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) ::sigaddset(&passed, signal);
     ::sigprocmask(SIG_BLOCK, &passed, nullptr);
     signals_ = Fd(::signalfd(-1, &passed, SFD_CLOEXEC));
-    input_ = Fd(::dup(STDIN_FILENO));
+    for (std::uint32_t task = 0; task < step.nodes.size(); ++task) {
+      if (step.only_reader.value_or(task) == task) feed_.connect(task, path_for(task, step.input));
+    }
     std::map<std::uint32_t, std::uint32_t> on_node;
     for (std::uint32_t task = 0; task < step.nodes.size(); ++task) start(task, on_node[step.nodes[task]]++);
+    feed_.start();
   }
 
   int run() {
@@ -47,12 +53,7 @@ class StepRun {
         if (signalfd_siginfo news{}; ::read(signals_.get(), &news, sizeof news) > 0)
           signal_all(static_cast<int>(news.ssi_signo));
       });
-      // Ranks wait for each other, so one that never reads would stop them all.
-      if (pmi_.is_used() && feed_.cut_off_idlers())
-        std::cerr
-            << tool_
-            << ": warning: ranks that read no input get no more of it; --input=0 gives it to rank 0 alone\n";
-      if (feed_.wants_more()) poller.add(input_.get(), POLLIN, [&] { pass_input(); });
+      feed_.watch(poller);
       poller.wait();
     }
     return status_;
@@ -100,11 +101,6 @@ class StepRun {
     link_.out.add(packet_to(0, relay));
   }
 
-  void pass_input() {
-    feed_.add(read_some(input_));
-    if (!input_) feed_.end();
-  }
-
   void signal_all(int signal) {
     pb::Relay relay;
     relay.set_signal(signal);
@@ -114,13 +110,17 @@ class StepRun {
     }
   }
 
-  int sink_for(std::uint32_t task, int fd) {
-    const std::string& pattern = fd == 2 && !step_.error.empty() ? step_.error : step_.output;
-    if (pattern.empty()) return fd;
+  [[nodiscard]] std::string path_for(std::uint32_t task, const std::string& pattern) const {
     UnitNames names = seat_.names();
     names.task = task;
     names.node = node_name(seat_.node(step_.nodes[task]).name());
-    const std::string path = names.expand_slurm(pattern);
+    return names.expand_slurm(pattern);
+  }
+
+  int sink_for(std::uint32_t task, int fd) {
+    const std::string& pattern = fd == 2 && !step_.error.empty() ? step_.error : step_.output;
+    if (pattern.empty()) return fd;
+    const std::string path = path_for(task, pattern);
     if (!files_.contains(path))
       files_[path] = open_file(path, O_WRONLY | O_CREAT | O_APPEND | (step_.append ? 0 : O_TRUNC), 0644);
     return files_.at(path).get();
@@ -187,7 +187,6 @@ class StepRun {
   InputFeed feed_;
   std::size_t open_;
   Fd signals_;
-  Fd input_;
   bool ending_ = false;
   bool quitter_ = false;  // a task has ended without MPI_Finalize
   int status_ = 0;

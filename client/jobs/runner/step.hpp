@@ -13,10 +13,11 @@ struct Step {
   Words variables;
   std::string folder = std::filesystem::current_path();
   bool label = false;
-  bool ends_together = false;             // when one fails, as MPI's always do
-  std::vector<std::uint32_t> readers{0};  // the tasks that get our input
-  std::string output;                     // Slurm's patterns; empty: ours
+  bool ends_together = false;                    // when one fails, as MPI's always do
+  std::optional<std::uint32_t> only_reader = 0;  // with none, every task gets input
+  std::string output;                            // Slurm's patterns; empty: ours
   std::string error;
+  std::string input;
   bool append = false;
 };
 

@@ -6,7 +6,6 @@
 #include <fstream>
 #include <iostream>
 #include <iterator>
-#include <numeric>
 #include <sstream>
 
 #include "client/jobs/mpirun_options.hpp"
@@ -103,6 +102,10 @@ int launch(const Seat& seat, Step step, const std::string& tool, bool asks_for_o
   if (asks_for_open_mpi || uses_open_mpi(step.command)) {
     if (step.label || !(step.output + step.error).empty())
       std::cerr << "srun: warning: --label, --output and --error are ignored for Open MPI\n";
+    if (step.only_reader.value_or(0) != 0)
+      std::cerr << "srun: warning: Open MPI gives input to rank 0 alone\n";
+    if (!step.input.empty())
+      ::dup2(open_file(seat.names().expand_slurm(step.input), O_RDONLY).get(), STDIN_FILENO);
     launch_open_mpi(seat, step);
   }
   const char* preloaded = std::getenv("LD_PRELOAD");
@@ -112,13 +115,13 @@ int launch(const Seat& seat, Step step, const std::string& tool, bool asks_for_o
   return run_step(seat, step, tool);
 }
 
-// `input` is empty or "all" for our own input, a task's number, or a file. Returns the tasks that get it.
-std::vector<std::uint32_t> connect_input(const std::string& input, std::size_t tasks) {
-  if (names_a_task(input)) return {static_cast<std::uint32_t>(whole_number(input, tasks - 1, "--input"))};
-  if (!input.empty() && input != "all") ::dup2(open_file(input, O_RDONLY).get(), STDIN_FILENO);
-  std::vector<std::uint32_t> all(tasks);
-  std::iota(all.begin(), all.end(), 0);
-  return all;
+// `input` is empty or "all" for our own input, a task's number, or a file.
+void choose_input(Step& step, const std::string& input) {
+  step.only_reader.reset();
+  if (names_a_task(input))
+    step.only_reader = whole_number(input, step.nodes.size() - 1, "--input");
+  else if (lower_case(input) != "all")
+    step.input = input;
 }
 
 int srun(const Seat& seat, Words words) {
@@ -138,7 +141,7 @@ int srun(const Seat& seat, Words words) {
   if (allowed.empty() || (given["nodelist"] + given["exclude"]).find('[') != std::string::npos)
     fail_input("--nodelist and --exclude take names with commas, and must leave a node");
   for (const char* name : {"output", "error", "input"}) {
-    if (given[name] == "none") given[name] = "/dev/null";
+    if (lower_case(given[name]) == "none") given[name] = "/dev/null";
   }
   if (lower_case(given["export"]) == "none")
     std::cerr << "srun: warning: --export=NONE is ignored inside a job\n";
@@ -149,7 +152,7 @@ int srun(const Seat& seat, Words words) {
             .output = given["output"],
             .error = given["error"],
             .append = given["open-mode"] == "append" || seat.names().run().append()};
-  step.readers = connect_input(given["input"], step.nodes.size());
+  choose_input(step, given["input"]);
   if (given.contains("chdir")) step.folder = std::filesystem::absolute(given["chdir"]);
   if (given.contains("cpus-per-task"))
     step.variables.push_back("SLURM_CPUS_PER_TASK=" + given["cpus-per-task"]);
@@ -176,7 +179,7 @@ int remote_shell(const Seat& seat, Words words) {
       seat,
       {.command = {"/bin/sh", "-c", fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "))},
        .nodes = place_tasks(seat, 1, 0, 0, {words[0]}),
-       .readers = {}},
+       .input = "/dev/null"},
       "warmgrid-rsh");
 }
 

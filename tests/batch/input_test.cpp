@@ -1,0 +1,50 @@
+// The input that srun gives to tasks.
+#include "tests/batch/cluster.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+class StepInput : public Cluster {
+ protected:
+  StepInput() : Cluster({"--peers", "2", "--cpus", "3"}) {}
+  [[nodiscard]] std::string in_a_job(const std::string& script) const {
+    write("j.sh", "#!/bin/sh\n#SBATCH -n 3\n" + script);
+    return sh("rm -f out; sbatch -Q -W -o out j.sh; cat out");
+  }
+};
+
+TEST_F(StepInput, GoesToEveryTaskOrToTheOneNamed) {
+  write("two", "a\nb\n");
+  for (int task = 0; task < 4; ++task) write(fmt::format("in.{}", task), std::string(task, '\n'));
+  const std::map<std::string, std::string> lines_read{
+      {"", "50000 50000 50000 50000"}, {"--input=ALL", "50000 50000 50000 50000"},
+      {"-i two -i 3", "0 0 0 50000"},  {"-i two", "2 2 2 2"},
+      {"-i in.%t", "0 1 2 3"},         {"-i none", "0 0 0 0"}};
+  for (const auto& [flags, counts] : lines_read) {
+    EXPECT_EQ(sh("seq 50000 | srun -l -n 4 " + flags + " wc -l | sort | cut -c 4- | xargs"), counts + '\n')
+        << flags;
+  }
+  EXPECT_EQ(sh("{ srun -i none true; cat; } < two"), "a\nb\n");
+  EXPECT_EQ(in_a_job("echo typed | mpirun -n 3 cat; srun -n 1 cat <&-; { read a; srun -n 2 cat; } < two"),
+            "typed\nb\nb\n");
+  EXPECT_THAT(attempt("echo | srun -n 2 -i 2 cat").err, HasSubstr("\"2\" is not a whole number up to 1"));
+  EXPECT_THAT(attempt("srun -i . cat").err, HasSubstr("the input is a folder"));
+}
+
+// Task 0 reads nothing. Task 2 starts only when task 1 has had all, or srun has warned that it cannot.
+TEST_F(StepInput, ATaskThatLagsGetsAllOfIt) {
+  write("task", R"(#!/bin/sh
+[ $SLURM_PROCID != 0 ] || exit 0
+[ $SLURM_PROCID = 1 ] || until [ -s out ]; do sleep 0.02; done
+cksum
+)");
+  const std::string small = sh("seq 500000 | cksum");
+  EXPECT_EQ(in_a_job("#SBATCH -N 1\nseq 500000 | srun ./task"), small + small);
+  const std::string large = sh("seq 33000000 | cksum");
+  EXPECT_THAT(in_a_job("#SBATCH -N 1\nseq 33000000 | srun ./task"),
+              testing::AllOf(testing::StartsWith("srun: warning: a task is 256.0 MiB behind"),
+                             testing::EndsWith("alone\n" + large + large)));
+}
+
+}  // namespace
+}  // namespace warmgrid::test
