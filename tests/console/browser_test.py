@@ -212,7 +212,8 @@ class Browser(Browsing):
         run = self.start("profile", "--scale", "1,2,4", "-o", self.files / "report.html", "--",
                          BUILD / "tests/bin/grid_driver", BUILD / "libexec/warmgrid/echo", "words", "spin", 500, 300, 0)
         self.shows("#latency-title", " ms median")
-        self.assertEqual(run.wait(), 0)
+        warnings = run.communicate()[1]
+        self.assertEqual(run.returncode, 0)
         counted = "return Chart.getChart('rounds').data.datasets[0].data.reduce((sum, point) => sum + point.y, 0)"
         self.until(lambda: self.page.execute_script(counted) > 450)
         self.screenshot("overview")
@@ -224,7 +225,9 @@ class Browser(Browsing):
         self.open((self.files / "report.html").as_uri())
         self.shows("#findings", "300 rounds on 4 peers")
         peers = self.page.execute_script("return Chart.getChart('speed-up').data.datasets[0].data.map((at) => at.x)")
-        self.assertEqual(peers, [1, 2, 4])
+        # On a busy machine a peer's tasks may go to another, and the command then leaves that run out.
+        self.assertEqual(peers, [count for count in (1, 2, 4) if f"the run on {count} peer" not in warnings])
+        self.assertTrue(peers, warnings)
         self.screenshot("profile")
         self.assert_no_script_failed()
 

@@ -100,7 +100,7 @@ TEST_F(Resilient, ShadowsCarryOnAndAgreeOnEveryChoice) {
   RunningJob job(mpirun(2, {"--replicas", "2", odd_, "chatter"}));
   job.await("step 50");
   job.during([&] {
-    ASSERT_TRUE(eventually([&] { return !ranks_on(2).empty(); }));
+    ASSERT_TRUE(eventually([&] { return !ranks_on(1).empty() && !ranks_on(2).empty(); }));
     replace_peer(1);
   });
   const Finished end = job.wait();
