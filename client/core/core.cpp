@@ -377,10 +377,7 @@ Output Core::flush(Time now) {
                   (now - lost_at_) / 1s)});
   } else if (now >= lost_at_ + quiet_outage) {
     if (!refusal_)
-      notice(
-          fmt::format("waiting up to {} s for the coordinator, which is out of reach; for a local grid, "
-                      "`warmgrid up` resumes this",
-                      patience_ / 1s));
+      notice("waiting for the coordinator, which is out of reach; `warmgrid up` on its PC starts it");
     out_.wake_at = lost_at_ + patience_;
   } else {
     out_.wake_at = lost_at_ + std::min(quiet_outage, patience_);

@@ -91,7 +91,7 @@ int init(const std::string& where) {
   up({});
   say(
       fmt::format("Other PCs must reach {} on TCP ports {} and {}. `warmgrid invite peer` lets one in.\n"
-                  "{} is needed only to rotate keys: keep it off this PC.",
+                  "{} is needed only to rotate keys or move the grid: keep it off this PC.",
                   address.host, address.port, address.port + 1, home.root_key().string()));
   return 0;
 }

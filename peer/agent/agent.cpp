@@ -165,9 +165,10 @@ class Agent {
   void on_lost(link::Dialer::Loss loss) {
     if (loss == link::Dialer::Loss::broken) return handle(event::Lost{});
     if (std::exchange(last_loss_, loss) == loss) return;
-    log_line(loss == link::Dialer::Loss::refused
-                 ? "the coordinator does not know this peer's key; still trying"
-                 : "cannot reach the coordinator; still trying. If it has moved, ask for a new invitation");
+    log_line(
+        loss == link::Dialer::Loss::refused
+            ? "the coordinator does not know this peer's key; still trying"
+            : "cannot reach the coordinator; still trying. If this lasts, ask its admin if it has moved");
   }
 
   void leave_for_good() {

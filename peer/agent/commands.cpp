@@ -123,7 +123,7 @@ int set_pause(const Folder& folder, std::int64_t until) {
   }
   if (const std::size_t left = status->value("workers", Json::array()).size();
       until != 0 && left > 0 && !status->at("paused").get<std::string>().empty()) {
-    fail("{} will not end; the disk may be stuck", count_of(left, "worker"));
+    fail("{} will not end yet; the PC may be very busy, or its disk stuck", count_of(left, "worker"));
   }
   return 0;
 }
