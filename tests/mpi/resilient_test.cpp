@@ -251,11 +251,11 @@ TEST_F(Resilient, TheProfileShowsWhoSentHowMuchToWhom) {
       run(from_work_folder(grid_, {"profile", "-o", "../report.html", "--", built("bin/warmgrid"), "mpirun",
                                    "--resilient", "-n", "2", search_, "2", "100"}));
   EXPECT_THAT(end.err, HasSubstr("Rank 0 sent the most, 2.0 MiB to rank 1"));
-  const std::string page =
-      run(headless_chromium(grid_.files() / "chromium",
-                            {"--dump-dom", "file://" + (grid_.files() / "report.html").string()}))
-          .out;
-  EXPECT_THAT(page, testing::ContainsRegex(">1</td><td[^>]*>0</td><td[^>]*>101</td><td[^>]*>800 B</td>"));
+  const Finished page = run(headless_chromium(
+      grid_.files() / "chromium", {"--dump-dom", "file://" + (grid_.files() / "report.html").string()}));
+  if (page.out.empty() && page.err.find("sandbox") != std::string::npos)
+    GTEST_SKIP() << "Chromium's sandbox cannot start here";
+  EXPECT_THAT(page.out, testing::ContainsRegex(">1</td><td[^>]*>0</td><td[^>]*>101</td><td[^>]*>800 B</td>"));
 }
 
 class RandomPrograms : public Resilient, public testing::WithParamInterface<int> {};

@@ -66,6 +66,10 @@ std::vector<std::uint32_t> place_tasks(const Seat& seat, std::uint32_t tasks, st
   return places;
 }
 
+// With no sandbox, nodes on one machine have one host name, /tmp and /dev/shm. Open MPI's files would
+// collide.
+bool may_share_a_machine(const Seat& seat) { return !seat.root.empty() && seat.nodes() > 1; }
+
 // Open MPI knows no PMI-1. Its own launcher starts its daemons through a command of ours.
 [[noreturn]] void launch_open_mpi(const Seat& seat, const Step& step) {
   Words hosts;
@@ -78,16 +82,17 @@ std::vector<std::uint32_t> place_tasks(const Seat& seat, std::uint32_t tasks, st
                             fmt::format("{}", fmt::join(hosts, ","))},
                   .variables = step.variables,
                   .folder = step.folder};
-  const std::map<std::string, std::string> settings{{"plm", "rsh"},
-                                                    {"ras", "^slurm,tm,gridengine"},
-                                                    {"ess", "^slurm,tm"},
-                                                    {"plm_rsh_agent", seat.kit + "/bin/warmgrid-rsh"},
-                                                    {"plm_rsh_no_tree_spawn", "1"},
-                                                    {"if_base_do_not_resolve", "1"},
-                                                    {"pml", "ob1"},
-                                                    {"btl", "self,vader,tcp"},
-                                                    {"btl_vader_single_copy_mechanism", "none"},
-                                                    {"mpi_yield_when_idle", "1"}};
+  const std::map<std::string, std::string> settings{
+      {"plm", "rsh"},
+      {"ras", "^slurm,tm,gridengine"},
+      {"ess", "^slurm,tm"},
+      {"plm_rsh_agent", seat.kit + "/bin/warmgrid-rsh"},
+      {"plm_rsh_no_tree_spawn", "1"},
+      {"if_base_do_not_resolve", "1"},
+      {"pml", "ob1"},
+      {"btl", may_share_a_machine(seat) ? "self,tcp" : "self,vader,tcp"},
+      {"btl_vader_single_copy_mechanism", "none"},
+      {"mpi_yield_when_idle", "1"}};
   for (const auto& [name, value] : settings) {
     if (std::getenv(("OMPI_MCA_" + name).c_str()) == nullptr)
       command.words.insert(command.words.end(), {"--mca", name, value});
@@ -175,12 +180,13 @@ int mpirun(const Seat& seat, const Words& words, const std::string& tool) {
 
 int remote_shell(const Seat& seat, Words words) {
   if (words.size() < 2) fail_input("it needs a node and a command");
-  return run_step(
-      seat,
-      {.command = {"/bin/sh", "-c", fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "))},
-       .nodes = place_tasks(seat, 1, 0, 0, {words[0]}),
-       .input = "/dev/null"},
-      "warmgrid-rsh");
+  std::string command = fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "));
+  if (may_share_a_machine(seat)) command.insert(0, fmt::format("export TMPDIR=\"${}\"; ", meeting_variable));
+  return run_step(seat,
+                  {.command = {"/bin/sh", "-c", command},
+                   .nodes = place_tasks(seat, 1, 0, 0, {words[0]}),
+                   .input = "/dev/null"},
+                  "warmgrid-rsh");
 }
 
 int save_checkpoint(const Seat& seat) {
