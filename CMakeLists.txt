@@ -16,9 +16,14 @@ add_subdirectory(coordinator)
 add_subdirectory(peer)
 add_subdirectory(client)
 add_subdirectory(console)
-add_subdirectory(examples)
 add_subdirectory(sim)
 
+# The targets below have plain names, which a project that includes this one may want for its own.
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT WARMGRID_TESTS)
+  return()
+endif()
+
+add_subdirectory(examples)
 add_custom_target(programs)
 add_dependencies(programs warmgrid warmgrid-coordinator warmgrid-peer warmgrid-sim warmgrid_apps warmgrid_python)
 if(NOT WARMGRID_SANITIZE)

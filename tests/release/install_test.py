@@ -72,6 +72,16 @@ def test_an_outside_project_builds_the_readmes_app_and_driver(shell, prefix, tmp
                     LD_LIBRARY_PATH=$PREFIX/lib ./driver""") == "2\n"
 
 
+def test_an_outside_project_may_include_a_checkout(shell, prefix, tmp_path):
+    (tmp_path / "warmgrid").symlink_to(Path(__file__).parents[2])
+    for name in ["counter.cpp", "driver.cpp"]:
+        (tmp_path / name).touch()
+    project = blocks(prefix / "share/doc/warmgrid/docs/driver.md", "cmake")[0]
+    (tmp_path / "CMakeLists.txt").write_text(project.replace(
+        "find_package(warmgrid REQUIRED)", "set(WARMGRID_TESTS OFF)\nadd_subdirectory(warmgrid EXCLUDE_FROM_ALL)"))
+    assert "libwarmgrid_driver.a" in shell("cmake -B out -G Ninja; ninja -C out -t commands driver")
+
+
 def test_manual_pages_and_completion_know_the_commands(shell):
     page = shell("groff -man -Tascii -ww -P-cbou $PREFIX/share/man/man1/warmgrid.1 2>&1")
     assert "warmgrid keys rotate coordinator" in page and "--shard-size SIZE" in page and "troff:" not in page
