@@ -36,8 +36,11 @@ if(WARMGRID_SANITIZE)
   link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>")
 endif()
 
-# Compiling and linting a file is mostly reading the libraries' headers, so scripts/build has a target's files
+# Compiling and linting a file is mostly reading the libraries' headers, so a target's files are
 # compiled together. Names in their unnamed namespaces must therefore differ.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 # GCC otherwise spends a tenth of a large file's time on collecting its own garbage.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=786432>")

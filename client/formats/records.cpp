@@ -6,6 +6,7 @@
 #include "client/formats/signs.hpp"
 #include "client/formats/table.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/text.hpp"
 
 namespace warmgrid::formats {
 namespace {

@@ -1,5 +1,6 @@
 // The calls that put, open, change and remove a dataset.
 #include "coordinator/core/calls.hpp"
+#include "coordinator/core/status.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/manifest.hpp"
 

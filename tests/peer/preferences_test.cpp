@@ -1,5 +1,6 @@
 #include "peer/agent/preferences.hpp"
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include "protocol/errors.hpp"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "protocol/files.hpp"
+#include "protocol/limits.hpp"
 #include "protocol/seat.hpp"
 
 namespace warmgrid::jobs {

@@ -1,6 +1,8 @@
 // Sends, receives and probes.
 #include "client/mpi/rank/rank.hpp"
 
+#include <utility>
+
 namespace warmgrid::mpi {
 namespace {
 

@@ -1,6 +1,8 @@
 // Waiting for requests, testing them, and the rest of their life.
 #include <algorithm>
 
+#include <utility>
+
 #include "client/mpi/rank/rank.hpp"
 
 namespace warmgrid::mpi {
