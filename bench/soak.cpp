@@ -41,6 +41,7 @@ class Soak {
   // Returns whether nothing has grown. A wrong answer throws.
   bool run_for(std::chrono::seconds time) {
     end_ = std::chrono::steady_clock::now() + time;
+    most_samples_ = time / 1s + 1;
     const State state = work_.data.state(work_.app);
     std::vector<std::uint64_t> expected(work_.data.shards());
     std::iota(expected.begin(), expected.end(), 0);
@@ -107,14 +108,20 @@ class Soak {
     grid_.up();
   }
 
+  // All the room is taken at first, or the samples would count as the driver's growth.
+  void note(const std::string& name, double value) {
+    const auto [series, is_new] = samples_.try_emplace(name, most_samples_);
+    if (is_new) series->second.clear();
+    series->second.push_back(value);
+  }
+
   void sample() {
     for (const auto& [name, pid] : watched_) {
       const fs::directory_iterator descriptors(fmt::format("/proc/{}/fd", pid));
-      samples_[name + ", descriptors"].push_back(static_cast<double>(std::distance(descriptors, {})));
-      samples_[name + ", KiB of memory"].push_back(
-          static_cast<double>(proc_number(pid, "status", "RssAnon")));
+      note(name + ", descriptors", static_cast<double>(std::distance(descriptors, {})));
+      note(name + ", KiB of memory", static_cast<double>(proc_number(pid, "status", "RssAnon")));
       if (name == "driver") continue;
-      if (const auto size = disk_kib(grid_.folder(name))) samples_[name + ", KiB of disk"].push_back(*size);
+      if (const auto size = disk_kib(grid_.folder(name))) note(name + ", KiB of disk", *size);
     }
   }
 
@@ -140,6 +147,7 @@ class Soak {
   std::map<std::string, pid_t> watched_{
       {"coordinator", grid_.status().coordinator}, {"peer-1", grid_.peer(1).pid}, {"driver", ::getpid()}};
   std::map<std::string, std::vector<double>> samples_;
+  std::size_t most_samples_ = 0;
   std::mt19937 random_{1};
   std::chrono::steady_clock::time_point end_;
   std::atomic<bool> failed_ = false;
