@@ -19,6 +19,8 @@ void Blame::on_failure(PeerId peer, Trouble& trouble, const pb::TaskFailure& fai
   kept.set_message(failure.message().substr(0, limits::error_text_bytes));
   kept.set_stderr_tail(failure.stderr_tail().substr(0, limits::error_text_bytes));
 
+  if (!streaks_.contains(peer))
+    std::erase_if(streaks_, [&](const auto& entry) { return !members_.remembers(entry.first); });
   Streak& streak = streaks_[peer];
   if (!trouble.tried(peer)) ++streak.failures;
   streak.last_error = kept.message().substr(0, std::min<std::size_t>(kept.message().find('\n'), 200));

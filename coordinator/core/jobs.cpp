@@ -157,6 +157,7 @@ void Jobs::every_second(Time now) {
   steered_.every_second(now);
   batch_.every_second(now);
   seating_.stop_strays([&](JobId job) { return steered_.is_awaited(job); });
+  seating_.forget_expelled();
 }
 
 void Jobs::flush(Time now) {

@@ -5,6 +5,9 @@ namespace {
 
 constexpr std::uint32_t most_cpus = 256;
 constexpr std::uint64_t most_budget = 1ULL << 44;
+// The last few that were expelled keep their slots, so that news of their work can still name them.
+constexpr std::size_t remembered_expelled = 8;
+static_assert(Roster::most_members + remembered_expelled < slot_of(no_peer));
 
 }  // namespace
 
@@ -28,13 +31,29 @@ Membership::Membership(const Settings& settings, const Credentials& credentials,
   begin_settling(now);
 }
 
+PeerId Membership::take_slot() {
+  if (expelled_.size() <= remembered_expelled) {
+    peers_.emplace_back();
+    return PeerId(peers_.size() - 1);
+  }
+  const PeerId former = expelled_.front();
+  expelled_.pop_front();
+  // Its key may have been admitted again, under a new id.
+  if (const auto known = ids_.find((*this)[former].identity.link_key);
+      known != ids_.end() && known->second == former)
+    ids_.erase(known);
+  return PeerId{raw(former) + peer_slots};
+}
+
 void Membership::add(const Identity& identity, const pb::MemberRecord& record) {
-  peers_.push_back({.id = ids_[identity.link_key] = PeerId(peers_.size()),
-                    .identity = identity,
-                    .record = record,
-                    .presence = record.expected() ? Peer::Presence::away : Peer::Presence::absent,
-                    .since = started_});
-  peers_.back().absent_since = started_;
+  const PeerId id = take_slot();
+  ids_[identity.link_key] = id;
+  peers_[slot_of(id)] = {.id = id,
+                         .identity = identity,
+                         .record = record,
+                         .presence = record.expected() ? Peer::Presence::away : Peer::Presence::absent,
+                         .since = started_,
+                         .absent_since = started_};
   if (record.expected()) ++unreported_;
 }
 
@@ -123,7 +142,9 @@ void Membership::write_off(Peer& peer) {
 }
 
 void Membership::expel(Peer& peer) {
+  if (peer.presence == Peer::Presence::expelled) return;
   if (peer.presence == Peer::Presence::away) write_off(peer);
+  expelled_.push_back(peer.id);
   peer.presence = Peer::Presence::expelled;
 }
 

@@ -8,12 +8,15 @@
 
 namespace warmgrid::coordinator {
 
-enum class PeerId : std::uint32_t {};  // an index, for this run of the coordinator
+// For this run of the coordinator: a slot in its tables, and how many peers have had that slot before.
+enum class PeerId : std::uint32_t {};
 inline constexpr PeerId no_peer{~0U};
+inline constexpr std::uint32_t peer_slots = 1U << 16;
+constexpr std::uint32_t slot_of(PeerId id) { return raw(id) % peer_slots; }
 
 struct Peer {
   enum class Presence {
-    expelled,  // its id is not reused
+    expelled,  // a newcomer may get its slot, but not its id
     absent,    // never seen, or its grace period is over
     away,      // lost, but its replicas are still waited for
     connected,
@@ -48,7 +51,8 @@ struct Peer {
   int benchings = 0;
   std::string note;  // its latest trouble, for `status`
 
-  double speed = 1;  // of one of its cores, against the pool's
+  double speed = 1;           // of one of its cores, against the pool's
+  double assigned_speed = 1;  // as it was when its shards were last reconsidered
   std::uint64_t tasks_done = 0;
 
   [[nodiscard]] const std::string& name() const { return identity.name; }
@@ -76,8 +80,10 @@ class Membership {
 
   Roster& roster() { return roster_; }
 
-  Peer& operator[](PeerId id) { return peers_[raw(id)]; }
-  const Peer& operator[](PeerId id) const { return peers_[raw(id)]; }
+  // False once a newcomer has its slot. The id then leads to a stand-in, which is expelled.
+  [[nodiscard]] bool remembers(PeerId id) const { return peers_[slot_of(id)].id == id; }
+  Peer& operator[](PeerId id) { return remembers(id) ? peers_[slot_of(id)] : stand_in_; }
+  const Peer& operator[](PeerId id) const { return remembers(id) ? peers_[slot_of(id)] : stand_in_; }
   std::deque<Peer>& peers() { return peers_; }
   [[nodiscard]] const std::deque<Peer>& peers() const { return peers_; }
   Peer& peer_with(const LinkKey& key) { return (*this)[ids_.at(key)]; }
@@ -106,6 +112,7 @@ class Membership {
   [[nodiscard]] bool awaits_reports() const { return unreported_ > 0; }
 
  private:
+  PeerId take_slot();
   void add(const Identity& identity, const pb::MemberRecord& record);
 
   const Settings& settings_;
@@ -113,7 +120,9 @@ class Membership {
   Time started_;
   Roster roster_;
   std::unordered_map<LinkKey, PeerId> ids_;
-  std::deque<Peer> peers_;
+  std::deque<Peer> peers_;       // by slot
+  std::deque<PeerId> expelled_;  // and still remembered, the oldest first
+  Peer stand_in_{.id = no_peer, .identity = {.name = "a former peer"}, .presence = Peer::Presence::expelled};
   std::size_t unreported_ = 0;
   Time settling_since_;
   std::optional<Time> settling_until_;

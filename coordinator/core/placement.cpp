@@ -33,6 +33,7 @@ std::optional<Copy> copy_of(pb::Holding::State state) {
 }  // namespace
 
 void Placement::forget(PeerId peer) {
+  fetch_progress_.erase(peer);
   for (const Hash& hash : std::set(replicas_.load(peer).shards))
     replicas_.remove_holder(*replicas_.find(hash), peer);
 }
@@ -59,7 +60,7 @@ void Placement::adopt(Peer& peer, const pb::PeerHello& hello, bool within_grace,
 void Placement::offer_share(PeerId peer, Time now) {
   if (!settings_.repair) return;
   for (const std::string& group : replicas_.groups()) {
-    if (replicas_.spread(group)[raw(peer)] > 0) continue;
+    if (replicas_.spread(group)[slot_of(peer)] > 0) continue;
     newcomers_[group].insert(peer);
     rebalance_at_ = std::min(rebalance_at_, now + rebalance_delay);
   }
@@ -120,7 +121,7 @@ Peer* Placement::best_peer_for(Shard& shard) {
     if (!peer.takes_shards() || shard.holder(peer.id) != nullptr || !replicas_.fits(peer, shard)) continue;
     // Ties are broken differently for each shard, so that a lost peer's load falls on many others.
     const std::tuple rank{peer.silent, shares_machine(members_, shard, peer, no_peer),
-                          static_cast<double>(spread[raw(peer.id)] + shard.blob.size) / peer.weight(),
+                          static_cast<double>(spread[slot_of(peer.id)] + shard.blob.size) / peer.weight(),
                           (shard.blob.hash.prefix() ^ peer.identity.link_key.prefix()) * 0x9e3779b97f4a7c15};
     if (best == nullptr || rank < best_rank) {
       best = &peer;
@@ -237,7 +238,7 @@ void Placement::remove_surplus(Shard& shard) {
     const auto crowding = [&](const Holder& holder) {
       const Peer& peer = members_[holder.peer];
       return std::tuple{is_solid(holder), shares_machine(members_, shard, peer, peer.id),
-                        static_cast<double>(spread[raw(peer.id)]) / peer.weight()};
+                        static_cast<double>(spread[slot_of(peer.id)]) / peer.weight()};
     };
     replicas_.remove_holder(shard, std::ranges::max(shard.holders, {}, crowding).peer);
   }
@@ -359,7 +360,7 @@ Placement::Room Placement::room_for(const std::string& name, std::uint32_t repli
     // A paused peer counts, so that data can be put by day for PCs that work by night.
     if (!peer.connected() || peer.benched || peer.leaving || peer.sheds() || peer.full) continue;
     const std::uint64_t used =
-        replicas_.load(peer.id).bytes - (replaces ? replicas_.spread(name)[raw(peer.id)] : 0);
+        replicas_.load(peer.id).bytes - (replaces ? replicas_.spread(name)[slot_of(peer.id)] : 0);
     const std::uint64_t bytes = peer.capacity() - std::min(used, peer.capacity());
     // Shards are not split, so the last of a budget may go unused.
     free.push_back(bytes >= total ? bytes : bytes / largest * largest);

@@ -15,8 +15,8 @@ Shard* Replicas::find(const Hash& hash) {
 }
 
 Replicas::Load& Replicas::load_of(PeerId peer) {
-  if (loads_.size() <= raw(peer)) loads_.resize(raw(peer) + 1);
-  return loads_[raw(peer)];
+  if (loads_.size() <= slot_of(peer)) loads_.resize(slot_of(peer) + 1);
+  return loads_[slot_of(peer)];
 }
 
 std::vector<std::uint64_t>& Replicas::spread_of(const std::string& group) {
@@ -93,7 +93,7 @@ void Replicas::add_holder(Shard& shard, PeerId peer, Copy copy) {
   load_of(peer).shards.insert(shard.blob.hash);
   load_of(peer).bytes += shard.blob.size;
   load_of(peer).uses += shard.uses.size();
-  spread_of(shard.group)[raw(peer)] += shard.blob.size;
+  spread_of(shard.group)[slot_of(peer)] += shard.blob.size;
   set_copy(shard, shard.holders.back(), copy);
   for (const Shard::Use& use : shard.uses) slices_.add_shard(peer, *use.version, use.index);
 }
@@ -107,7 +107,7 @@ void Replicas::set_copy(Shard& shard, Holder& holder, Copy copy) {
 
 void Replicas::set_moving_out(Shard& shard, Holder& holder, bool moving_out) {
   if (std::exchange(holder.moving_out, moving_out) == moving_out) return;
-  std::uint64_t& bytes = spread_of(shard.group)[raw(holder.peer)];
+  std::uint64_t& bytes = spread_of(shard.group)[slot_of(holder.peer)];
   bytes = moving_out ? bytes - shard.blob.size : bytes + shard.blob.size;
   touch(shard);
 }

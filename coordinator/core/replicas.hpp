@@ -65,11 +65,11 @@ class Replicas {
   [[nodiscard]] const Shard& at(const Hash& hash) const { return shards_.at(hash); }
   std::unordered_map<Hash, Shard>& shards() { return shards_; }
   const Load& load(PeerId peer) { return load_of(peer); }
-  // The bytes of one dataset on each peer, not counting those that are moving out.
+  // The bytes of one dataset in each peer's slot, not counting those that are moving out.
   const std::vector<std::uint64_t>& spread(const std::string& group) { return spread_of(group); }
   [[nodiscard]] std::uint64_t bytes_on(PeerId peer, const std::string& group) const {
     const auto found = spreads_.find(group);
-    return found != spreads_.end() && raw(peer) < found->second.size() ? found->second[raw(peer)] : 0;
+    return found != spreads_.end() && slot_of(peer) < found->second.size() ? found->second[slot_of(peer)] : 0;
   }
   [[nodiscard]] std::vector<std::string> groups() const;
   [[nodiscard]] bool fits(const Peer& peer, const Shard& shard);
@@ -101,7 +101,7 @@ class Replicas {
   Membership& members_;
   Slices& slices_;
   std::unordered_map<Hash, Shard> shards_;
-  std::deque<Load> loads_;  // by peer
+  std::deque<Load> loads_;  // by slot
   std::map<std::string, std::vector<std::uint64_t>> spreads_;
   std::map<std::string, std::size_t> group_sizes_;
   std::set<Hash> touched_;

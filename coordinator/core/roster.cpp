@@ -8,8 +8,6 @@
 namespace warmgrid::coordinator {
 namespace {
 
-constexpr std::size_t most_members = 50'000;
-
 std::string member_key(const Identity& identity) { return "member/" + identity.link_key.hex(); }
 
 }  // namespace

@@ -11,6 +11,8 @@ namespace warmgrid::coordinator {
 
 class Roster {
  public:
+  static constexpr std::size_t most_members = 50'000;
+
   struct Observer {
     std::function<void(const Identity&, const pb::MemberRecord&)> on_peer_added;
     std::function<bool(const std::string& name)> is_peer_name;

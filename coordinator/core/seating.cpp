@@ -20,11 +20,6 @@ std::string unfitness(const Peer& peer, const pb::Platform& platform) {
   return {};
 }
 
-Seating::Bench& Seating::bench_of(PeerId peer) {
-  if (benches_.size() <= raw(peer)) benches_.resize(raw(peer) + 1);
-  return benches_[raw(peer)];
-}
-
 const Seating::Seat* Seating::find(SeatKey key) const {
   const auto found = seats_.find(key);
   return found == seats_.end() ? nullptr : &found->second;
@@ -119,16 +114,22 @@ void Seating::on_parcels_taken(PeerId peer, std::uint64_t bytes) {
 }
 
 void Seating::stop_strays(const std::function<bool(JobId)>& is_awaited) {
-  for (std::uint32_t number = 0; number < benches_.size(); ++number) {
-    Bench& bench = benches_[number];
-    if (!members_[PeerId{number}].connected()) continue;
+  for (const Peer& peer : members_.peers()) {
+    if (!peer.connected()) continue;
+    Bench& bench = bench_of(peer.id);
     std::erase_if(bench.reported, [&](const auto& entry) {
       const SeatKey key = entry.first;
       if (bench.use.seats.contains(key) || (find(key) == nullptr && is_awaited(key.job))) return false;
-      name_seat(*members_.change_for(PeerId{number}).mutable_vacate(), key);
+      name_seat(*members_.change_for(peer.id).mutable_vacate(), key);
       return true;
     });
   }
+}
+
+void Seating::forget_expelled() {
+  std::erase_if(benches_, [&](const auto& entry) {
+    return !members_.remembers(entry.first) && entry.second.use.seats.empty();
+  });
 }
 
 std::vector<pb::SeatReport> Seating::take_news(Time now) {

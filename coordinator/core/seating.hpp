@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "coordinator/core/membership.hpp"
 #include "coordinator/core/replicas.hpp"
@@ -54,6 +55,7 @@ class Seating {
 
   // Stops the seats that peers have and nobody wants. Those of a job that `is_awaited` may yet be wanted.
   void stop_strays(const std::function<bool(JobId)>& is_awaited);
+  void forget_expelled();
   // The seats that are no longer merely taken, until the caller stops each, and those with a checkpoint.
   std::vector<pb::SeatReport> take_news(Time now);
 
@@ -65,13 +67,13 @@ class Seating {
     std::uint64_t parcel_bytes = 0;
   };
 
-  Bench& bench_of(PeerId peer);
+  Bench& bench_of(PeerId peer) { return benches_[peer]; }
 
   Membership& members_;
   Replicas& replicas_;
   Outbox& out_;
   std::map<SeatKey, Seat> seats_;
-  std::deque<Bench> benches_;
+  std::unordered_map<PeerId, Bench> benches_;
   std::set<PeerId> doubted_;
 };
 

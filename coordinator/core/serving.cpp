@@ -48,7 +48,7 @@ std::optional<int> Serving::rank(const Holder& holder) const {
 void Serving::assign(const Version& version, std::vector<PeerId>& server) const {
   std::vector<double> bytes(members_.peers().size());
   const auto finish = [&](PeerId id, double extra) {
-    return (bytes[raw(id)] + extra) / (members_[id].speed * members_[id].facts.cpus());
+    return (bytes[slot_of(id)] + extra) / (members_[id].speed * members_[id].facts.cpus());
   };
   std::vector<std::vector<PeerId>> choices(version.blobs.size());
   for (ShardIndex index = 0; index < choices.size(); ++index) {
@@ -62,7 +62,7 @@ void Serving::assign(const Version& version, std::vector<PeerId>& server) const 
     if (std::ranges::find(choices[index], server[index]) == choices[index].end())
       server[index] = no_peer;
     else
-      bytes[raw(server[index])] += static_cast<double>(version.blobs[index].size);
+      bytes[slot_of(server[index])] += static_cast<double>(version.blobs[index].size);
   }
   bool moved = true;
   for (int pass = 0; pass < balancing_passes && std::exchange(moved, false); ++pass) {
@@ -70,13 +70,13 @@ void Serving::assign(const Version& version, std::vector<PeerId>& server) const 
       if (choices[index].empty()) continue;
       const auto size = static_cast<double>(version.blobs[index].size);
       PeerId& current = server[index];
-      if (current != no_peer) bytes[raw(current)] -= size;
+      if (current != no_peer) bytes[slot_of(current)] -= size;
       const PeerId best = std::ranges::min(choices[index], {}, [&](PeerId id) { return finish(id, size); });
       if (current == no_peer || finish(best, size) < finish(current, size)) {
         current = best;
         moved = true;
       }
-      bytes[raw(current)] += size;
+      bytes[slot_of(current)] += size;
     }
   }
 }
@@ -132,7 +132,7 @@ void Serving::measure(std::vector<Effort>& efforts) {
     // One round can move the estimate only so far, whatever happened in it or was claimed.
     const double surprise = std::clamp(log_rate(effort) - offset / count - std::log(speed), -1.0, 1.0);
     speed = std::clamp(speed * std::exp(speed_learning_rate * surprise), 1.0 / 16, 16.0);
-    double& assigned = assigned_speeds_.try_emplace(effort.peer, 1).first->second;
+    double& assigned = members_[effort.peer].assigned_speed;
     if (std::max(speed / assigned, assigned / speed) <
         (effort.busy_micros < long_busy_micros ? notable_speed_ratio : notable_in_long_rounds))
       continue;

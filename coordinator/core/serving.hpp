@@ -41,7 +41,6 @@ class Serving {
   Membership& members_;
   Replicas& replicas_;
   std::map<VersionId, Assignment> assignments_;
-  std::map<PeerId, double> assigned_speeds_;  // as they were when the peer's shards were last reconsidered
 };
 
 }  // namespace warmgrid::coordinator

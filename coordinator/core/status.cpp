@@ -101,7 +101,7 @@ pb::ShardMap map_of(const Grid& grid, const Version& version) {
   map.set_replicas(version.record.replicas());
   std::vector<std::uint32_t> positions(grid.members.peers().size());
   for (const Peer* peer : grid.members.by_name()) {
-    positions[raw(peer->id)] = map.peers_size();
+    positions[slot_of(peer->id)] = map.peers_size();
     map.add_peers(peer->name());
   }
   for (ShardIndex index = 0; index < version.blobs.size(); ++index) {
@@ -111,7 +111,7 @@ pb::ShardMap map_of(const Grid& grid, const Version& version) {
                                       : holder.copy == Copy::stored         ? pb::ShardMap::ON_DISK
                                                                             : pb::ShardMap::COMING;
       for (const std::uint32_t number :
-           {index, positions[raw(holder.peer)], static_cast<std::uint32_t>(copy)})
+           {index, positions[slot_of(holder.peer)], static_cast<std::uint32_t>(copy)})
         map.add_copies(number);
     }
     if (map.copies_size() > 3 * most_copies) fail("the dataset has too many copies to map");

@@ -186,6 +186,27 @@ TEST_F(Queueing, AJobOfALostPeerIsRequeuedUnlessItForbidsThat) {
   EXPECT_EQ(row(sturdy).attempt(), 2);
 }
 
+TEST_F(Queueing, JobsAndRoundsCarryOnWhileEveryPeerIsReplacedManyTimesOver) {
+  join_many(3, {.cpus = 1});
+  const Handle data = put(12);
+  for (std::size_t oldest = 0; oldest < 30; ++oldest) {
+    const std::uint64_t jobs = submit(shaped({.elements = 3}), 20);
+    const RoundReport report = round(data, tasks_of(10ms), [&] { peers[oldest].stop(false); });
+    EXPECT_THAT(report.failures, testing::IsEmpty());
+    pb::Call call;
+    call.set_expel(peers[oldest].name());
+    ask(call);
+    join({.cpus = 1});
+    run_for(200s);
+    const pb::JobList list = units(jobs);
+    ASSERT_EQ(count(jobs, Stage::COMPLETED), 3);
+    ASSERT_EQ(std::ranges::count(list.rows(), 1U, &pb::JobRow::attempt), 2) << "only one was lost";
+    ASSERT_THAT(peers.back().blobs(), testing::Not(testing::IsEmpty()));
+  }
+  EXPECT_EQ(status().peers_size(), 3);
+  EXPECT_EQ(min_replicas(), 2);
+}
+
 TEST_F(Queueing, AScriptThatFailsAsItsPeerGoesIsRequeued) {
   join_many(3, {.cpus = 1});
   const std::uint64_t job = submit(shaped({.tasks = 2}), 10, 1);
