@@ -17,6 +17,8 @@ inline constexpr SeatNumber peer_seat = UINT32_MAX;
 inline constexpr std::string_view checkpoint_folder = "/.warmgrid/checkpoint";
 // For output that is shown and not saved.
 inline constexpr std::string_view spool_folder = "/.warmgrid/spool";
+// For input that tasks have yet to read. It does not come back.
+inline constexpr std::string_view backlog_folder = "/.warmgrid/backlog";
 
 // Throws unless a requirement may name this. Returns it in lower case.
 inline std::string machine_attribute(const std::string& name) {

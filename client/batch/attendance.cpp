@@ -1,5 +1,6 @@
 #include "client/batch/attendance.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,15 +27,14 @@ void on_interruption(int number) {
 }
 
 // It goes with the job, so that a rerun reads the same.
-std::optional<std::string> take_input(const Submission& how) {
+std::optional<std::string> take_input(int fd, const Submission& how) {
   struct stat facts{};
-  if (::fstat(STDIN_FILENO, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode)))
-    return std::nullopt;
-  if (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0)
+  if (::fstat(fd, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode))) return std::nullopt;
+  if (pollfd input{.fd = fd, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0)
     how.warn("waiting for the end of stdin, which goes with the job; if it needs none, add </dev/null");
   std::string bytes;
   std::string piece(64 * KiB, '\0');
-  for (ssize_t size = 0; (size = ::read(STDIN_FILENO, piece.data(), piece.size())) > 0;) {
+  for (ssize_t size = 0; (size = ::read(fd, piece.data(), piece.size())) > 0;) {
     bytes.append(piece, 0, size);
     if (bytes.size() > most_input_bytes)
       fail_input("stdin has more than the {} that may go with a job", format_size(most_input_bytes));
@@ -85,7 +85,10 @@ Reading as_tool_call(Reading job, const std::string& tool, const Words& argument
 
 int attend(client::Session& session, Reading job, Submission how) {
   how.is_attended = true;
-  if (job.run().input().empty()) how.input = take_input(how);
+  if (job.run().input().empty())
+    how.input = take_input(STDIN_FILENO, how);
+  else if (std::error_code unknown; std::filesystem::is_fifo(job.run().input(), unknown))
+    how.input = take_input(open_file(job.run().input(), O_RDONLY).get(), how);
   const std::uint64_t id = submit(session, std::move(job), how);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, on_interruption);
   std::signal(SIGPIPE, SIG_IGN);

@@ -7,8 +7,9 @@ add_library(warmgrid_jobs STATIC cargo.cpp environment.cpp privacy.cpp program.c
 target_link_libraries(warmgrid_jobs PUBLIC warmgrid_job_orders warmgrid_driver PRIVATE PkgConfig::elf)
 
 # It travels with each job, and its libraries lie beside it there.
-add_executable(warmgrid-runner runner/main.cpp runner/input_feed.cpp runner/job_variables.cpp runner/link.cpp
-  runner/mirror.cpp runner/node.cpp runner/pmi.cpp runner/step.cpp runner/tools.cpp)
+add_executable(warmgrid-runner runner/main.cpp runner/backlog.cpp runner/input_feed.cpp
+  runner/job_variables.cpp runner/link.cpp runner/mirror.cpp runner/node.cpp runner/pmi.cpp runner/step.cpp
+  runner/tools.cpp)
 target_link_libraries(warmgrid-runner PRIVATE warmgrid_job_orders)
 target_link_options(warmgrid-runner PRIVATE LINKER:--as-needed,--disable-new-dtags)
 set_target_properties(warmgrid-runner PROPERTIES

@@ -42,8 +42,8 @@ std::string UnitNames::pbs_id() const {
 
 std::string UnitNames::expand_slurm(const std::string& pattern) const {
   const std::map<char, std::uint64_t> numbers{
-      {'j', job + unit}, {'J', job + unit}, {'A', job}, {'a', in_array() ? index() : 4'294'967'294},
-      {'t', task},       {'n', 0},          {'s', 0}};
+      {'j', job + unit}, {'J', job + unit},  {'A', job}, {'a', in_array() ? index() : 4'294'967'294},
+      {'t', task},       {'n', node_number}, {'s', 0}};
   const std::map<char, std::string> words{
       {'x', without_slashes(script.name())}, {'u', script.user()}, {'N', node}, {'%', "%"}};
   std::string text;
@@ -63,6 +63,15 @@ std::string UnitNames::expand_slurm(const std::string& pattern) const {
     at = letter;
   }
   return text;
+}
+
+bool differs_by_task(std::string_view pattern) {
+  for (std::size_t at = 0; (at = pattern.find('%', at)) != std::string_view::npos; ++at) {
+    at = pattern.find_first_not_of("0123456789", at + 1);
+    if (at == std::string_view::npos) break;
+    if (pattern[at] == 't' || pattern[at] == 'n' || pattern[at] == 'N') return true;
+  }
+  return false;
 }
 
 std::string UnitNames::expand(const std::string& pattern) const {

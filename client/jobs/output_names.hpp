@@ -17,6 +17,7 @@ struct UnitNames {
   std::uint32_t unit;
   std::string node = "node";  // what patterns get for its name, since output is named before a node is known
   std::uint32_t task = 0;
+  std::uint32_t node_number = 0;
 
   [[nodiscard]] const pb::Script::Run& run() const {
     return script.runs(step_position(script.batch(), unit));
@@ -35,5 +36,8 @@ struct UnitNames {
   // Where a peer keeps that output: in the spool, unless it lies in one of the job's folders.
   [[nodiscard]] std::string kept_at(const std::string& pattern) const;
 };
+
+// Whether a name of Slurm's has the number of a task, or its node, in it.
+bool differs_by_task(std::string_view pattern);
 
 }  // namespace warmgrid::jobs

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "client/batch/settling.hpp"
+#include "client/jobs/output_names.hpp"
 #include "console/batch/dialects.hpp"
 #include "console/batch/slurm_fields.hpp"
 
@@ -117,22 +118,21 @@ int sbatch(Desk& desk, Words words) {
 int srun(Desk& desk, Words words) {
   batch::Flags flags = jobs::take_flags(words, jobs::srun_flags);
   if (words.empty()) fail_input("No command given to execute");
-  const auto is_per_task = [](const std::string& name) { return name.find("%t") != std::string::npos; };
   Words arguments;
   std::string input;
   std::erase_if(flags, [&](const jobs::Flag& flag) {
     if (flag.name == "pty") fail_input("there are no interactive shells here; leave out --pty");
     if (flag.name == "input") input = flag.value == "/dev/stdin" ? "" : flag.value;
-    const bool is_of_step = (is_among(flag.name, {"output", "error"}) && is_per_task(flag.value)) ||
+    const bool is_of_step = (is_among(flag.name, {"output", "error"}) && jobs::differs_by_task(flag.value)) ||
                             is_among(flag.name, {"label", "kill-on-bad-exit", "mpi"});
     if (is_of_step) arguments.push_back("--" + flag.name + (flag.value.empty() ? "" : '=' + flag.value));
     return is_of_step || is_among(flag.name, {"input", "unbuffered", "resv-ports", "wait", "exact", "overlap",
                                               "preserve-env"});
   });
   // A file is the job's own input, which then keeps ours unread.
-  if (jobs::names_a_task(input) || is_per_task(input)) arguments.push_back("--input=" + input);
+  if (jobs::names_a_task(input) || jobs::differs_by_task(input)) arguments.push_back("--input=" + input);
   if (!input.empty() && !jobs::names_a_task(input) && lower_case(input) != "all")
-    flags.push_back({"input", is_per_task(input) ? "none" : input});
+    flags.push_back({"input", jobs::differs_by_task(input) ? "none" : input});
   batch::Reading job = batch::read_slurm(batch::Source(words[0], "#!/bin/sh\n"), flags);
   arguments.emplace_back("--");
   arguments.insert(arguments.end(), words.begin(), words.end());

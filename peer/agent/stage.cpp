@@ -143,7 +143,7 @@ void Stage::put_placing(const pb::Placing& placing) {
     put_text(path, text);
     mounts_.insert({path});
   }
-  for (const std::string_view folder : {checkpoint_folder, spool_folder}) {
+  for (const std::string_view folder : {checkpoint_folder, spool_folder, backlog_folder}) {
     make_private_folder(at(folder));
     mounts_.insert({std::string(folder), true});
   }

@@ -64,6 +64,11 @@ TEST_F(Dialects, SrunShowsOutputAndPassesInputAndStatus) {
   EXPECT_EQ(job(3)["state"], "CANCELLED");
 }
 
+TEST_F(Dialects, SrunNamesOutputByTaskAndByNode) {
+  sh("for name in t.%2t n.%n N.%N p.%%t; do srun -N 2 -n 2 -o $name echo x; done");
+  EXPECT_EQ(sh("grep -c x * | xargs"), "N.peer-1:1 N.peer-2:1 n.0:1 n.1:1 p.%t:2 t.00:1 t.01:1\n");
+}
+
 TEST_F(Dialects, APbsJobStartsAtHomeAndNamesItsOutput) {
   write("p.pbs",
         "#PBS -N tide\n#PBS -l nodes=2:ppn=2\n#PBS -h\npwd; echo $PBS_JOBID $A; wc -l < $PBS_NODEFILE; echo "

@@ -19,7 +19,8 @@ TEST_F(StepInput, GoesToEveryTaskOrToTheOneNamed) {
   const std::map<std::string, std::string> lines_read{
       {"", "50000 50000 50000 50000"}, {"--input=ALL", "50000 50000 50000 50000"},
       {"-i two -i 3", "0 0 0 50000"},  {"-i two", "2 2 2 2"},
-      {"-i in.%t", "0 1 2 3"},         {"-i none", "0 0 0 0"}};
+      {"-i in.%t", "0 1 2 3"},         {"-i none", "0 0 0 0"},
+      {"-i in.%1t", "0 1 2 3"},        {"-i <(seq 7)", "7 7 7 7"}};
   for (const auto& [flags, counts] : lines_read) {
     EXPECT_EQ(sh("seq 50000 | srun -l -n 4 " + flags + " wc -l | sort | cut -c 4- | xargs"), counts + '\n')
         << flags;
@@ -29,6 +30,18 @@ TEST_F(StepInput, GoesToEveryTaskOrToTheOneNamed) {
             "typed\nb\nb\n");
   EXPECT_THAT(attempt("echo | srun -n 2 -i 2 cat").err, HasSubstr("\"2\" is not a whole number up to 1"));
   EXPECT_THAT(attempt("srun -i . cat").err, HasSubstr("the input is a folder"));
+}
+
+TEST_F(StepInput, TheLagAloneLiesOnDiskWhereThePeerCountsIt) {
+  write("task", R"(#!/bin/sh
+kept() { cat "$WARMGRID_CHECKPOINT"/../backlog/* 2> /dev/null | wc -c; }
+[ $SLURM_PROCID = 0 ] || until [ -s first ]; do sleep 0.02; done
+head -c 30000000 > /dev/null
+[ $SLURM_PROCID = 0 ] && kept > first || kept > second
+)");
+  EXPECT_EQ(in_a_job("#SBATCH -N 1\nhead -c 30000000 /dev/zero | srun -n 2 ./task"), "");
+  EXPECT_GT(std::stoul(read("first")), 24 * MiB);
+  EXPECT_LE(std::stoul(read("second")), 4 * MiB);
 }
 
 // Task 0 reads nothing. Task 2 starts only when task 1 has had all, or srun has warned that it cannot.

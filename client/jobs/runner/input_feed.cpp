@@ -10,7 +10,7 @@
 namespace warmgrid::jobs {
 namespace {
 
-constexpr std::uint64_t ring_bytes = 256 * MiB;
+constexpr std::uint64_t longest_lag = 256 * MiB;
 
 }  // namespace
 
@@ -24,15 +24,16 @@ InputFeed::Source& InputFeed::source_at(const std::string& path) {
   ::fstat(input.get(), &facts);
   if (S_ISDIR(facts.st_mode)) fail_input("the input is a folder, and must be a file");
   Source& source = sources_[path];
-  source.is_piped = !S_ISREG(facts.st_mode);
-  (source.is_piped ? source.pipe : source.file) = std::move(input);
+  if (!S_ISREG(facts.st_mode))
+    source.backlog.emplace(fmt::format("{}/{}-{}-", folder_, ::getpid(), sources_.size()));
+  (source.backlog ? source.pipe : source.file) = std::move(input);
   return source;
 }
 
 void InputFeed::connect(std::uint32_t task, const std::string& path) {
   Source& source = source_at(path);
   readers_[task] = {&source,
-                    source.offsets.insert(source.is_piped ? 0 : ::lseek(source.file.get(), 0, SEEK_CUR))};
+                    source.offsets.insert(source.backlog ? 0 : ::lseek(source.file.get(), 0, SEEK_CUR))};
 }
 
 void InputFeed::start() {
@@ -43,13 +44,13 @@ void InputFeed::watch(Poller& poller) {
   for (auto& entry : sources_) {
     Source& source = entry.second;
     if (source.waiting.empty()) continue;
-    if (source.piped_bytes - *source.offsets.begin() + read_bytes <= ring_bytes) {
+    if (source.piped_bytes - *source.offsets.begin() + read_bytes <= longest_lag) {
       poller.add(source.pipe.get(), POLLIN, [this, &source] { read_pipe(source); });
     } else if (!std::exchange(has_warned_, true)) {
       warn_(
           fmt::format("a task is {} behind in reading its input, so the others wait for it; --input=0 gives "
                       "input to task 0 alone",
-                      format_size(ring_bytes)));
+                      format_size(longest_lag)));
     }
   }
 }
@@ -57,42 +58,22 @@ void InputFeed::watch(Poller& poller) {
 void InputFeed::read_pipe(Source& source) {
   const std::string bytes = read_some(source.pipe);
   if (bytes.empty() && source.pipe) return;
-  if (source.waiting.size() < source.offsets.size()) keep(source, bytes);
+  if (source.backlog && source.waiting.size() < source.offsets.size())
+    source.backlog->keep(source.piped_bytes, bytes);
   source.piped_bytes += bytes.size();
   for (const std::uint32_t task : std::exchange(source.waiting, {})) give(task, bytes);
-}
-
-void InputFeed::keep(Source& source, std::string_view bytes) const {
-  if (!source.file && !bytes.empty()) {
-    const std::string name = fmt::format("{}/input-{}", folder_, ::getpid());
-    source.file = open_file(name, O_RDWR | O_CREAT | O_EXCL, 0600);
-    ::unlink(name.c_str());
-  }
-  for (std::uint64_t at = source.piped_bytes % ring_bytes; !bytes.empty(); at = 0) {
-    const std::string_view piece = bytes.substr(0, ring_bytes - at);
-    ::lseek(source.file.get(), static_cast<off_t>(at), SEEK_SET);
-    write_all(source.file.get(), piece, "the input that is kept for slower tasks");
-    bytes.remove_prefix(piece.size());
-  }
 }
 
 void InputFeed::on_taken(std::uint32_t task) {
   if (!feeds(task)) return;
   Source& source = *readers_.at(task).source;
   const std::uint64_t offset = *readers_.at(task).offset;
-  if (source.is_piped && offset == source.piped_bytes) {
+  if (source.backlog && offset == source.piped_bytes) {
     if (!source.pipe) return give(task, "");
     source.waiting.insert(task);
     return;
   }
-  const std::uint64_t at = source.is_piped ? offset % ring_bytes : offset;
-  std::string bytes(
-      source.is_piped ? std::min({source.piped_bytes - offset, ring_bytes - at, read_bytes}) : read_bytes,
-      '\0');
-  const ssize_t size = ::pread(source.file.get(), bytes.data(), bytes.size(), static_cast<off_t>(at));
-  if (size < 0) fail_errno("cannot read the input");
-  bytes.resize(size);
-  give(task, bytes);
+  give(task, source.backlog ? source.backlog->read(offset) : read_input_at(source.file, offset));
 }
 
 void InputFeed::give(std::uint32_t task, const std::string& bytes) {
@@ -102,6 +83,7 @@ void InputFeed::give(std::uint32_t task, const std::string& bytes) {
   const std::uint64_t next = *reader.offset + bytes.size();
   reader.source->offsets.erase(reader.offset);
   reader.offset = reader.source->offsets.insert(next);
+  reader.source->drop_what_all_have_read();
 }
 
 void InputFeed::forget(std::uint32_t task) {
@@ -109,6 +91,11 @@ void InputFeed::forget(std::uint32_t task) {
   const Reader reader = readers_.extract(task).mapped();
   reader.source->offsets.erase(reader.offset);
   reader.source->waiting.erase(task);
+  reader.source->drop_what_all_have_read();
+}
+
+void InputFeed::Source::drop_what_all_have_read() {
+  if (backlog) backlog->drop_before(offsets.empty() ? UINT64_MAX : *offsets.begin());
 }
 
 }  // namespace warmgrid::jobs

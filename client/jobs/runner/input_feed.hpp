@@ -2,8 +2,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
+#include "client/jobs/runner/backlog.hpp"
 #include "client/jobs/runner/link.hpp"
 
 namespace warmgrid::jobs {
@@ -13,7 +15,7 @@ class InputFeed {
   // No bytes mean the end. After others, the task gets nothing until on_taken().
   using Send = std::function<void(std::uint32_t task, const std::string& bytes)>;
   using Warn = std::function<void(const std::string& text)>;
-  // What a pipe gives waits for slower tasks in a nameless file in `folder`.
+  // What a pipe gives waits for slower tasks in `folder`.
   InputFeed(std::string folder, Send send, Warn warn);
 
   // `path` is empty for our own input. Throws if it cannot be read.
@@ -26,12 +28,14 @@ class InputFeed {
 
  private:
   struct Source {
-    Fd file;  // the input itself, or a ring of what the pipe has given
-    Fd pipe;  // until it ends
-    bool is_piped = false;
+    Fd file;
+    Fd pipe;                         // until it ends
+    std::optional<Backlog> backlog;  // of a pipe
     std::uint64_t piped_bytes = 0;
     std::multiset<std::uint64_t> offsets;  // its readers'
     std::set<std::uint32_t> waiting;       // have taken all that there is
+
+    void drop_what_all_have_read();
   };
   struct Reader {
     Source* source = nullptr;
@@ -39,7 +43,6 @@ class InputFeed {
   };
   Source& source_at(const std::string& path);
   void read_pipe(Source& source);
-  void keep(Source& source, std::string_view bytes) const;
   void give(std::uint32_t task, const std::string& bytes);
 
   std::string folder_;

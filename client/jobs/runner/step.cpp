@@ -25,7 +25,7 @@ class StepRun {
         pmi_(step.nodes,
              [this](std::uint32_t task, const std::string& line) { send_data(task, pmi_fd, line); }),
         feed_(
-            seat.root + std::string(spool_folder),
+            seat.root + std::string(backlog_folder),
             [this](std::uint32_t task, const std::string& bytes) { send_data(task, 0, bytes); },
             [&tool](const std::string& text) { std::cerr << tool + ": warning: " + text + '\n'; }),
         open_(step.nodes.size()) {
@@ -113,6 +113,7 @@ class StepRun {
   [[nodiscard]] std::string path_for(std::uint32_t task, const std::string& pattern) const {
     UnitNames names = seat_.names();
     names.task = task;
+    names.node_number = step_.nodes[task];
     names.node = node_name(seat_.node(step_.nodes[task]).name());
     return names.expand_slurm(pattern);
   }
