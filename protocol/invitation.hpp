@@ -12,6 +12,6 @@ std::string invitation_text(const Credentials& invitation);
 // repeat the text.
 Credentials read_invitation(std::string_view text);
 // Whether one begins anywhere in the text, such as a saved mail.
-bool holds_an_invitation(std::string_view text);
+bool holds_an_invitation(std::string_view saved);
 
 }  // namespace warmgrid

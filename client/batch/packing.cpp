@@ -6,6 +6,7 @@
 #include "client/batch/settling.hpp"
 #include "client/installation.hpp"
 #include "client/jobs/spawn.hpp"
+#include "protocol/invitation.hpp"
 
 namespace warmgrid::batch {
 namespace {
@@ -40,6 +41,8 @@ class Packing {
  public:
   Packing(client::Session& session, pb::Script& script, const Submission& how, jobs::Cargo& cargo)
       : cargo_(cargo), session_(session), script_(script), how_(how), mentions_(script) {
+    if (holds_an_invitation(script.text()))
+      fail_input("the script holds an invitation, which volunteers could read and use; take it out");
     cargo_.add_text(script.text(), "script");
     for (const char* tool :
          {"srun", "mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "mpirun.openmpi",

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "protocol/errors.hpp"
+#include "protocol/invitation.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::jobs {
@@ -47,7 +48,8 @@ bool looks_secret(const std::string& name, const std::string& value) {
                          "*CONNECTION_STRING*",
                          "AWS_*"}) ||
          fits_any(value,
-                  {"*://*@*", "*password=*", "*pwd=*", "*key=*", "*token=*", "*secret=*", "*PRIVATE KEY*"});
+                  {"*://*@*", "*password=*", "*pwd=*", "*key=*", "*token=*", "*secret=*", "*PRIVATE KEY*"}) ||
+         holds_an_invitation(value);
 }
 
 }  // namespace

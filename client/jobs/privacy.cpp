@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <span>
 #include <sstream>
 
@@ -61,6 +62,13 @@ bool holds_a_home(const fs::path& folder) {
       return true;
   }
   return folder == "/home" || folder.parent_path() == "/home";
+}
+
+std::string searched_part_of(const fs::path& path) {
+  std::string bytes(64 * KiB, '\0');
+  std::ifstream file(path, std::ios::binary);
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return bytes;
 }
 
 class Selector {
@@ -136,8 +144,7 @@ class Selector {
         selection.warnings.push_back(path.string() + " stays here: it cannot be read");
         return false;
       }
-      if (entry.file_size() <= longest_invitation &&
-          holds_an_invitation(read_file(path, limits::blob_bytes))) {
+      if (holds_an_invitation(searched_part_of(path))) {
         selection.warnings.push_back(path.string() + " stays here: it holds an invitation");
         return false;
       }

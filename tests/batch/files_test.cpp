@@ -1,5 +1,6 @@
 // What goes with a job, and what comes back.
 #include "client/batch/delivery.hpp"
+#include "protocol/invitation.hpp"
 #include "tests/batch/cluster.hpp"
 #include "tests/support/volunteer.hpp"
 
@@ -26,6 +27,16 @@ TEST_F(JobFiles, OutputStreamsAndChangedFilesReturnBesideTheUsersOwn) {
             "ours:user\ntheirs:job\nboth:user\nboth.job-1:job\nsame:job\na/b/c:new\n");
   EXPECT_THAT(read("slurm-1.out"), testing::EndsWith("paused\nwarmgrid: both has changed here since the job "
                                                      "was submitted, so the job's is both.job-1\n"));
+}
+
+TEST_F(JobFiles, AnInvitationGoesNeitherInAVariableNorInTheScript) {
+  const std::string text = invitation_text(issue(found_grid().admin, pb::ROLE_USER_INVITATION, "team"));
+  const Finished end = attempt("JOIN=" + text + " srun sh -c 'echo ${#JOIN}'");
+  EXPECT_EQ(end.out, "0\n");
+  EXPECT_THAT(end.err, HasSubstr("stay here: JOIN"));
+  write("j.sh", "#!/bin/sh\n# warmgrid login " + text + "\ntrue\n");
+  EXPECT_THAT(attempt("sbatch j.sh").err, HasSubstr("the script holds an invitation"));
+  EXPECT_EQ(sh("squeue -h"), "");
 }
 
 TEST_F(JobFiles, NothingLandsOutsideTheFolderOrInHiddenPlaces) {

@@ -62,6 +62,14 @@ TEST(Privacy, ASavedInvitationStays) {
   const std::string text = invitation_text(issue(found_grid().admin, pb::ROLE_USER_INVITATION, "team"));
   folder.write("invite", text + '\n');
   folder.write("mail", "Dear Una,\n> " + text.substr(0, 70) + "\n> " + text.substr(70) + "\nYours\n");
+  folder.write("long mail", text + '\n' + std::string(MiB, 'x'));
+  for (const std::size_t cut : {4, 30}) {
+    folder.write(fmt::format("quoted {}", cut), text.substr(0, cut) + " \r\n> > " + text.substr(cut));
+    folder.write(fmt::format("printable {}", cut), text.substr(0, cut) + "=\n" + text.substr(cut));
+  }
+  std::string wide = "\xFF\xFE";
+  for (const char c : text) wide += {c, '\0'};
+  folder.write("UTF-16", wide);
   folder.write("notes", "One starts with warmgrid1_ and is a secret, so it is not written down here.");
   EXPECT_THAT(selected(folder), testing::ElementsAre("notes"));
 }
