@@ -11,6 +11,10 @@ class MpiJobs : public Cluster {
   void build_pi(const std::string& mpi) const {
     sh(fmt::format("mpicc.{} " SOURCE_FOLDER "/pi.c -o pi", mpi));
   }
+  // Open MPI's launcher warns, harmlessly, whenever its child is quicker than it.
+  [[nodiscard]] std::string output_in(const std::string& files) const {
+    return sh("sed '/plm:rsh: Warning: setpgid(.*) failed in parent/d' " + files);
+  }
 };
 
 class EitherMpi : public MpiJobs, public testing::WithParamInterface<std::string> {};
@@ -32,8 +36,8 @@ TEST_P(EitherMpi, TwentyRanksRunFromSlurmAndPbsScripts) {
   EXPECT_THAT(sh("squeue"), ContainsRegex(" 2 +medium +MPI-PI +[^ ]+ +(PD|R) "));
   EXPECT_EQ(sh("scancel 1; qsub pi.pbs"), "3.warmgrid\n");
   await_idle();
-  EXPECT_EQ(read("slurm-2.out"), "pi is 3.141592654 by 20 ranks\n");
-  EXPECT_EQ(read("pi.o3") + read("pi.e3"), "pi is 3.141592654 by 20 ranks\n");
+  EXPECT_EQ(output_in("slurm-2.out"), "pi is 3.141592654 by 20 ranks\n");
+  EXPECT_EQ(output_in("pi.o3 pi.e3"), "pi is 3.141592654 by 20 ranks\n");
   EXPECT_EQ(job(2)["nodes"].size(), 4);
 }
 
@@ -47,7 +51,7 @@ TEST_P(EitherMpi, KillingAPeerEndsEveryRankAndRerunsTheJob) {
   ASSERT_GE(processes_with(mark).size(), 2);
   kill_now(grid_.peer(job(1)["nodes"][1].get<std::string>().back() - '0').pid);
   await_idle();
-  EXPECT_EQ(read("slurm-1.out"), "pi is 3.141592654 by 2 ranks\n");
+  EXPECT_EQ(output_in("slurm-1.out"), "pi is 3.141592654 by 2 ranks\n");
   EXPECT_EQ(job(1)["attempt"], 2);
   EXPECT_TRUE(eventually([&] { return processes_with(mark).empty(); }));
 }
