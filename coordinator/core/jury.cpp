@@ -80,6 +80,7 @@ Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findi
     return {.deadlock = "the peers contradict each other by turns; " + std::string(unrepeatable)};
   }
   if (verdict.confirmed) {
+    if (findings.prove_nothing) verdict.liars.clear();
     if (!verdict.liars.empty()) {
       findings.vindicated.insert(vote.peer);
       for (const Vote& earlier : ballot)
@@ -99,6 +100,7 @@ Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findi
 }
 
 void Jury::acquit(Findings& findings) {
+  findings.prove_nothing = true;
   for (const PeerId id : std::exchange(findings.convicted, {})) {
     Peer& peer = members_[id];
     if (peer.presence == Peer::Presence::expelled || !peer.record.quarantined()) continue;

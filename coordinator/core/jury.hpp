@@ -20,6 +20,7 @@ using Ballot = std::vector<Vote>;  // no two agree
 struct Findings {
   std::set<PeerId> convicted;
   std::set<PeerId> vindicated;
+  bool prove_nothing = false;
 };
 
 class Jury {
@@ -43,7 +44,7 @@ class Jury {
     std::optional<std::string> deadlock;
   };
   Verdict hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result);
-  // The operation has shown itself not to be repeatable, so its mismatches prove nothing.
+  // The operation has shown itself not to be repeatable, so its mismatches prove nothing, later ones too.
   void acquit(Findings& findings);
   void discard(Ballot& ballot);
   [[nodiscard]] pb::TaskFailure failure(const Ballot& ballot, ShardIndex shard, const std::string& why) const;
