@@ -7,6 +7,7 @@
 
 #include "protocol/limits.hpp"
 #include "tests/grid/workload.hpp"
+#include "tests/support/sanitized.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -49,7 +50,7 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
   }
   const Finished put = grid.run({"put", "big", file, "--format", "records:512"});
   ASSERT_EQ(put.status, 0) << put.err;
-  EXPECT_LT(put.peak_memory, 200 * MiB);
+  EXPECT_LT(put.peak_memory, (is_sanitized ? 400 : 200) * MiB);
   fs::remove(file);
 
   const auto rounds_are_right = [&](int rounds) {
