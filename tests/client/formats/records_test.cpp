@@ -153,6 +153,15 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
   EXPECT_THAT([&] { return cut("a", packed + "surplus", {"records:1"}); }, IsRefused("damaged"));
 }
 
+TEST_F(Records, AZstdWindowMayHaveTwoGibibytes) {
+  const auto with_window = [](int log) {
+    using namespace std::string_literals;
+    return "\x28\xb5\x2f\xfd\0"s + static_cast<char>((log - 10) << 3) + "\x21\0\0one\n"s;
+  };
+  EXPECT_EQ(cut("a", with_window(31)).rows, 1);
+  EXPECT_THAT([&] { return cut("a", with_window(32)); }, IsRefused("too much memory"));
+}
+
 TEST_F(Records, AVeryLongFirstRowOrRemarkIsNotTakenForAnEmptyFile) {
   const std::string rows = "1," + std::string(2'000'000, 'x') + "\r\n2,y\r\n";
   const Cut table = cut("a.csv", "a,b\r\n\r\n" + rows, {"csv:header"});
