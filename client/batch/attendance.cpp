@@ -27,17 +27,18 @@ void on_interruption(int number) {
 }
 
 // It goes with the job, so that a rerun reads the same.
-std::optional<std::string> take_input(int fd, const Submission& how) {
+std::optional<std::string> take_input(int fd, std::string_view name, const Submission& how) {
   struct stat facts{};
   if (::fstat(fd, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode))) return std::nullopt;
   if (pollfd input{.fd = fd, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0)
-    how.warn("waiting for the end of stdin, which goes with the job; if it needs none, add </dev/null");
+    how.warn(fmt::format("waiting for the end of {}, which goes with the job{}", name,
+                         fd == STDIN_FILENO ? "; if it needs none, add </dev/null" : ""));
   std::string bytes;
   std::string piece(64 * KiB, '\0');
   for (ssize_t size = 0; (size = ::read(fd, piece.data(), piece.size())) > 0;) {
     bytes.append(piece, 0, size);
     if (bytes.size() > most_input_bytes)
-      fail_input("stdin has more than the {} that may go with a job", format_size(most_input_bytes));
+      fail_input("{} has more than the {} that may go with a job", name, format_size(most_input_bytes));
   }
   return bytes;
 }
@@ -86,9 +87,9 @@ Reading as_tool_call(Reading job, const std::string& tool, const Words& argument
 int attend(client::Session& session, Reading job, Submission how) {
   how.is_attended = true;
   if (job.run().input().empty())
-    how.input = take_input(STDIN_FILENO, how);
+    how.input = take_input(STDIN_FILENO, "stdin", how);
   else if (std::error_code unknown; std::filesystem::is_fifo(job.run().input(), unknown))
-    how.input = take_input(open_file(job.run().input(), O_RDONLY).get(), how);
+    how.input = take_input(open_file(job.run().input(), O_RDONLY).get(), "the input pipe", how);
   const std::uint64_t id = submit(session, std::move(job), how);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, on_interruption);
   std::signal(SIGPIPE, SIG_IGN);

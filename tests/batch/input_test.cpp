@@ -30,6 +30,8 @@ TEST_F(StepInput, GoesToEveryTaskOrToTheOneNamed) {
             "typed\nb\nb\n");
   EXPECT_THAT(attempt("echo | srun -n 2 -i 2 cat").err, HasSubstr("\"2\" is not a whole number up to 1"));
   EXPECT_THAT(attempt("srun -i . cat").err, HasSubstr("the input is a folder"));
+  EXPECT_THAT(attempt("yes | srun cat").err, HasSubstr("stdin has more than the 256"));
+  EXPECT_THAT(attempt("srun -i <(yes) cat").err, HasSubstr("the input pipe has more than the 256"));
 }
 
 TEST_F(StepInput, TheLagAloneLiesOnDiskWhereThePeerCountsIt) {
