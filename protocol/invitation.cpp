@@ -21,15 +21,16 @@ bool has_newer_prefix(std::string_view text) {
   return false;
 }
 
-// Without what a mail program puts around a line break, and without the zeros of UTF-16.
+// Without what mail and comments have around a line break, Markdown's escapes, and the zeros of UTF-16.
 std::string unwrapped(std::string_view text) {
   std::string joined;
   bool starts_a_line = false;
   for (const char c : text) {
     if (c == '\r' || c == '\n') {
-      joined.erase(joined.find_last_not_of(" =\\") + 1);
+      joined.erase(joined.find_last_not_of(" =") + 1);
       starts_a_line = true;
-    } else if (c != '\0' && !(starts_a_line && (c == ' ' || c == '\t' || c == '>'))) {
+    } else if (c != '\0' && c != '\\' &&
+               !(starts_a_line && std::string_view(" \t>#/%").find(c) != std::string_view::npos)) {
       joined += c;
       starts_a_line = false;
     }
@@ -52,8 +53,10 @@ std::string invitation_text(const Credentials& invitation) {
 bool holds_an_invitation(std::string_view saved) {
   const std::string text = unwrapped(saved);
   constexpr std::ptrdiff_t telling_length = 40;
+  // Each begins with the tag of its format number, which sets it apart from a list of names.
+  const std::string opening = std::string(invitation_prefix) + "CA";
   const auto is_encoded = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
-  for (std::size_t at = 0; (at = text.find(invitation_prefix, at)) != std::string_view::npos;) {
+  for (std::size_t at = 0; (at = text.find(opening, at)) != std::string_view::npos;) {
     at += invitation_prefix.size();
     if (std::ranges::count_if(std::string_view(text).substr(at, telling_length), is_encoded) ==
         telling_length)

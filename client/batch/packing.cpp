@@ -6,7 +6,6 @@
 #include "client/batch/settling.hpp"
 #include "client/installation.hpp"
 #include "client/jobs/spawn.hpp"
-#include "protocol/invitation.hpp"
 
 namespace warmgrid::batch {
 namespace {
@@ -41,8 +40,9 @@ class Packing {
  public:
   Packing(client::Session& session, pb::Script& script, const Submission& how, jobs::Cargo& cargo)
       : cargo_(cargo), session_(session), script_(script), how_(how), mentions_(script) {
-    if (holds_an_invitation(script.text()))
-      fail_input("the script holds an invitation, which volunteers could read and use; take it out");
+    for (const pb::Script::Run& run : script.runs()) {
+      for (const std::string& word : run.arguments()) jobs::refuse_invitation_in(word, "the command");
+    }
     cargo_.add_text(script.text(), "script");
     for (const char* tool :
          {"srun", "mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "mpirun.openmpi",

@@ -99,6 +99,7 @@ std::string Cargo::add_tool(const std::filesystem::path& file, const std::string
 }
 
 std::string Cargo::add_text(const std::string& text, const std::string& name) {
+  refuse_invitation_in(text, "the " + name);
   const Fd file(::memfd_create("text", MFD_CLOEXEC));
   write_all(file.get(), text, name);
   ::lseek(file.get(), 0, SEEK_SET);
@@ -116,7 +117,9 @@ void Cargo::add_runner_as(const std::string& name) {
 
 void Cargo::add_in_place(const std::filesystem::path& file) {
   const std::string path = file.lexically_normal();
-  if (file.is_relative() || !is_mountable(path) || !placed_.insert(path).second) return;
+  if (file.is_relative() || !is_mountable(path) || placed_.contains(path)) return;
+  if (file_holds_an_invitation(path)) fail_input("{} stays here: it holds an invitation", printable(path));
+  placed_.insert(path);
   kit_.add_file(open_file(path, O_RDONLY).get(), path);
   kit_.tree.add_mounts(path);
 }
@@ -210,6 +213,9 @@ void Cargo::add_folder(const std::filesystem::path& folder, const std::vector<st
   constexpr std::size_t most_warnings = 5;
   for (std::size_t i = 0; i < std::min(selection.warnings.size(), most_warnings); ++i)
     say_("warning: " + selection.warnings[i]);
+  if (selection.warnings.size() > most_warnings)
+    say_(fmt::format("warning: peers will lack {} too",
+                     count_of(selection.warnings.size() - most_warnings, "more file")));
   folders_.push_back(folder);
   sent_.files += selection.files;
   sent_.bytes += selection.bytes;

@@ -25,7 +25,7 @@ class Cargo {
   void add_runner_as(const std::string& name);
 
   void add_libraries(const Program& program);
-  // Read-only, at its own path.
+  // Read-only, at its own path. Like add_text(), it throws if there is an invitation in it.
   void add_in_place(const std::filesystem::path& file);
   void leave_out(const std::string& path) { placed_.insert(path); }
 

@@ -64,13 +64,6 @@ bool holds_a_home(const fs::path& folder) {
   return folder == "/home" || folder.parent_path() == "/home";
 }
 
-std::string searched_part_of(const fs::path& path) {
-  std::string bytes(64 * KiB, '\0');
-  std::ifstream file(path, std::ios::binary);
-  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
-  return bytes;
-}
-
 class Selector {
  public:
   Selector(const fs::path& folder, const std::set<std::string>& elsewhere, std::uint64_t most_bytes)
@@ -144,7 +137,7 @@ class Selector {
         selection.warnings.push_back(path.string() + " stays here: it cannot be read");
         return false;
       }
-      if (holds_an_invitation(searched_part_of(path))) {
+      if (file_holds_an_invitation(path)) {
         selection.warnings.push_back(path.string() + " stays here: it holds an invitation");
         return false;
       }
@@ -201,6 +194,18 @@ bool IgnoreRules::ignores(const std::string& path, bool is_folder) const {
     if ((is_folder || !rule.only_folders) && matches(rule.parts, parts)) ignored = !rule.takes_back;
   }
   return ignored;
+}
+
+bool file_holds_an_invitation(const fs::path& path) {
+  std::string bytes(65 * KiB, '\0');  // with room to recognise one that starts at the very end
+  std::ifstream file(path, std::ios::binary);
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return holds_an_invitation(bytes);
+}
+
+void refuse_invitation_in(std::string_view text, std::string_view what) {
+  if (holds_an_invitation(text.substr(0, 2 * MiB)))
+    fail_input("{} holds an invitation, which volunteers could read and use; take it out", what);
 }
 
 bool is_personal(const fs::path& folder) {

@@ -26,6 +26,11 @@ class IgnoreRules {
   std::vector<Rule> rules_;
 };
 
+// Whether one starts in its first 64 KiB.
+bool file_holds_an_invitation(const std::filesystem::path& path);
+// Searches 2 MiB, which covers any script. `what` names the text in the input Error.
+void refuse_invitation_in(std::string_view text, std::string_view what);
+
 // Whether it is a home folder, or is shared like /tmp.
 bool is_personal(const std::filesystem::path& folder);
 

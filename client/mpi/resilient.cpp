@@ -203,6 +203,7 @@ int run_resilient(const ResilientOptions& options) {
   orders.mutable_environment()->Add(shared.begin(), shared.end());
   orders.mutable_environment()->Add(given.begin(), given.end());
   orders.set_folder(fs::current_path());
+  for (const std::string& word : options.command) jobs::refuse_invitation_in(word, "the command");
   orders.mutable_rank()->mutable_arguments()->Add(options.command.begin(), options.command.end());
 
   std::signal(SIGPIPE, SIG_IGN);

@@ -29,14 +29,25 @@ TEST_F(JobFiles, OutputStreamsAndChangedFilesReturnBesideTheUsersOwn) {
                                                      "was submitted, so the job's is both.job-1\n"));
 }
 
-TEST_F(JobFiles, AnInvitationGoesNeitherInAVariableNorInTheScript) {
+TEST_F(JobFiles, AnInvitationGoesByNoRoute) {
   const std::string text = invitation_text(issue(found_grid().admin, pb::ROLE_USER_INVITATION, "team"));
   const Finished end = attempt("JOIN=" + text + " srun sh -c 'echo ${#JOIN}'");
   EXPECT_EQ(end.out, "0\n");
   EXPECT_THAT(end.err, HasSubstr("stay here: JOIN"));
-  write("j.sh", "#!/bin/sh\n# warmgrid login " + text + "\ntrue\n");
+  write("j.sh", "#!/bin/sh\n" + std::string(100 * KiB, '\n') + "# warmgrid login " + text + "\ntrue\n");
   EXPECT_THAT(attempt("sbatch j.sh").err, HasSubstr("the script holds an invitation"));
-  EXPECT_EQ(sh("squeue -h"), "");
+  EXPECT_THAT(attempt("srun echo " + text).err, HasSubstr("the command holds an invitation"));
+  write("../join.sh", "#!/bin/sh\necho " + text + '\n');
+  for (const char* command :
+       {"chmod +x ../join.sh; srun ../join.sh", "srun -i ../join.sh cat", "srun cat < ../join.sh",
+        "chmod -x ../join.sh; sbatch -i ../join.sh --wrap cat"}) {
+    const Finished refused = attempt(std::string("rm -f j.sh; ") + command);
+    EXPECT_EQ(refused.out, "") << command;
+    EXPECT_THAT(refused.err, HasSubstr("holds an invitation")) << command;
+  }
+  for (int copy = 0; copy < 7; ++copy) write(fmt::format("mail.{}", copy), text);
+  EXPECT_THAT(attempt("srun true").err, HasSubstr("peers will lack 2 more files too"));
+  await_idle();
 }
 
 TEST_F(JobFiles, NothingLandsOutsideTheFolderOrInHiddenPlaces) {

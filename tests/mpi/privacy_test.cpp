@@ -66,12 +66,17 @@ TEST(Privacy, ASavedInvitationStays) {
   for (const std::size_t cut : {4, 30}) {
     folder.write(fmt::format("quoted {}", cut), text.substr(0, cut) + " \r\n> > " + text.substr(cut));
     folder.write(fmt::format("printable {}", cut), text.substr(0, cut) + "=\n" + text.substr(cut));
+    folder.write(fmt::format("comment {}", cut), "# " + text.substr(0, cut) + "\n# " + text.substr(cut));
+    folder.write(fmt::format("continued {}", cut), text.substr(0, cut) + " \\\n  " + text.substr(cut));
   }
   std::string wide = "\xFF\xFE";
   for (const char c : text) wide += {c, '\0'};
   folder.write("UTF-16", wide);
+  folder.write("Markdown", "warmgrid1\\" + text.substr(text.find('_')));
+  folder.write("at the mark", std::string(64 * KiB - 1, ' ') + text);
+  folder.write("hosts", "warmgrid1_node01\nwarmgrid1_node02\nwarmgrid1_node03\nwarmgrid1_node04\n");
   folder.write("notes", "One starts with warmgrid1_ and is a secret, so it is not written down here.");
-  EXPECT_THAT(selected(folder), testing::ElementsAre("notes"));
+  EXPECT_THAT(selected(folder), testing::ElementsAre("hosts", "notes"));
 }
 
 TEST(Privacy, AFolderOverTheLimitNamesItsLargestFile) {
