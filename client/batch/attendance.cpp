@@ -30,9 +30,11 @@ void on_interruption(int number) {
 std::optional<std::string> take_input(int fd, std::string_view name, const Submission& how) {
   struct stat facts{};
   if (::fstat(fd, &facts) != 0 || (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode))) return std::nullopt;
-  if (pollfd input{.fd = fd, .events = POLLIN}; ::poll(&input, 1, input_patience_ms) <= 0)
+  pollfd input{.fd = fd, .events = POLLIN};
+  if (::poll(&input, 1, input_patience_ms) <= 0)
     how.warn(fmt::format("waiting for the end of {}, which goes with the job{}", name,
                          fd == STDIN_FILENO ? "; if it needs none, add </dev/null" : ""));
+  ::poll(&input, 1, -1);  // a named pipe reads as empty until it has a writer
   std::string bytes;
   std::string piece(64 * KiB, '\0');
   for (ssize_t size = 0; (size = ::read(fd, piece.data(), piece.size())) > 0;) {
@@ -41,6 +43,16 @@ std::optional<std::string> take_input(int fd, std::string_view name, const Submi
       fail_input("{} has more than the {} that may go with a job", name, format_size(most_input_bytes));
   }
   return bytes;
+}
+
+// What no peer can open by its name: a pipe, or one of our descriptors.
+std::optional<std::string> take_named_input(const pb::Script::Run& run, const Submission& how) {
+  const std::filesystem::path path = std::filesystem::path(how.folder) / run.folder() / run.input();
+  std::error_code unknown;
+  if (!std::filesystem::is_fifo(path, unknown) && !run.input().starts_with("/dev/fd/")) return std::nullopt;
+  const Fd file = open_file(path, O_RDONLY | O_NONBLOCK);
+  ::fcntl(file.get(), F_SETFL, 0);
+  return take_input(file.get(), printable(run.input()), how);
 }
 
 void show_output(int fd, std::string_view text) {
@@ -86,10 +98,8 @@ Reading as_tool_call(Reading job, const std::string& tool, const Words& argument
 
 int attend(client::Session& session, Reading job, Submission how) {
   how.is_attended = true;
-  if (job.run().input().empty())
-    how.input = take_input(STDIN_FILENO, "stdin", how);
-  else if (std::error_code unknown; std::filesystem::is_fifo(job.run().input(), unknown))
-    how.input = take_input(open_file(job.run().input(), O_RDONLY).get(), "the input pipe", how);
+  how.input =
+      job.run().input().empty() ? take_input(STDIN_FILENO, "stdin", how) : take_named_input(job.run(), how);
   const std::uint64_t id = submit(session, std::move(job), how);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, on_interruption);
   std::signal(SIGPIPE, SIG_IGN);

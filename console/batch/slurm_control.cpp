@@ -5,8 +5,10 @@
 
 #include "client/batch/settling.hpp"
 #include "client/jobs/output_names.hpp"
+#include "client/jobs/privacy.hpp"
 #include "console/batch/dialects.hpp"
 #include "console/batch/slurm_fields.hpp"
+#include "protocol/tree.hpp"
 
 namespace warmgrid::cli {
 namespace {
@@ -114,17 +116,38 @@ int sbatch(Desk& desk, Words words) {
   }
 }
 
+// A file for each task is none of the job's own three, so it travels only as a part of the job's folders.
+void warn_of_task_file(const Desk& desk, const jobs::Flag& flag, const std::string& start) {
+  namespace fs = std::filesystem;
+  const fs::path here = fs::current_path();
+  const fs::path folder = fs::weakly_canonical(here / start);
+  const fs::path path = fs::weakly_canonical(folder / flag.value);
+  const fs::path& base = is_within(path.string(), folder.string()) ? folder : here;
+  const auto is_hidden = [](const fs::path& step) { return step.string().starts_with('.'); };
+  const char* fate = flag.name == "input" ? "do not go with the job" : "will not come back";
+  if (std::ranges::any_of(path.lexically_relative(base), is_hidden))
+    desk.warn(fmt::format("warning: the files {} are hidden or outside the job's folder, so they {}",
+                          flag.value, fate));
+  else if (flag.name == "input" && jobs::is_personal(base))
+    desk.warn(
+        fmt::format("warning: the files {} are in a home or shared folder, so they {}", flag.value, fate));
+}
+
 // The job gets the flags that shape it, and its one step those that say where each task's output goes.
 int srun(Desk& desk, Words words) {
   batch::Flags flags = jobs::take_flags(words, jobs::srun_flags);
   if (words.empty()) fail_input("No command given to execute");
   Words arguments;
   std::string input;
+  batch::Flags task_files;
   std::erase_if(flags, [&](const jobs::Flag& flag) {
+    const bool is_per_task =
+        is_among(flag.name, {"input", "output", "error"}) && jobs::differs_by_task(flag.value);
+    if (is_per_task) task_files.push_back(flag);
     if (flag.name == "pty") fail_input("there are no interactive shells here; leave out --pty");
     if (flag.name == "input") input = flag.value == "/dev/stdin" ? "" : flag.value;
-    const bool is_of_step = (is_among(flag.name, {"output", "error"}) && jobs::differs_by_task(flag.value)) ||
-                            is_among(flag.name, {"label", "kill-on-bad-exit", "mpi"});
+    const bool is_of_step =
+        (is_per_task && flag.name != "input") || is_among(flag.name, {"label", "kill-on-bad-exit", "mpi"});
     if (is_of_step) arguments.push_back("--" + flag.name + (flag.value.empty() ? "" : '=' + flag.value));
     return is_of_step || is_among(flag.name, {"input", "unbuffered", "resv-ports", "wait", "exact", "overlap",
                                               "preserve-env"});
@@ -134,6 +157,10 @@ int srun(Desk& desk, Words words) {
   if (!input.empty() && !jobs::names_a_task(input) && lower_case(input) != "all")
     flags.push_back({"input", jobs::differs_by_task(input) ? "none" : input});
   batch::Reading job = batch::read_slurm(batch::Source(words[0], "#!/bin/sh\n"), flags);
+  for (const jobs::Flag& flag : task_files) warn_of_task_file(desk, flag, job.run().folder());
+  // A step's errors follow its output unless it is told otherwise.
+  if (!job.run().error().empty() && std::ranges::count(task_files, "output", &jobs::Flag::name) > 0)
+    arguments.insert(arguments.begin(), "--error=/dev/stderr");
   arguments.emplace_back("--");
   arguments.insert(arguments.end(), words.begin(), words.end());
   return desk.attend(batch::as_tool_call(job, "srun", arguments));

@@ -1,4 +1,4 @@
-// The input that srun gives to tasks.
+// The input that srun gives to tasks, and the files that it names for each.
 #include "tests/batch/cluster.hpp"
 
 namespace warmgrid::test {
@@ -31,7 +31,30 @@ TEST_F(StepInput, GoesToEveryTaskOrToTheOneNamed) {
   EXPECT_THAT(attempt("echo | srun -n 2 -i 2 cat").err, HasSubstr("\"2\" is not a whole number up to 1"));
   EXPECT_THAT(attempt("srun -i . cat").err, HasSubstr("the input is a folder"));
   EXPECT_THAT(attempt("yes | srun cat").err, HasSubstr("stdin has more than the 256"));
-  EXPECT_THAT(attempt("srun -i <(yes) cat").err, HasSubstr("the input pipe has more than the 256"));
+  EXPECT_THAT(attempt("srun -i <(yes) cat").err, ContainsRegex("/dev/fd/[0-9]+ has more than the 256"));
+}
+
+TEST_F(StepInput, ComesFromANamedPipeOrADescriptor) {
+  write("sub/two", "a\nb\n");
+  EXPECT_EQ(sh("srun -i /dev/fd/3 cat 3< sub/two; srun -i <(true) wc -c"), "a\nb\n0\n");
+  EXPECT_EQ(sh("mkfifo sub/p; { until grep -qs 'waiting for the end of p,' ../said; do sleep 0.02; done; "
+               "echo late > sub/p; } & srun -D sub -i p cat 2> ../said"),
+            "late\n");
+}
+
+TEST_F(StepInput, FilesForEachTaskComeBackOrAreWarnedOf) {
+  const std::string both = " sh -c 'echo o; echo e >&2'; ";
+  EXPECT_EQ(sh("srun -n 2 -o logs/t.%t -e errors" + both + "srun -o joined.%t" + both +
+               "srun -o out -e e.%t" + both + "grep '' logs/* errors out e.0; sort joined.0"),
+            "logs/t.0:o\nlogs/t.1:o\nerrors:e\nerrors:e\nout:o\ne.0:e\ne\no\n");
+  EXPECT_EQ(in_a_job("echo a; srun -n 1 -o /dev/stdout echo b; echo c"), "a\nb\nc\n");
+  for (const auto& [command, warning] : std::map<std::string, std::string>{
+           {"srun -o ../n.%n", "../n.%n are hidden or outside the job's folder, so they will not come back"},
+           {"srun -e .h.%N", ".h.%N are hidden or outside the job's folder, so they will not come back"},
+           {"srun -i ../in.%t", "outside the job's folder, so they do not go with the job"},
+           {"chmod +t logs; cd logs; srun -i t.%t", "in a home or shared folder, so they do not go"}})
+    EXPECT_THAT(attempt(command + " true").err, HasSubstr(warning));
+  EXPECT_THAT(attempt("srun -D logs -o ../in-the-folder.%t true").err, testing::Not(HasSubstr("warning")));
 }
 
 TEST_F(StepInput, TheLagAloneLiesOnDiskWhereThePeerCountsIt) {

@@ -121,9 +121,15 @@ class StepRun {
   int sink_for(std::uint32_t task, int fd) {
     const std::string& pattern = fd == 2 && !step_.error.empty() ? step_.error : step_.output;
     if (pattern.empty()) return fd;
+    // Opened anew, these would cut the job's own output short.
+    if (pattern == "/dev/stdout") return STDOUT_FILENO;
+    if (pattern == "/dev/stderr") return STDERR_FILENO;
     const std::string path = path_for(task, pattern);
-    if (!files_.contains(path))
+    if (!files_.contains(path)) {
+      std::error_code ignored;
+      std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
       files_[path] = open_file(path, O_WRONLY | O_CREAT | O_APPEND | (step_.append ? 0 : O_TRUNC), 0644);
+    }
     return files_.at(path).get();
   }
 
