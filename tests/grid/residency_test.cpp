@@ -76,7 +76,6 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
     std::cout << after.peers[i].name << ": worker " << worker << " has " << private_kib << " KiB private, "
               << major_faults(worker) - faults[i] << " major faults; put peaked at " << put.peak_memory / MiB
               << " MiB\n";
-    EXPECT_EQ(after.peers[i].resident_bytes, GiB);
     EXPECT_THAT(after.peers[i].workers, testing::ElementsAre(worker));
     EXPECT_LT(private_kib * KiB, 50 * MiB);
     mapped_kib += proc_number(worker, "status", "RssFile") + proc_number(worker, "status", "RssShmem");
@@ -85,11 +84,14 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
   }
   // Either holder of a shard may get all of its tasks.
   EXPECT_GT(mapped_kib * KiB, GiB);
+  // The kernel may take a few pages of a copy at any time, and its peer then reads them in again.
+  const auto all_resident = [&] { return grid.status().total(&Peer::resident_bytes) == 2 * GiB; };
+  EXPECT_TRUE(eventually(all_resident));
 
   grid.ok({"down"});
   grid.up();
   EXPECT_TRUE(rounds_are_right(1));
-  EXPECT_EQ(grid.status().total(&Peer::resident_bytes), 2 * GiB);
+  EXPECT_TRUE(eventually(all_resident));
   EXPECT_EQ(grid.status().total(&Peer::bytes_fetched), 0);
 }
 
