@@ -15,13 +15,18 @@ target_link_libraries(warmgrid_local_grid
 target_compile_definitions(warmgrid_local_grid PRIVATE WARMGRID_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
 add_dependencies(warmgrid_local_grid programs)
 
-# warmgrid_add_test(NAME SOURCES file... LIBRARIES target...)
+# warmgrid_add_test(NAME SOURCES file... LIBRARIES target... [ALONE filter])
+# The tests that match the GoogleTest filter run with no other beside them.
 function(warmgrid_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "ALONE" "SOURCES;LIBRARIES")
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE warmgrid_test_support ${test_LIBRARIES})
   # Property tests run on a fixed seed, so a failure repeats.
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1")
+  set(discovery DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1")
+  gtest_discover_tests(${name} TEST_FILTER "*-${test_ALONE}" ${discovery})
+  if(test_ALONE)
+    gtest_discover_tests(${name} TEST_FILTER "${test_ALONE}" ${discovery} RUN_SERIAL ON)
+  endif()
 endfunction()
 
 add_subdirectory(protocol)
