@@ -23,6 +23,10 @@ std::uint64_t major_faults(pid_t pid) {
   return std::stoull(field);
 }
 
+std::uint64_t mapped_bytes(pid_t pid) {
+  return (proc_number(pid, "status", "RssFile") + proc_number(pid, "status", "RssShmem")) * KiB;
+}
+
 double share_in_memory(const fs::path& file) {
   const std::size_t size = fs::file_size(file);
   void* mapping = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, open_file(file, O_RDONLY).get(), 0);
@@ -66,10 +70,15 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
   const GridStatus before = grid.status();
   std::vector<std::uint64_t> faults;
   faults.reserve(before.peers.size());
-  for (const Peer& peer : before.peers) faults.push_back(major_faults(peer.workers.at(0)));
+  for (const Peer& peer : before.peers) {
+    // A worker maps its copies in the background, which is still part of the first load.
+    const pid_t worker = peer.workers.at(0);
+    ASSERT_TRUE(eventually([&] { return mapped_bytes(worker) > GiB / 10 * 9; })) << peer.name;
+    faults.push_back(major_faults(worker));
+  }
   ASSERT_TRUE(rounds_are_right(1000));
   const GridStatus after = grid.status();
-  std::uint64_t mapped_kib = 0;
+  std::uint64_t mapped = 0;
   for (std::size_t i = 0; i < 2; ++i) {
     const pid_t worker = before.peers[i].workers.at(0);
     const std::uint64_t private_kib = proc_number(worker, "status", "RssAnon");
@@ -78,12 +87,13 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
               << " MiB\n";
     EXPECT_THAT(after.peers[i].workers, testing::ElementsAre(worker));
     EXPECT_LT(private_kib * KiB, 50 * MiB);
-    mapped_kib += proc_number(worker, "status", "RssFile") + proc_number(worker, "status", "RssShmem");
-    EXPECT_EQ(major_faults(worker), faults[i]);
+    mapped += mapped_bytes(worker);
+    // The kernel may take a stray page of code or data. Reading the 64 shards again costs a fault for each.
+    EXPECT_LT(major_faults(worker) - faults[i], 32);
     EXPECT_EQ(after.peers[i].bytes_fetched, GiB);
   }
   // Either holder of a shard may get all of its tasks.
-  EXPECT_GT(mapped_kib * KiB, GiB);
+  EXPECT_GT(mapped, GiB);
   // The kernel may take a few pages of a copy at any time, and its peer then reads them in again.
   const auto all_resident = [&] { return grid.status().total(&Peer::resident_bytes) == 2 * GiB; };
   EXPECT_TRUE(eventually(all_resident));
