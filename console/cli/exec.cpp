@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/installation.hpp"
+#include "client/jobs/privacy.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/sums.hpp"
 #include "console/cli/terminal.hpp"
@@ -34,6 +35,7 @@ int exec(const ExecArguments& arguments) {
     fail_input("peers cannot see your files, such as {0}; for a shell script, write -- sh -c \"$(cat {0})\"",
                printable(program));
   }
+  for (const std::string& word : arguments.command) jobs::refuse_invitation_in(word, "the command");
   const Grid grid = connect(connect_options());
   const Dataset data = grid.dataset(arguments.name);
   const Operation op =

@@ -29,14 +29,15 @@ TEST_F(JobFiles, OutputStreamsAndChangedFilesReturnBesideTheUsersOwn) {
                                                      "was submitted, so the job's is both.job-1\n"));
 }
 
-TEST_F(JobFiles, AnInvitationGoesByNoRoute) {
+TEST_F(JobFiles, AnInvitationInAVariableAScriptACommandOrAFileStays) {
   const std::string text = invitation_text(issue(found_grid().admin, pb::ROLE_USER_INVITATION, "team"));
   const Finished end = attempt("JOIN=" + text + " srun sh -c 'echo ${#JOIN}'");
   EXPECT_EQ(end.out, "0\n");
   EXPECT_THAT(end.err, HasSubstr("stay here: JOIN"));
   write("j.sh", "#!/bin/sh\n" + std::string(100 * KiB, '\n') + "# warmgrid login " + text + "\ntrue\n");
   EXPECT_THAT(attempt("sbatch j.sh").err, HasSubstr("the script holds an invitation"));
-  EXPECT_THAT(attempt("srun echo " + text).err, HasSubstr("the command holds an invitation"));
+  for (const char* command : {"srun echo ", "warmgrid exec data -- echo "})
+    EXPECT_THAT(attempt(command + text).err, HasSubstr("the command holds an invitation")) << command;
   write("../join.sh", "#!/bin/sh\necho " + text + '\n');
   for (const char* command :
        {"chmod +x ../join.sh; srun ../join.sh", "srun -i ../join.sh cat", "srun cat < ../join.sh",
