@@ -12,7 +12,7 @@ target_link_libraries(warmgrid_peer_system PUBLIC warmgrid_link PkgConfig::syste
 add_library(warmgrid_peer_agent STATIC
   agent/agent.cpp agent/channel.cpp agent/commands.cpp agent/diary.cpp agent/hours.cpp agent/owner_desk.cpp
   agent/preferences.cpp
-  agent/steward.cpp agent/warden.cpp agent/workshop.cpp agent/file_cache.cpp agent/seat_hall.cpp agent/seat_process.cpp
+  agent/steward.cpp agent/usher.cpp agent/warden.cpp agent/workshop.cpp agent/file_cache.cpp agent/seat_hall.cpp agent/seat_process.cpp
   agent/seat_tender.cpp agent/stage.cpp)
 target_link_libraries(warmgrid_peer_agent
   PUBLIC warmgrid_peer_core warmgrid_peer_system warmgrid_blob_server warmgrid_transfer warmgrid_log

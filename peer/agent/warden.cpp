@@ -1,5 +1,6 @@
 #include "peer/agent/warden.hpp"
 
+#include "peer/agent/usher.hpp"
 #include "peer/sandbox/cgroup.hpp"
 
 namespace warmgrid::peer {
@@ -73,6 +74,7 @@ void Warden::inspect(Wards& wards) const {
 }
 
 void Warden::patrol(const std::stop_token& stop) {
+  Usher usher;
   Time last_busy;
   std::uint64_t kernel_limit = 0;
   std::unique_lock lock(mutex_);
@@ -84,6 +86,9 @@ void Warden::patrol(const std::stop_token& stop) {
       cgroups->limit_memory(kernel_limit);
     }
     inspect(wards);
+    std::vector<const Child*> workers;
+    for (const auto& [id, ward] : wards) workers.push_back(ward.child.get());
+    usher.place(workers, Time::clock::now());
     lock.lock();
     const Time now = Time::clock::now();
     for (const auto& [id, measured] : wards) {

@@ -1,5 +1,8 @@
 #include "peer/core/owner.hpp"
 
+#include <algorithm>
+#include <span>
+
 namespace warmgrid::peer {
 
 std::uint64_t Preferences::shard_memory(std::uint64_t physical) const {
@@ -10,6 +13,20 @@ std::uint64_t Preferences::shard_memory(std::uint64_t physical) const {
 std::optional<double> cores_to_spare(double cores, double used_by_others) {
   if (used_by_others < 0.2) return std::nullopt;
   return std::max(0.02, cores - used_by_others - std::min(used_by_others, 0.5));
+}
+
+bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, double>& room) {
+  constexpr double worth_a_move = 0.4;
+  if (held >= order.size()) return false;
+  const auto room_of = [&](int core) { return room.contains(core) ? room.at(core) : 0; };
+  bool traded = false;
+  for (int& core : std::span(order).first(held)) {
+    int& best = *std::ranges::max_element(std::span(order).subspan(held), {}, room_of);
+    if (room_of(best) < room_of(core) + worth_a_move) continue;
+    std::swap(core, best);
+    traded = true;
+  }
+  return traded;
 }
 
 bool OwnerPolicy::Latch::follow(bool condition, Time now) {

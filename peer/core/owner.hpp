@@ -2,8 +2,10 @@
 #pragma once
 
 #include <bitset>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "protocol/ids.hpp"
 
@@ -55,6 +57,10 @@ struct Conditions {
 // itself to this many cores. It leaves others more than they have, so they soon get all that they want.
 // Empty: no limit.
 std::optional<double> cores_to_spare(double cores, double used_by_others);
+
+// Workers keep to the first `held` cores of `order`. Trades each of those for one with far more `room`, the
+// share of it that the owner's programs leave. Returns whether it traded any.
+bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, double>& room);
 
 class OwnerPolicy {
  public:

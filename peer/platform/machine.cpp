@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <gnu/libc-version.h>
 #include <malloc.h>
-#include <sched.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -14,10 +13,35 @@
 #include "peer/platform/kernel_files.hpp"
 
 namespace warmgrid::peer {
+namespace {
 
-std::uint32_t usable_cpus() {
+// From a line of /proc/stat, after its label.
+ProcessorTimes read_times(std::istream& line) {
+  std::array<std::uint64_t, 8> ticks{};
+  for (std::uint64_t& count : ticks) line >> count;
+  const auto [user, nice, system, idle, waiting, interrupts, soft_interrupts, stolen] = ticks;
+  const std::uint64_t busy = user + nice + system + interrupts + soft_interrupts;
+  return {clock_ticks(busy + idle + waiting + stolen), clock_ticks(busy), clock_ticks(nice)};
+}
+
+}  // namespace
+
+std::uint32_t usable_cpus() { return std::max<std::uint32_t>(cores_in_order().size(), 1); }
+
+std::vector<int> cores_in_order() {
+  std::vector<int> order;
   cpu_set_t set;
-  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+  if (::sched_getaffinity(0, sizeof set, &set) != 0) return order;
+  for (int core = CPU_SETSIZE - 1; core >= 0; --core) {
+    if (CPU_ISSET(core, &set)) order.push_back(core);
+  }
+  return order;
+}
+
+cpu_set_t first_cores(const std::vector<int>& order, std::size_t count) {
+  cpu_set_t set{};
+  for (std::size_t i = 0; i < std::min(count, order.size()); ++i) CPU_SET(order[i], &set);
+  return set;
 }
 
 std::uint64_t physical_memory() {
@@ -33,15 +57,32 @@ std::uint64_t free_memory() { return labelled_number(kernel_text("/proc/meminfo"
 ProcessorTimes processor_times() {
   std::istringstream line(kernel_text("/proc/stat"));
   std::string label;
-  std::array<std::uint64_t, 8> ticks{};
-  line >> label;
-  for (std::uint64_t& count : ticks) line >> count;
-  const auto [user, nice, system, idle, waiting, interrupts, soft_interrupts, stolen] = ticks;
-  const std::uint64_t busy = user + nice + system + interrupts + soft_interrupts;
+  ProcessorTimes times = read_times(line >> label);
   timespec own{};
   ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
-  return {clock_ticks(busy + idle + waiting + stolen), clock_ticks(busy), clock_ticks(nice),
-          std::chrono::seconds(own.tv_sec) + std::chrono::nanoseconds(own.tv_nsec)};
+  times.agent = std::chrono::seconds(own.tv_sec) + std::chrono::nanoseconds(own.tv_nsec);
+  return times;
+}
+
+CoreTimes core_times() {
+  CoreTimes times;
+  std::ifstream lines("/proc/stat");
+  for (std::string line; std::getline(lines, line) && line.starts_with("cpu");) {
+    std::istringstream words(line.substr(3));
+    if (int core = 0; !line.starts_with("cpu ") && words >> core) times[core] = read_times(words);
+  }
+  return times;
+}
+
+std::map<int, double> room_between(const CoreTimes& before, const CoreTimes& after) {
+  std::map<int, double> room;
+  for (const auto& [core, now] : after) {
+    if (!before.contains(core) || now.all <= before.at(core).all) continue;
+    const ProcessorTimes& then = before.at(core);
+    const std::chrono::duration<double> taken = now.busy - now.niced - (then.busy - then.niced);
+    room[core] = 1 - taken / (now.all - then.all);
+  }
+  return room;
 }
 
 std::uint64_t free_disk(const std::filesystem::path& folder) {

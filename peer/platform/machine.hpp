@@ -1,9 +1,12 @@
 // What the peer needs to know about the PC that it runs on.
 #pragma once
 
+#include <sched.h>
+
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,6 +14,9 @@ namespace warmgrid::peer {
 
 // The cores that this process may use.
 std::uint32_t usable_cpus();
+// Their numbers, from the highest, since the lowest takes most interrupts.
+std::vector<int> cores_in_order();
+cpu_set_t first_cores(const std::vector<int>& order, std::size_t count);
 std::uint64_t physical_memory();
 // What programs could have without swapping, which includes the shards' pages.
 std::uint64_t free_memory();
@@ -23,6 +29,11 @@ struct ProcessorTimes {
   std::chrono::nanoseconds agent{};  // and in this process
 };
 ProcessorTimes processor_times();
+// The same for each core, by its number, with no `agent`.
+using CoreTimes = std::map<int, ProcessorTimes>;
+CoreTimes core_times();
+// The share of each core that stood idle, or went to programs of low priority.
+std::map<int, double> room_between(const CoreTimes& before, const CoreTimes& after);
 
 std::uint64_t free_disk(const std::filesystem::path& folder);
 std::string host_name();

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <thread>
 
+#include "peer/platform/machine.hpp"
 #include "peer/platform/process.hpp"
 
 namespace warmgrid::peer {
@@ -37,11 +38,9 @@ void yield_to_owner() {
   ::setrlimit(RLIMIT_RTPRIO, &zero);
 }
 
-// The same ones for every worker, so that together they keep to the number.
+// The same ones for every worker, so that together they keep to the number. The agent may move them later.
 void keep_to_cores(int cores) {
-  cpu_set_t set;
-  if (::sched_getaffinity(0, sizeof set, &set) != 0) return;
-  for (int cpu = 0; CPU_COUNT(&set) > cores; ++cpu) CPU_CLR(cpu, &set);
+  const cpu_set_t set = first_cores(cores_in_order(), cores);
   ::sched_setaffinity(0, sizeof set, &set);
 }
 

@@ -83,7 +83,7 @@ pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<
 
 }  // namespace
 
-Child::Child(const Spec& spec) {
+Child::Child(const Spec& spec) : cores_(spec.confinement.cores) {
   const Confinement& terms = spec.confinement;
   GuardOrders orders{
       terms.yielding,

@@ -67,6 +67,9 @@ class Child {
   // Returns how much the channel took. What a worker that is ending will never read counts as taken.
   std::size_t send(std::string_view bytes);
 
+  [[nodiscard]] pid_t guard() const { return pid_; }            // 0 after reap(); any thread may ask
+  [[nodiscard]] std::uint32_t cores() const { return cores_; }  // as in its confinement
+
   // Any thread may call these two, though only one may measure.
   enum class Excess { none, memory, threads, own_memory };
   void kill(Excess excess = Excess::none, std::uint64_t limit = 0);
@@ -83,7 +86,8 @@ class Child {
   [[nodiscard]] std::vector<std::uint64_t> busy_lines() const;
 
  private:
-  pid_t pid_ = 0;  // of its guard
+  std::atomic<pid_t> pid_ = 0;  // of its guard
+  std::uint32_t cores_;
   Fd channel_;
   int status_ = 0;
   bool starved_ = false;

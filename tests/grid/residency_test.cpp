@@ -88,7 +88,7 @@ TEST(Residency, AGibibyteIsLoadedOnceForAThousandRoundsAndARestart) {
     EXPECT_THAT(after.peers[i].workers, testing::ElementsAre(worker));
     EXPECT_LT(private_kib * KiB, 50 * MiB);
     mapped += mapped_bytes(worker);
-    // The kernel may take a stray page of code or data. Reading the 64 shards again costs a fault for each.
+    // The kernel may take a stray page of code or data. A worker serves about 32 of the shards.
     EXPECT_LT(major_faults(worker) - faults[i], 32);
     EXPECT_EQ(after.peers[i].bytes_fetched, GiB);
   }

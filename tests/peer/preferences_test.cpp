@@ -78,6 +78,15 @@ TEST(OwnerPolicy, AnOwnerWhoSharesACoreEvenlySoonHasIt) {
   EXPECT_FALSE(peer::cores_to_spare(8, 0.1));
 }
 
+TEST(OwnerPolicy, OnlyAFilledCoreIsTradedAndForTheFreest) {
+  std::vector order{3, 2, 1, 0};
+  EXPECT_FALSE(peer::trade_cores(order, 2, {}));
+  EXPECT_FALSE(peer::trade_cores(order, 2, {{3, 0.8}, {2, 0.7}, {1, 1}, {0, 1}}));
+  EXPECT_FALSE(peer::trade_cores(order, 4, {{3, 0}, {2, 0}, {1, 1}, {0, 1}}));
+  EXPECT_TRUE(peer::trade_cores(order, 2, {{3, 0.9}, {2, 0}, {1, 0.6}, {0, 1}}));
+  EXPECT_EQ(order, (std::vector{3, 0, 1, 2}));
+}
+
 TEST(OwnerPolicy, AMomentsLoadIsIgnoredAndALullDoesNotEndTheBackOff) {
   peer::OwnerPolicy policy;
   Time now{};

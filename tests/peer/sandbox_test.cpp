@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include "peer/platform/kernel_files.hpp"
+#include "peer/platform/machine.hpp"
 #include "peer/sandbox/cgroup.hpp"
 #include "tests/peer/volunteering.hpp"
 
@@ -14,6 +15,9 @@ class Sandbox : public Volunteering {
  protected:
   void load(const Words& flags = {}) {
     ASSERT_NO_FATAL_FAILURE(start_alone(flags));
+    deploy();
+  }
+  void deploy() {
     work_.emplace(grid_.connect(), Workload::Shape{.shards = 6, .replicas = 1});
     app_.emplace(deploy_unruly(work_->grid));
   }
@@ -90,6 +94,31 @@ TEST_F(Sandbox, TheNetworkIsReachedOnlyWhileTheOwnerAllowsIt) {
   pc_.prefer("network = false\ncores = 1");
   EXPECT_TRUE(eventually([&] { return !ask<bool>("reaches_port", listeners.port); }));
   EXPECT_EQ(ask<int>("cores"), 1);
+}
+
+TEST_F(Sandbox, AWorkerLeavesACoreThatTheOwnerFills) {
+  const int filled = peer::cores_in_order().at(0);
+  pc_.prefer("cores = 1");
+  ASSERT_NO_FATAL_FAILURE(start_alone());
+  const Process busy({"taskset", "-c", std::to_string(filled), "sh", "-c", "while :; do :; done"});
+  const peer::CoreTimes before = peer::core_times();
+  std::this_thread::sleep_for(1s);
+  const auto room = peer::room_between(before, peer::core_times());
+  if (std::ranges::none_of(peer::cores_in_order(),
+                           [&](int core) { return core != filled && room.at(core) > 0.6; }))
+    GTEST_SKIP() << "no other core is free";
+
+  deploy();
+  EXPECT_EQ(ask<int>("cores"), 1);
+  const pid_t worker = pc_.in_grid().workers.at(0);
+  EXPECT_TRUE(eventually([&] {
+    return std::ranges::all_of(peer::kernel_folders(fmt::format("/proc/{}/task", worker)),
+                               [&](const auto& thread) {
+                                 cpu_set_t set{};
+                                 ::sched_getaffinity(std::stoi(thread.filename()), sizeof set, &set);
+                                 return CPU_COUNT(&set) == 1 && !CPU_ISSET(filled, &set);
+                               });
+  }));
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
