@@ -11,14 +11,20 @@ namespace warmgrid::peer {
 
 class Usher {
  public:
-  // Call it often, with every worker. It acts at most once a second.
-  void place(const std::vector<const Child*>& workers, Time now);
+  // Call it often, with every worker, and the processor time of all that there have been.
+  void place(const std::vector<const Child*>& workers, Duration cpu_time, Time now);
 
  private:
-  std::vector<int> order_ = cores_in_order();  // a worker keeps to the first ones
+  // Returns whether the order has changed.
+  bool reorder(std::uint32_t held, Duration cpu_time, Time now);
+
+  std::vector<int> usable_;
+  std::vector<int> order_;  // of the same cores; a worker keeps to the first ones
   CoreTimes before_;
+  Duration cpu_time_{};
   Time measured_;
-  bool has_traded_ = false;
+  std::vector<pid_t> guards_;  // sorted
+  int passes_due_ = 0;
 };
 
 }  // namespace warmgrid::peer

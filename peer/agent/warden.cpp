@@ -80,6 +80,8 @@ void Warden::patrol(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !wards_.empty(); }) && !stop.stop_requested()) {
     Wards wards = wards_;
+    Duration used = cpu_time_;  // by the workers that have gone, until the rest are measured
+    for (const auto& [id, ward] : wards) used -= ward.usage.cpu;
     lock.unlock();
     if (const auto& cgroups = Cgroups::of_this_process(); cgroups && kernel_limit != memory_) {
       kernel_limit = memory_;
@@ -87,8 +89,11 @@ void Warden::patrol(const std::stop_token& stop) {
     }
     inspect(wards);
     std::vector<const Child*> workers;
-    for (const auto& [id, ward] : wards) workers.push_back(ward.child.get());
-    usher.place(workers, Time::clock::now());
+    for (const auto& [id, ward] : wards) {
+      workers.push_back(ward.child.get());
+      used += ward.usage.cpu;
+    }
+    usher.place(workers, used, Time::clock::now());
     lock.lock();
     const Time now = Time::clock::now();
     for (const auto& [id, measured] : wards) {

@@ -15,15 +15,22 @@ std::optional<double> cores_to_spare(double cores, double used_by_others) {
   return std::max(0.02, cores - used_by_others - std::min(used_by_others, 0.5));
 }
 
-bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, double>& room) {
+bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, CoreLoad>& loads,
+                 double used) {
   constexpr double worth_a_move = 0.4;
-  if (held >= order.size()) return false;
-  const auto room_of = [&](int core) { return room.contains(core) ? room.at(core) : 0; };
+  const auto is_known = [&](int core) { return loads.contains(core); };
+  if (held >= order.size() || !std::ranges::all_of(order, is_known)) return false;
+  const auto busy = [&](int core) { return loads.at(core).busy; };
+  // The workers' time in the kernel looks like the owner's, so only what they cannot account for counts.
+  double others = -used;
+  for (const int core : std::span(order).first(held)) others += busy(core);
   bool traded = false;
   for (int& core : std::span(order).first(held)) {
-    int& best = *std::ranges::max_element(std::span(order).subspan(held), {}, room_of);
-    if (room_of(best) < room_of(core) + worth_a_move) continue;
-    std::swap(core, best);
+    const double taken = std::min(busy(core) - loads.at(core).niced, others);
+    int& freest = *std::ranges::min_element(std::span(order).subspan(held), {}, busy);
+    if (taken < busy(freest) + worth_a_move) continue;
+    std::swap(core, freest);
+    others -= taken;
     traded = true;
   }
   return traded;

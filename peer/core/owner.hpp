@@ -58,9 +58,15 @@ struct Conditions {
 // Empty: no limit.
 std::optional<double> cores_to_spare(double cores, double used_by_others);
 
-// Workers keep to the first `held` cores of `order`. Trades each of those for one with far more `room`, the
-// share of it that the owner's programs leave. Returns whether it traded any.
-bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, double>& room);
+// As shares of a core's time.
+struct CoreLoad {
+  double busy = 0;
+  double niced = 0;  // the part of `busy` spent at low priority, outside the kernel
+};
+// Workers keep to the first `held` cores of `order`, and have used `used` cores' worth of them. Trades each
+// that the owner's programs fill for one that is far freer. Returns whether it traded any.
+bool trade_cores(std::vector<int>& order, std::size_t held, const std::map<int, CoreLoad>& loads,
+                 double used);
 
 class OwnerPolicy {
  public:

@@ -74,17 +74,6 @@ CoreTimes core_times() {
   return times;
 }
 
-std::map<int, double> room_between(const CoreTimes& before, const CoreTimes& after) {
-  std::map<int, double> room;
-  for (const auto& [core, now] : after) {
-    if (!before.contains(core) || now.all <= before.at(core).all) continue;
-    const ProcessorTimes& then = before.at(core);
-    const std::chrono::duration<double> taken = now.busy - now.niced - (then.busy - then.niced);
-    room[core] = 1 - taken / (now.all - then.all);
-  }
-  return room;
-}
-
 std::uint64_t free_disk(const std::filesystem::path& folder) {
   return std::filesystem::space(folder).available;
 }

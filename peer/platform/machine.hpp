@@ -32,8 +32,6 @@ ProcessorTimes processor_times();
 // The same for each core, by its number, with no `agent`.
 using CoreTimes = std::map<int, ProcessorTimes>;
 CoreTimes core_times();
-// The share of each core that stood idle, or went to programs of low priority.
-std::map<int, double> room_between(const CoreTimes& before, const CoreTimes& after);
 
 std::uint64_t free_disk(const std::filesystem::path& folder);
 std::string host_name();

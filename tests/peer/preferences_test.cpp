@@ -80,10 +80,15 @@ TEST(OwnerPolicy, AnOwnerWhoSharesACoreEvenlySoonHasIt) {
 
 TEST(OwnerPolicy, OnlyAFilledCoreIsTradedAndForTheFreest) {
   std::vector order{3, 2, 1, 0};
-  EXPECT_FALSE(peer::trade_cores(order, 2, {}));
-  EXPECT_FALSE(peer::trade_cores(order, 2, {{3, 0.8}, {2, 0.7}, {1, 1}, {0, 1}}));
-  EXPECT_FALSE(peer::trade_cores(order, 4, {{3, 0}, {2, 0}, {1, 1}, {0, 1}}));
-  EXPECT_TRUE(peer::trade_cores(order, 2, {{3, 0.9}, {2, 0}, {1, 0.6}, {0, 1}}));
+  const auto trades = [&](std::size_t held, std::array<peer::CoreLoad, 4> on, double used) {
+    return peer::trade_cores(order, held, {{3, on[0]}, {2, on[1]}, {1, on[2]}, {0, on[3]}}, used);
+  };
+  EXPECT_FALSE(peer::trade_cores(order, 2, {}, 0));
+  EXPECT_FALSE(trades(2, {{{0.2, 0}, {0.3, 0}, {}, {}}}, 0)) << "a light load";
+  EXPECT_FALSE(trades(2, {{{1, 0.2}, {1, 0.2}, {}, {}}}, 2)) << "workers in the kernel";
+  EXPECT_FALSE(trades(2, {{{1, 0}, {1, 0}, {1, 1}, {1, 0}}}, 0)) << "no core is idle";
+  EXPECT_FALSE(trades(4, {{{1, 0}, {1, 0}, {}, {}}}, 0)) << "all are held";
+  EXPECT_TRUE(trades(2, {{{1, 0.9}, {1, 0}, {0.4, 0}, {}}}, 1));
   EXPECT_EQ(order, (std::vector{3, 0, 1, 2}));
 }
 

@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <set>
+
 #include "peer/platform/kernel_files.hpp"
 #include "peer/platform/machine.hpp"
 #include "peer/sandbox/cgroup.hpp"
@@ -96,29 +98,42 @@ TEST_F(Sandbox, TheNetworkIsReachedOnlyWhileTheOwnerAllowsIt) {
   EXPECT_EQ(ask<int>("cores"), 1);
 }
 
-TEST_F(Sandbox, AWorkerLeavesACoreThatTheOwnerFills) {
-  const int filled = peer::cores_in_order().at(0);
+// The one core to which all the threads of a process keep, or -1.
+int core_of(pid_t pid) {
+  std::set<std::string> lists;
+  for (const auto& thread : peer::kernel_folders(fmt::format("/proc/{}/task", pid))) {
+    const std::string status = peer::kernel_text(thread / "status");
+    if (const std::size_t at = status.find("Cpus_allowed_list:\t"); at != std::string::npos)
+      lists.insert(status.substr(at + 19, status.find('\n', at) - at - 19));
+  }
+  return lists.size() == 1 && lists.begin()->find_first_of(",-") == std::string::npos
+             ? std::stoi(*lists.begin())
+             : -1;
+}
+
+TEST_F(Sandbox, WorkersLeaveACoreThatTheOwnerFills) {
+  const std::vector<int> cores = peer::cores_in_order();
+  const int filled = cores.at(0);
   pc_.prefer("cores = 1");
   ASSERT_NO_FATAL_FAILURE(start_alone());
   const Process busy({"taskset", "-c", std::to_string(filled), "sh", "-c", "while :; do :; done"});
   const peer::CoreTimes before = peer::core_times();
   std::this_thread::sleep_for(1s);
-  const auto room = peer::room_between(before, peer::core_times());
-  if (std::ranges::none_of(peer::cores_in_order(),
-                           [&](int core) { return core != filled && room.at(core) > 0.6; }))
-    GTEST_SKIP() << "no other core is free";
+  const auto is_free = [&, after = peer::core_times()](int core) {
+    return (after.at(core).busy - before.at(core).busy) * 5 < (after.at(core).all - before.at(core).all) * 2;
+  };
+  if (std::ranges::none_of(cores.begin() + 1, cores.end(), is_free)) GTEST_SKIP() << "no other core is free";
 
+  const auto all_have_left = [&](std::size_t count) {
+    const auto workers = pc_.in_grid().workers;
+    const int core = workers.size() == count ? core_of(workers[0]) : -1;
+    return core >= 0 && core != filled && core_of(workers.back()) == core;
+  };
   deploy();
   EXPECT_EQ(ask<int>("cores"), 1);
-  const pid_t worker = pc_.in_grid().workers.at(0);
-  EXPECT_TRUE(eventually([&] {
-    return std::ranges::all_of(peer::kernel_folders(fmt::format("/proc/{}/task", worker)),
-                               [&](const auto& thread) {
-                                 cpu_set_t set{};
-                                 ::sched_getaffinity(std::stoi(thread.filename()), sizeof set, &set);
-                                 return CPU_COUNT(&set) == 1 && !CPU_ISSET(filled, &set);
-                               });
-  }));
+  EXPECT_TRUE(eventually([&] { return all_have_left(1); }));
+  EXPECT_TRUE(work_->sums_right());
+  EXPECT_TRUE(eventually([&] { return all_have_left(2); })) << "a later worker joins the first";
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
