@@ -35,7 +35,7 @@ class Awaited {
 
 SeatTender::SeatTender(action::StartSeat order, Confinement terms, std::filesystem::path root, Parts parts)
     : order_(std::move(order)),
-      terms_(terms),
+      terms_(std::move(terms)),
       root_(std::move(root)),
       the_(std::move(parts)),
       thread_([this](std::stop_token stop) {

@@ -205,6 +205,7 @@ Allowance Steward::decide() {
     next.confinement.network = wishes.network;
     next.confinement.yielding = true;
     next.confinement.cores = next.cpus < cores ? next.cpus : 0;
+    next.confinement.order = the_.warden.core_order();
   }
   next.cpus = std::min(options_.cpus != 0 ? options_.cpus : next.cpus, 256U);
   if (options_.memory != 0) next.shard_memory = options_.memory;

@@ -28,8 +28,8 @@ void move_workers(const std::vector<const Child*>& workers, const std::vector<in
   const std::map<pid_t, ProcessFacts> all = processes_in("/proc");
   for (const Child* worker : workers) {
     const pid_t guard = worker->guard();
-    if (guard == 0 || worker->cores() == 0) continue;
-    const cpu_set_t cores = first_cores(order, worker->cores());
+    if (guard == 0 || worker->cores().empty()) continue;
+    const cpu_set_t cores = first_cores(order, worker->cores().size());
     for (const pid_t pid : descendants_of(guard, all)) {
       for (const std::filesystem::path& thread : kernel_folders("/proc/" + std::to_string(pid) + "/task"))
         ::sched_setaffinity(std::stoi(thread.filename()), sizeof cores, &cores);
@@ -48,20 +48,30 @@ bool Usher::reorder(std::uint32_t held, Duration cpu_time, Time now) {
   return !std::exchange(order_, usable_).empty();
 }
 
+bool Usher::admit(const std::vector<const Child*>& workers) {
+  const std::set<pid_t> known = std::exchange(guards_, {});
+  bool has_strays = false;
+  for (const Child* worker : workers) {
+    const pid_t guard = worker->guard();
+    if (guard == 0) continue;
+    guards_.insert(guard);
+    const std::vector<int>& cores = worker->cores();
+    if (!known.contains(guard) && std::ranges::mismatch(cores, order_).in1 != cores.end()) has_strays = true;
+  }
+  return has_strays;
+}
+
 void Usher::place(const std::vector<const Child*>& workers, Duration cpu_time, Time now) {
   std::uint32_t held = 0;
-  std::vector<pid_t> guards;
-  for (const Child* worker : workers) {
-    held = std::max(held, worker->cores());
-    if (const pid_t guard = worker->guard(); guard != 0) guards.push_back(guard);
-  }
+  for (const Child* worker : workers) held = std::max<std::uint32_t>(held, worker->cores().size());
   if (held == 0) return;
-  std::ranges::sort(guards);
-  // A worker starts on the first usable cores.
-  const bool has_strays = order_ != usable_ && !std::ranges::includes(guards_, guards);
-  guards_ = std::move(guards);
   const bool is_due = now >= measured_ + usher_period;
-  if ((is_due && reorder(held, cpu_time, now)) || has_strays) passes_due_ = passes_per_change;
+  if (is_due && reorder(held, cpu_time, now)) {
+    for_new_.set(order_);
+    passes_due_ = passes_per_change;
+  }
+  const bool has_strays = admit(workers);
+  if (has_strays) passes_due_ = passes_per_change;
   if (passes_due_ == 0 || !(is_due || has_strays)) return;
   --passes_due_;
   move_workers(workers, order_);

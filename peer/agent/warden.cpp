@@ -74,7 +74,7 @@ void Warden::inspect(Wards& wards) const {
 }
 
 void Warden::patrol(const std::stop_token& stop) {
-  Usher usher;
+  Usher usher(*core_order_);
   Time last_busy;
   std::uint64_t kernel_limit = 0;
   std::unique_lock lock(mutex_);

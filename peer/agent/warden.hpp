@@ -26,6 +26,8 @@ class Warden {
   [[nodiscard]] Usage usage_of(WorkerId worker) const;
   // Of every worker that there has been.
   [[nodiscard]] Duration cpu_time() const;
+  // For workers to start on the cores that the others have been moved to.
+  [[nodiscard]] std::shared_ptr<const CoreOrder> core_order() const { return core_order_; }
 
  private:
   struct Ward {
@@ -45,6 +47,7 @@ class Warden {
   std::atomic<std::uint64_t> memory_ = 0;
   std::atomic<bool> alert_ = false;
   std::atomic<bool> has_news_ = false;
+  std::shared_ptr<CoreOrder> core_order_ = std::make_shared<CoreOrder>();
   std::jthread thread_{[this](const std::stop_token& stop) { patrol(stop); }};
 };
 

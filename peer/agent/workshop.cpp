@@ -53,7 +53,7 @@ void Workshop::unpack(const Blob& blob) {
   apps_[blob.ref.hash].entry = bundle.entry();
 }
 
-void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, Confinement terms,
+void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, const Confinement& terms,
                       std::function<void(Launch)> done) {
   thread_.post([this, worker, app, terms, bundle = std::move(bundle), done = std::move(done)] {
     Launch launch;

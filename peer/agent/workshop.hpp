@@ -25,7 +25,7 @@ class Workshop {
   // Tells why no sandbox can be had, or nothing.
   void try_sandbox(std::function<void(std::string)> done);
 
-  void launch(WorkerId worker, const Hash& app, SharedBlob bundle, Confinement terms,
+  void launch(WorkerId worker, const Hash& app, SharedBlob bundle, const Confinement& terms,
               std::function<void(Launch)> done);
   // Each file is (where it is, the blob that it holds).
   void show(WorkerId worker, std::vector<std::pair<std::filesystem::path, Hash>> files,

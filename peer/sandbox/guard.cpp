@@ -1,6 +1,6 @@
 #include "peer/sandbox/guard.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <sstream>
 #include <thread>
 
 #include "peer/platform/machine.hpp"
@@ -38,9 +39,13 @@ void yield_to_owner() {
   ::setrlimit(RLIMIT_RTPRIO, &zero);
 }
 
-// The same ones for every worker, so that together they keep to the number. The agent may move them later.
-void keep_to_cores(int cores) {
-  const cpu_set_t set = first_cores(cores_in_order(), cores);
+// The agent may move the worker later.
+void keep_to_cores(const std::string& numbers) {
+  std::vector<int> cores;
+  std::istringstream words(numbers);
+  for (int core = 0; words >> core;) cores.push_back(core);
+  if (cores.empty()) return;
+  const cpu_set_t set = first_cores(cores, cores.size());
   ::sched_setaffinity(0, sizeof set, &set);
 }
 
@@ -52,7 +57,7 @@ void keep_to_cores(int cores) {
   tell_kernel("/proc/self/oom_score_adj", "1000");
   const rlimit no_core{};
   ::setrlimit(RLIMIT_CORE, &no_core);
-  if (const int cores = std::stoi(argv[3]); cores > 0) keep_to_cores(cores);
+  keep_to_cores(argv[3]);
   if (argv[2] == std::string_view("yielding")) yield_to_owner();
   sigset_t none;
   ::sigemptyset(&none);
@@ -81,7 +86,8 @@ void end_descendants(const sigset_t& wakers) {
 
 std::vector<std::string> GuardOrders::words() const {
   std::vector<std::string> all{std::string(guard_name), std::to_string(::getpid()),
-                               yielding ? "yielding" : "normal", std::to_string(cores), cgroup};
+                               yielding ? "yielding" : "normal", fmt::format("{}", fmt::join(cores, " ")),
+                               cgroup};
   all.insert(all.end(), command.begin(), command.end());
   return all;
 }

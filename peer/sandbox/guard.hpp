@@ -15,9 +15,9 @@ namespace warmgrid::peer {
 inline constexpr std::string_view guard_name = "warmgrid-guard";
 
 struct GuardOrders {
-  bool yielding = false;    // run only when the owner's programs do not
-  std::uint32_t cores = 0;  // keep to this many; 0: any
-  std::string cgroup;       // the folder of one to join, if any
+  bool yielding = false;   // run only when the owner's programs do not
+  std::vector<int> cores;  // keep to these; none: any
+  std::string cgroup;      // the folder of one to join, if any
   std::vector<std::string> command;
 
   // The guard's arguments. Start it with every signal blocked, from a thread that outlives it.

@@ -83,11 +83,12 @@ pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<
 
 }  // namespace
 
-Child::Child(const Spec& spec) : cores_(spec.confinement.cores) {
+Child::Child(const Spec& spec) {
   const Confinement& terms = spec.confinement;
+  if (terms.cores > 0) cores_ = terms.order->first(terms.cores);
   GuardOrders orders{
       terms.yielding,
-      terms.cores,
+      cores_,
       {},
       terms.sandboxed ? sandbox_command(spec) : std::vector<std::string>{spec.app / spec.entry}};
   std::array<int, 2> ends{};

@@ -5,11 +5,13 @@
 
 #include <atomic>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "peer/sandbox/core_order.hpp"
 #include "peer/sandbox/meter.hpp"
 
 namespace warmgrid::peer {
@@ -20,8 +22,9 @@ inline constexpr std::uint32_t most_worker_threads = 1024;
 struct Confinement {
   bool sandboxed = true;
   bool network = false;
-  bool yielding = false;    // to the owner's programs
-  std::uint32_t cores = 0;  // 0: any
+  bool yielding = false;                   // to the owner's programs
+  std::uint32_t cores = 0;                 // 0: any
+  std::shared_ptr<const CoreOrder> order;  // needed with `cores`
 
   bool operator==(const Confinement&) const = default;
 };
@@ -67,8 +70,8 @@ class Child {
   // Returns how much the channel took. What a worker that is ending will never read counts as taken.
   std::size_t send(std::string_view bytes);
 
-  [[nodiscard]] pid_t guard() const { return pid_; }            // 0 after reap(); any thread may ask
-  [[nodiscard]] std::uint32_t cores() const { return cores_; }  // as in its confinement
+  [[nodiscard]] pid_t guard() const { return pid_; }  // 0 after reap(); any thread may ask
+  [[nodiscard]] const std::vector<int>& cores() const { return cores_; }  // that it started on; none: any
 
   // Any thread may call these two, though only one may measure.
   enum class Excess { none, memory, threads, own_memory };
@@ -87,7 +90,7 @@ class Child {
 
  private:
   std::atomic<pid_t> pid_ = 0;  // of its guard
-  std::uint32_t cores_;
+  std::vector<int> cores_;
   Fd channel_;
   int status_ = 0;
   bool starved_ = false;

@@ -8,6 +8,7 @@
 #include "peer/platform/kernel_files.hpp"
 #include "peer/platform/machine.hpp"
 #include "peer/sandbox/cgroup.hpp"
+#include "peer/sandbox/guard.hpp"
 #include "tests/peer/volunteering.hpp"
 
 namespace warmgrid::test {
@@ -134,6 +135,10 @@ TEST_F(Sandbox, WorkersLeaveACoreThatTheOwnerFills) {
   EXPECT_TRUE(eventually([&] { return all_have_left(1); }));
   EXPECT_TRUE(work_->sums_right());
   EXPECT_TRUE(eventually([&] { return all_have_left(2); })) << "a later worker joins the first";
+  // Its guard's command line still tells where a worker started, however soon it was moved.
+  const std::string started_there =
+      fmt::format("{1}{0}{2}{0}yielding{0}{3}{0}", '\0', peer::guard_name, pc_.agent().pid(), filled);
+  EXPECT_EQ(processes_with(started_there).size(), 1) << "only the first starts on the filled core";
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
