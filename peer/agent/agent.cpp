@@ -159,6 +159,7 @@ class Agent {
     }
     seats_.set_disk(allowed_.disk - std::min(allowed_.disk, core_.shard_bytes()));
     warden_.set_memory(allowed_.memory_for_workers(core_.shard_bytes()));
+    warden_.set_cores(allowed_.confinement.cores);
     return output.wake_at;
   }
 

@@ -108,6 +108,7 @@ std::string OwnerDesk::status() const {
                     {"shard_bytes", activity.shard_bytes},
                     {"limits",
                      {{"cores", allowed.cpus},
+                      {"pinned_to", the_.warden.core_order()->first(allowed.confinement.cores)},
                       {"memory", allowed.memory},
                       {"shard_bytes", std::min(allowed.shard_memory, allowed.disk)},
                       {"bandwidth", allowed.bandwidth},

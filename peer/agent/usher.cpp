@@ -9,7 +9,8 @@
 namespace warmgrid::peer {
 namespace {
 
-constexpr Duration usher_period = std::chrono::seconds(1);
+// An average over more than this says little about the present.
+constexpr Duration longest_sample = std::chrono::seconds(5);
 // One pass can miss a thread that is just starting, and each reads all of /proc.
 constexpr int passes_per_change = 3;
 
@@ -43,9 +44,8 @@ bool Usher::reorder(std::uint32_t held, Duration cpu_time, Time now) {
   const CoreTimes before = std::exchange(before_, core_times());
   const std::chrono::duration<double> used = cpu_time - std::exchange(cpu_time_, cpu_time);
   const Duration passed = now - std::exchange(measured_, now);
-  if (!update(usable_, cores_in_order()))
-    return trade_cores(order_, held, loads_between(before, before_), used / passed);
-  return !std::exchange(order_, usable_).empty();
+  if (update(usable_, cores_in_order())) return !std::exchange(order_, usable_).empty();
+  return passed <= longest_sample && trade_cores(order_, held, loads_between(before, before_), used / passed);
 }
 
 bool Usher::admit(const std::vector<const Child*>& workers) {
@@ -61,11 +61,9 @@ bool Usher::admit(const std::vector<const Child*>& workers) {
   return has_strays;
 }
 
-void Usher::place(const std::vector<const Child*>& workers, Duration cpu_time, Time now) {
-  std::uint32_t held = 0;
-  for (const Child* worker : workers) held = std::max<std::uint32_t>(held, worker->cores().size());
+void Usher::place(const std::vector<const Child*>& workers, std::uint32_t held, Duration cpu_time, Time now) {
   if (held == 0) return;
-  const bool is_due = now >= measured_ + usher_period;
+  const bool is_due = now >= measured_ + period;
   if (is_due && reorder(held, cpu_time, now)) {
     for_new_.set(order_);
     passes_due_ = passes_per_change;
@@ -74,7 +72,7 @@ void Usher::place(const std::vector<const Child*>& workers, Duration cpu_time, T
   if (has_strays) passes_due_ = passes_per_change;
   if (passes_due_ == 0 || !(is_due || has_strays)) return;
   --passes_due_;
-  move_workers(workers, order_);
+  if (!workers.empty()) move_workers(workers, order_);
 }
 
 }  // namespace warmgrid::peer

@@ -15,8 +15,11 @@ class Usher {
   // Keeps `for_new` at the order of the workers that run.
   explicit Usher(CoreOrder& for_new) : for_new_(for_new) {}
 
-  // Call it often, with every worker, and the processor time of all that there have been.
-  void place(const std::vector<const Child*>& workers, Duration cpu_time, Time now);
+  static constexpr Duration period = std::chrono::seconds(1);
+
+  // Call it often, even while there is no worker, with every worker, the number of cores that they keep to,
+  // and the processor time of all that there have been.
+  void place(const std::vector<const Child*>& workers, std::uint32_t held, Duration cpu_time, Time now);
 
  private:
   // Returns whether the order has changed.

@@ -26,6 +26,13 @@ void Warden::forget(WorkerId worker) {
 
 void Warden::set_memory(std::uint64_t bytes) { memory_ = bytes; }
 
+void Warden::set_cores(std::uint32_t count) {
+  if (cores_ == count) return;
+  const std::scoped_lock lock(mutex_);
+  cores_ = count;
+  changed_.notify_one();
+}
+
 void Warden::expect_work() {
   if (alert_) return;
   const std::scoped_lock lock(mutex_);
@@ -78,7 +85,16 @@ void Warden::patrol(const std::stop_token& stop) {
   Time last_busy;
   std::uint64_t kernel_limit = 0;
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [&] { return !wards_.empty(); }) && !stop.stop_requested()) {
+  const auto has_wards = [&] { return !wards_.empty(); };
+  while (changed_.wait(lock, stop, [&] { return has_wards() || cores_ != 0; }) && !stop.stop_requested()) {
+    if (!has_wards()) {
+      const Duration used = cpu_time_;
+      lock.unlock();
+      usher.place({}, cores_, used, Time::clock::now());
+      lock.lock();
+      changed_.wait_for(lock, stop, Usher::period, has_wards);
+      continue;
+    }
     Wards wards = wards_;
     Duration used = cpu_time_;  // by the workers that have gone, until the rest are measured
     for (const auto& [id, ward] : wards) used -= ward.usage.cpu;
@@ -93,7 +109,7 @@ void Warden::patrol(const std::stop_token& stop) {
       workers.push_back(ward.child.get());
       used += ward.usage.cpu;
     }
-    usher.place(workers, used, Time::clock::now());
+    usher.place(workers, cores_, used, Time::clock::now());
     lock.lock();
     const Time now = Time::clock::now();
     for (const auto& [id, measured] : wards) {

@@ -18,6 +18,9 @@ class Warden {
   void forget(WorkerId worker);
   // For all the workers together. Beyond it, the largest is ended.
   void set_memory(std::uint64_t bytes);
+  // How many cores the workers keep to; 0: any. Unless it is 0, the cores are watched while no worker runs
+  // too.
+  void set_cores(std::uint32_t count);
   // Idle workers are measured seldom, until this is called.
   void expect_work();
 
@@ -45,6 +48,7 @@ class Warden {
   Wards wards_;
   Duration cpu_time_{};
   std::atomic<std::uint64_t> memory_ = 0;
+  std::atomic<std::uint32_t> cores_ = 0;
   std::atomic<bool> alert_ = false;
   std::atomic<bool> has_news_ = false;
   std::shared_ptr<CoreOrder> core_order_ = std::make_shared<CoreOrder>();

@@ -112,33 +112,67 @@ int core_of(pid_t pid) {
              : -1;
 }
 
-TEST_F(Sandbox, WorkersLeaveACoreThatTheOwnerFills) {
-  const std::vector<int> cores = peer::cores_in_order();
-  const int filled = cores.at(0);
-  pc_.prefer("cores = 1");
-  ASSERT_NO_FATAL_FAILURE(start_alone());
-  const Process busy({"taskset", "-c", std::to_string(filled), "sh", "-c", "while :; do :; done"});
-  const peer::CoreTimes before = peer::core_times();
-  std::this_thread::sleep_for(1s);
-  const auto is_free = [&, after = peer::core_times()](int core) {
-    return (after.at(core).busy - before.at(core).busy) * 5 < (after.at(core).all - before.at(core).all) * 2;
-  };
-  if (std::ranges::none_of(cores.begin() + 1, cores.end(), is_free)) GTEST_SKIP() << "no other core is free";
+class SandboxCores : public Sandbox {
+ protected:
+  void start_on_one_core() {
+    pc_.prefer("cores = 1");
+    start_alone();
+  }
+  int pinned_to() { return pc_.status().at("limits").at("pinned_to").at(0); }
 
-  const auto all_have_left = [&](std::size_t count) {
+  // As a program of the owner's would. Returns whether another core is free.
+  bool fill(int core) {
+    busy_.emplace(Words{"taskset", "-c", std::to_string(core), "sh", "-c", "while :; do :; done"});
+    const peer::CoreTimes before = peer::core_times();
+    std::this_thread::sleep_for(1s);
+    return std::ranges::any_of(peer::cores_in_order(), [&, after = peer::core_times()](int other) {
+      const peer::ProcessorTimes &then = before.at(other), &now = after.at(other);
+      return other != core && (now.busy - then.busy) * 5 < (now.all - then.all) * 2;
+    });
+  }
+
+  bool all_have_left(int filled, std::size_t count) {
     const auto workers = pc_.in_grid().workers;
     const int core = workers.size() == count ? core_of(workers[0]) : -1;
     return core >= 0 && core != filled && core_of(workers.back()) == core;
-  };
+  }
+
+  // Its guard's command line still tells where a worker started, however soon it was moved.
+  std::size_t started_on(int core) {
+    return processes_with(
+               fmt::format("{1}{0}{2}{0}yielding{0}{3}{0}", '\0', peer::guard_name, pc_.agent().pid(), core))
+        .size();
+  }
+
+ private:
+  std::optional<Process> busy_;
+};
+
+TEST_F(SandboxCores, WorkersLeaveACoreThatTheOwnerFills) {
+  ASSERT_NO_FATAL_FAILURE(start_on_one_core());
   deploy();
   EXPECT_EQ(ask<int>("cores"), 1);
-  EXPECT_TRUE(eventually([&] { return all_have_left(1); }));
+  const int filled = pinned_to();
+  if (!fill(filled)) GTEST_SKIP() << "no other core is free";
+
+  EXPECT_TRUE(eventually([&] { return all_have_left(filled, 1); }));
+  const std::size_t started_there = started_on(filled);
   EXPECT_TRUE(work_->sums_right());
-  EXPECT_TRUE(eventually([&] { return all_have_left(2); })) << "a later worker joins the first";
-  // Its guard's command line still tells where a worker started, however soon it was moved.
-  const std::string started_there =
-      fmt::format("{1}{0}{2}{0}yielding{0}{3}{0}", '\0', peer::guard_name, pc_.agent().pid(), filled);
-  EXPECT_EQ(processes_with(started_there).size(), 1) << "only the first starts on the filled core";
+  EXPECT_TRUE(eventually([&] { return all_have_left(filled, 2); })) << "a later worker joins the first";
+  EXPECT_EQ(started_on(filled), started_there);
+}
+
+TEST_F(SandboxCores, TheFirstWorkerAvoidsACoreThatTheOwnerFilledBeforeIt) {
+  ASSERT_NO_FATAL_FAILURE(start_on_one_core());
+  const int filled = peer::cores_in_order().at(0);
+  if (!fill(filled)) GTEST_SKIP() << "no other core is free";
+
+  ASSERT_TRUE(eventually([&] { return pinned_to() != filled; }));
+  deploy();
+  EXPECT_EQ(ask<int>("cores"), 1);
+  std::vector<int> started;
+  for (const int core : peer::cores_in_order()) started.insert(started.end(), started_on(core), core);
+  EXPECT_THAT(started, testing::ElementsAre(testing::Ne(filled)));
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
