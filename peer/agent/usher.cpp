@@ -10,7 +10,7 @@ namespace warmgrid::peer {
 namespace {
 
 // An average over more than this says little about the present.
-constexpr Duration longest_sample = std::chrono::seconds(5);
+constexpr Duration longest_sample = 2 * Usher::period;
 // One pass can miss a thread that is just starting, and each reads all of /proc.
 constexpr int passes_per_change = 3;
 

@@ -121,7 +121,9 @@ void Warden::patrol(const std::stop_token& stop) {
     wards.clear();
     has_news_ = true;
     alert_ = now < last_busy + idle_patrol;
-    if (!alert_ && !changed_.wait_for(lock, stop, idle_patrol, [&] { return alert_.load(); })) continue;
+    // A worker that the owner's programs starve looks idle too.
+    const Duration rest = cores_ != 0 ? Usher::period : idle_patrol;
+    if (!alert_ && !changed_.wait_for(lock, stop, rest, [&] { return alert_.load(); })) continue;
     if (now >= last_busy + idle_patrol) last_busy = Time::clock::now();
     changed_.wait_for(lock, stop, busy_patrol, [] { return false; });
   }

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "peer/agent/usher.hpp"
 #include "peer/platform/kernel_files.hpp"
 #include "peer/platform/machine.hpp"
 #include "peer/sandbox/cgroup.hpp"
@@ -173,6 +174,23 @@ TEST_F(SandboxCores, TheFirstWorkerAvoidsACoreThatTheOwnerFilledBeforeIt) {
   std::vector<int> started;
   for (const int core : peer::cores_in_order()) started.insert(started.end(), started_on(core), core);
   EXPECT_THAT(started, testing::ElementsAre(testing::Ne(filled)));
+}
+
+TEST_F(SandboxCores, OnlyARecentLoadMovesTheGrid) {
+  peer::CoreOrder order;
+  peer::Usher usher(order);
+  auto core_after = [&, now = Time::clock::now()](Duration spell) mutable {
+    usher.place({}, 1, {}, now += spell);
+    return order.first(1).at(0);
+  };
+  const int filled = core_after({});
+  if (!fill(filled)) GTEST_SKIP() << "no other core is free";
+
+  EXPECT_EQ(core_after(3s), filled);
+  EXPECT_TRUE(eventually([&] {
+    std::this_thread::sleep_for(200ms);
+    return core_after(1s) != filled;
+  }));
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
