@@ -3,70 +3,103 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-
+#include <cstring>
 #include <sstream>
+
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 #include "protocol/process.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::jobs {
+namespace {
 
-// It may run after a fork of several threads. glibc keeps malloc usable there, and no thread sets variables.
-void become(const Command& command) {
-  constexpr int above_given = 64;
-  std::map<int, int> raised;
-  for (const auto& [theirs, ours] : command.descriptors)
-    raised[theirs] = ::fcntl(ours, F_DUPFD_CLOEXEC, above_given);
-  for (const auto& [theirs, ours] : raised) ::dup2(ours, theirs);
-  for (const std::string& variable : command.variables) {
-    const std::size_t equals = variable.find('=');
-    if (equals == std::string::npos)
-      ::unsetenv(variable.c_str());
-    else
-      ::setenv(variable.substr(0, equals).c_str(), variable.c_str() + equals + 1, 1);
+Words environment_with(const Words& changes) {
+  Words all;
+  for (char** variable = environ; *variable != nullptr; ++variable) all.emplace_back(*variable);
+  for (const std::string& change : changes) {
+    const std::string start = change.substr(0, change.find('=')) + '=';
+    if (start == "=") continue;
+    std::erase_if(all, [&](const std::string& variable) { return variable.starts_with(start); });
+    if (change.starts_with(start)) all.push_back(change);
   }
-  for (const int signal : {SIGPIPE, SIGXFSZ, SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_DFL);
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-
-  std::vector<char*> words(command.words.size() + 1);
-  std::ranges::transform(command.words, words.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  const std::string& program = command.program.empty() ? command.words.at(0) : command.program;
-  const bool entered = command.folder.empty() || ::chdir(command.folder.c_str()) == 0;
-  if (entered) ::execvp(program.c_str(), words.data());
-  const int error = errno;
-  const std::string text =
-      fmt::format("warmgrid: cannot {} {}: {}\n", entered ? "run" : "enter",
-                  printable(entered ? program : command.folder), std::generic_category().message(error));
-  [[maybe_unused]] const ssize_t ignored = ::write(STDERR_FILENO, text.data(), text.size());
-  ::_exit(error == ENOENT ? 127 : 126);
+  return all;
 }
 
+// A command with all its memory allocated beforehand. After a fork, the locks that other threads held stay
+// locked, and not every allocator frees its own.
+class ReadyCommand {
+ public:
+  explicit ReadyCommand(const Command& command)
+      : program_(command.program.empty() ? command.words.at(0) : command.program),
+        folder_(command.folder),
+        words_(command.words),
+        variables_(environment_with(command.variables)),
+        descriptors_(command.descriptors),
+        cannot_enter_(fmt::format("warmgrid: cannot enter {}: ", printable(folder_))),
+        cannot_run_(fmt::format("warmgrid: cannot run {}: ", printable(program_))) {}
+  ReadyCommand(const ReadyCommand&) = delete;
+  ReadyCommand& operator=(const ReadyCommand&) = delete;
+
+  // Takes no lock, and allocates nothing.
+  [[noreturn]] void replace_process() {
+    constexpr int above_given = 64;
+    for (auto& [theirs, ours] : descriptors_) ours = ::fcntl(ours, F_DUPFD_CLOEXEC, above_given);
+    for (const auto& [theirs, ours] : descriptors_) ::dup2(ours, theirs);
+    for (const int signal : {SIGPIPE, SIGXFSZ, SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_DFL);
+    sigset_t none;
+    ::sigemptyset(&none);
+    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    if (!folder_.empty() && ::chdir(folder_.c_str()) != 0) give_up(cannot_enter_);
+    environ = environment_.data();  // so that the program is looked for in its own PATH
+    ::execvp(program_.c_str(), arguments_.data());
+    give_up(cannot_run_);
+  }
+
+ private:
+  [[noreturn]] static void give_up(std::string_view complaint) {
+    const int error = errno;
+    const char* cause = ::strerrordesc_np(error);
+    const auto piece = [](std::string_view text) {
+      return iovec{const_cast<char*>(text.data()), text.size()};
+    };
+    const std::array line{piece(complaint), piece(cause != nullptr ? cause : "Unknown error"), piece("\n")};
+    [[maybe_unused]] const ssize_t ignored = ::writev(STDERR_FILENO, line.data(), line.size());
+    ::_exit(error == ENOENT ? 127 : 126);
+  }
+
+  std::string program_;
+  std::string folder_;
+  Words words_;
+  Words variables_;
+  std::vector<char*> arguments_ = pointers_to(words_);
+  std::vector<char*> environment_ = pointers_to(variables_);
+  std::map<int, int> descriptors_;
+  std::string cannot_enter_;
+  std::string cannot_run_;
+};
+
+}  // namespace
+
+void become(const Command& command) { ReadyCommand(command).replace_process(); }
+
 Spawned::Spawned(const Command& command) : leads_group_(command.leads_group) {
-  // So that no handler of ours runs in the child.
-  sigset_t all;
-  sigset_t before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  ReadyCommand ready(command);
+  const BlockedSignals blocked;  // so that no handler of ours runs in the child
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ == 0) {
     if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) ::_exit(1);
     if (leads_group_) ::setpgid(0, 0);
-    become(command);
+    ready.replace_process();
   }
-  const int error = errno;
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  errno = error;
   if (pid_ < 0) fail_errno("cannot start a process");
   if (leads_group_) ::setpgid(pid_, pid_);
   exit_ = open_process(pid_);
