@@ -115,9 +115,9 @@ int core_of(pid_t pid) {
 
 class SandboxCores : public Sandbox {
  protected:
-  void start_on_one_core() {
+  void start_on_one_core(const Words& flags = {}) {
     pc_.prefer("cores = 1");
-    start_alone();
+    start_alone(flags);
   }
   int pinned_to() { return pc_.status().at("limits").at("pinned_to").at(0); }
 
@@ -148,6 +148,21 @@ class SandboxCores : public Sandbox {
  private:
   std::optional<Process> busy_;
 };
+
+TEST_F(SandboxCores, StatusCountsTheCoresAndNotTheThreads) {
+  ASSERT_NO_FATAL_FAILURE(start_on_one_core({"--cpus", "2"}));
+  deploy();
+  EXPECT_EQ(ask<int>("cores"), 1);
+  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("May use      1 core,"));
+}
+
+TEST_F(SandboxCores, StatusSaysWhenNoCoreIsKeptFree) {
+  const std::size_t all = peer::cores_in_order().size();
+  ASSERT_NO_FATAL_FAILURE(start_on_one_core({"--share", std::to_string(all)}));
+  deploy();
+  EXPECT_EQ(ask<int>("cores"), all);
+  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("May use      every core,"));
+}
 
 TEST_F(SandboxCores, WorkersLeaveACoreThatTheOwnerFills) {
   ASSERT_NO_FATAL_FAILURE(start_on_one_core());
