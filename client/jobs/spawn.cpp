@@ -21,7 +21,10 @@
 namespace warmgrid::jobs {
 namespace {
 
-Words environment_with(const Words& changes) {
+Words environment_of(const Command& command) {
+  Words changes = command.variables;
+  if (!command.folder.empty())
+    changes.push_back(command.folder.starts_with('/') ? "PWD=" + command.folder : "PWD");
   Words all;
   for (char** variable = environ; *variable != nullptr; ++variable) all.emplace_back(*variable);
   for (const std::string& change : changes) {
@@ -41,7 +44,7 @@ class ReadyCommand {
       : program_(command.program.empty() ? command.words.at(0) : command.program),
         folder_(command.folder),
         words_(command.words),
-        variables_(environment_with(command.variables)),
+        variables_(environment_of(command)),
         descriptors_(command.descriptors),
         cannot_enter_(fmt::format("warmgrid: cannot enter {}: ", printable(folder_))),
         cannot_run_(fmt::format("warmgrid: cannot run {}: ", printable(program_))) {}
@@ -57,16 +60,18 @@ class ReadyCommand {
     sigset_t none;
     ::sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
-    if (!folder_.empty() && ::chdir(folder_.c_str()) != 0) give_up(cannot_enter_);
+    if (!folder_.empty() && ::chdir(folder_.c_str()) != 0) give_up(cannot_enter_, errno);
     environ = environment_.data();  // so that the program is looked for in its own PATH
     ::execvp(program_.c_str(), arguments_.data());
-    give_up(cannot_run_);
+    const int error = errno;
+    if (error == ENOENT && program_.find('/') != std::string::npos && ::access(program_.c_str(), F_OK) == 0)
+      give_up(cannot_run_, error, "its interpreter is missing; check its #! line");
+    give_up(cannot_run_, error);
   }
 
  private:
-  [[noreturn]] static void give_up(std::string_view complaint) {
-    const int error = errno;
-    const char* cause = ::strerrordesc_np(error);
+  [[noreturn]] static void give_up(std::string_view complaint, int error, const char* cause = nullptr) {
+    if (cause == nullptr) cause = ::strerrordesc_np(error);
     const auto piece = [](std::string_view text) {
       return iovec{const_cast<char*>(text.data()), text.size()};
     };

@@ -18,7 +18,7 @@ struct Command {
   std::string program;             // empty: the first word, looked for in PATH
   Words variables;                 // NAME=VALUE is added to ours, and NAME is taken away
   std::map<int, int> descriptors;  // its number, and ours
-  std::string folder;
+  std::string folder;              // it starts there, and PWD says so; empty: in ours
   bool leads_group = false;
 };
 

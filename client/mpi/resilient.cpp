@@ -187,7 +187,7 @@ int run_resilient(const ResilientOptions& options) {
   const std::string& name = options.command.at(0);
   auto file = jobs::find_program(name);
   if (!file) file = jobs::find_program("./" + name);
-  if (!file) fail_input("cannot run {}: there is no such program", printable(name));
+  if (!file) fail_input("cannot run {}: there is no such program, or it is not executable", printable(name));
   const Program program = suitable_program(*file);
   const fs::path library = built_in_app("resilient-mpi.so");
   if (options.ranks * options.replicas > limits::seats_per_job)

@@ -49,7 +49,7 @@ int run_resiliently(const jobs::MpirunFlags& flags) {
 int run_as_job(const jobs::MpirunFlags& flags) {
   const std::string& program = flags.command[0];
   if (!jobs::find_program(program) && !jobs::find_program("./" + program))
-    fail_input("cannot run {}: there is no such program", printable(program));
+    fail_input("cannot run {}: there is no such program, or it is not executable", printable(program));
   batch::Flags shape{{"ntasks", std::to_string(flags.ranks)}};
   if (flags.per_node != 0) shape.push_back({"ntasks-per-node", std::to_string(flags.per_node)});
   for (const auto& [name, value] : flags.own) {

@@ -28,6 +28,12 @@ TEST_F(Dialects, AnArrayHasItsVariablesNamesAndListings) {
             "long 2:00:00 2\nnormal* infinite 2\n");
 }
 
+TEST_F(Dialects, AProgramThatNoShellStartsHasItsFolderInPwd) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
+  EXPECT_EQ(sh("srun printenv PWD"), work().string() + "\n");
+  EXPECT_EQ(sh("warmgrid mpirun -n 1 printenv PWD"), work().string() + "\n");
+}
+
 TEST_F(Dialects, RefusalsNameTheirCause) {
   write("bad.sh", "#!/bin/sh\n#SBATCH --time=soon\n");
   for (const auto& [command, status, cause] : std::vector<std::tuple<std::string, int, std::string>>{

@@ -20,12 +20,18 @@ void refuse_a_child() {
 extern "C" {
 
 void* glibc_malloc(std::size_t size) asm("__libc_malloc");
+void* glibc_calloc(std::size_t count, std::size_t size) asm("__libc_calloc");
 void* glibc_realloc(void* block, std::size_t size) asm("__libc_realloc");
 void glibc_free(void* block) asm("__libc_free");
 
 void* malloc(std::size_t size) noexcept {
   refuse_a_child();
   return glibc_malloc(size);
+}
+
+void* calloc(std::size_t count, std::size_t size) noexcept {
+  refuse_a_child();
+  return glibc_calloc(count, size);
 }
 
 void* realloc(void* block, std::size_t size) noexcept {

@@ -1,4 +1,5 @@
-// Every test here also shows that the child leaves the heap alone, by way of parents_heap.cpp.
+// Without a sanitizer, every test here also shows that the child leaves the heap alone, by way of
+// parents_heap.cpp.
 #include "client/jobs/spawn.hpp"
 
 #include <fcntl.h>
@@ -47,6 +48,12 @@ TEST_F(Spawning, AProgramIsFoundInItsOwnPathAndStartsInItsFolder) {
               Pair(0, "two words here\n"));
 }
 
+TEST_F(Spawning, PwdNamesTheFolderWithNoShellToMendIt) {
+  EXPECT_THAT(run({.words = {"printenv", "PWD"}, .variables = {"PWD=/stale"}, .folder = folder_.path()}),
+              Pair(0, folder_.path().string() + "\n"));
+  EXPECT_THAT(run({.words = {"printenv", "PWD"}, .variables = {"PWD=/stale"}, .folder = ".."}), Pair(1, ""));
+}
+
 TEST_F(Spawning, AFailureToStartNamesItsCause) {
   const std::string text = folder_.write("text", "");
   EXPECT_THAT(run({.words = {"/no/program"}}),
@@ -55,6 +62,9 @@ TEST_F(Spawning, AFailureToStartNamesItsCause) {
               Pair(126, "warmgrid: cannot run " + text + ": Permission denied\n"));
   EXPECT_THAT(run({.words = {"true"}, .folder = text}),
               Pair(126, "warmgrid: cannot enter " + text + ": Not a directory\n"));
+  replace_file(folder_ / "script", "#!/no/interpreter\n", 0700);
+  EXPECT_THAT(run({.words = {"./script"}, .folder = folder_.path()}),
+              Pair(127, "warmgrid: cannot run ./script: its interpreter is missing; check its #! line\n"));
 }
 
 }  // namespace
