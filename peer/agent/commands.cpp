@@ -85,14 +85,13 @@ std::string use_of(const Json& status) {
                               format_size(worker.at("memory")), seconds_of(worker.at("cpu_seconds")))) +
         '\n';
   }
-  const std::size_t pinned = limits.at("pinned_to").size();
   return fmt::format(
       "{}Memory       {} of {}, while the PC is {}\nData         {} of {}, in {}\nMay use      {}, {}, "
       "{}{}\n",
       running.empty() ? "Running      nothing\n" : running, format_size(memory),
       format_size(limits.at("memory")), status.at("idle") ? "idle" : "in use",
       format_size(status.at("shard_bytes")), format_size(limits.at("shard_bytes")),
-      count_of(status.at("shards"), "shard"), pinned == 0 ? "every core" : count_of(pinned, "core"),
+      count_of(status.at("shards"), "shard"), count_of(limits.at("usable_cores"), "core"),
       limits.at("bandwidth") == 0 ? "any bandwidth" : format_size(limits.at("bandwidth")) + "/s",
       limits.at("network") ? "the network" : "no network for programs",
       limits.at("sandboxed") ? "" : "; NO SANDBOX");

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "peer/platform/machine.hpp"
 #include "protocol/change.hpp"
 #include "protocol/log.hpp"
 #include "warmgrid/error.hpp"
@@ -97,6 +98,7 @@ std::string OwnerDesk::status() const {
                        {"cpu_seconds", std::chrono::duration<double>(usage.cpu).count()}});
   }
   const Contribution given = contribution();
+  const std::vector<int> pinned = the_.warden.core_order()->first(allowed.confinement.cores);
   const Json status{{"connected", activity.connected},
                     {"standing", activity.standing},
                     {"paused", allowed.pause},
@@ -108,7 +110,8 @@ std::string OwnerDesk::status() const {
                     {"shard_bytes", activity.shard_bytes},
                     {"limits",
                      {{"cores", allowed.cpus},
-                      {"pinned_to", the_.warden.core_order()->first(allowed.confinement.cores)},
+                      {"usable_cores", pinned.empty() ? usable_cpus() : pinned.size()},
+                      {"pinned_to", pinned},
                       {"memory", allowed.memory},
                       {"shard_bytes", std::min(allowed.shard_memory, allowed.disk)},
                       {"bandwidth", allowed.bandwidth},

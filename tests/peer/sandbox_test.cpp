@@ -156,12 +156,12 @@ TEST_F(SandboxCores, StatusCountsTheCoresAndNotTheThreads) {
   EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("May use      1 core,"));
 }
 
-TEST_F(SandboxCores, StatusSaysWhenNoCoreIsKeptFree) {
+TEST_F(SandboxCores, StatusCountsEveryCoreWhenNothingIsPinned) {
   const std::size_t all = peer::cores_in_order().size();
   ASSERT_NO_FATAL_FAILURE(start_on_one_core({"--share", std::to_string(all)}));
   deploy();
   EXPECT_EQ(ask<int>("cores"), all);
-  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("May use      every core,"));
+  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("May use      " + count_of(all, "core") + ","));
 }
 
 TEST_F(SandboxCores, WorkersLeaveACoreThatTheOwnerFills) {
