@@ -84,7 +84,8 @@ Parser data_file(void (*read)(const fs::path&, const std::string&), std::vector<
 Parser scripts() {
   const auto read = [](const std::string& text) {
     batch::Reading job = batch::read_any({"script", text});
-    batch::settle(job, "/home/ann/work");
+    // Nothing is written there, but a job whose output this account could not write is refused.
+    batch::settle(job, fs::temp_directory_path() / "warmgrid-unmade-folder");
     const batch::Mentions mentions(job.script);
   };
   return {
