@@ -23,8 +23,9 @@ namespace {
 
 Words environment_of(const Command& command) {
   Words changes = command.variables;
+  std::error_code cannot_enter;
   if (!command.folder.empty())
-    changes.push_back(command.folder.starts_with('/') ? "PWD=" + command.folder : "PWD");
+    changes.push_back("PWD=" + std::filesystem::canonical(command.folder, cannot_enter).string());
   Words all;
   for (char** variable = environ; *variable != nullptr; ++variable) all.emplace_back(*variable);
   for (const std::string& change : changes) {
@@ -34,6 +35,24 @@ Words environment_of(const Command& command) {
     if (change.starts_with(start)) all.push_back(change);
   }
   return all;
+}
+
+// The files that `name` may mean, in order. `path` is null if PATH is not set.
+Words places_of(const std::string& name, const char* path) {
+  if (name.find('/') != std::string::npos) return {name};
+  Words places;
+  std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
+  for (std::string folder; std::getline(folders, folder, ':');)
+    places.push_back(std::filesystem::path(folder) / name);
+  return places;
+}
+
+const char* path_in(const Words& variables) {
+  constexpr std::string_view start = "PATH=";
+  for (const std::string& variable : variables) {
+    if (variable.starts_with(start)) return &variable[start.size()];
+  }
+  return nullptr;
 }
 
 // A command with all its memory allocated beforehand. After a fork, the locks that other threads held stay
@@ -64,8 +83,9 @@ class ReadyCommand {
     environ = environment_.data();  // so that the program is looked for in its own PATH
     ::execvp(program_.c_str(), arguments_.data());
     const int error = errno;
-    if (error == ENOENT && program_.find('/') != std::string::npos && ::access(program_.c_str(), F_OK) == 0)
-      give_up(cannot_run_, error, "its interpreter is missing; check its #! line");
+    const auto exists = [](const std::string& file) { return ::access(file.c_str(), F_OK) == 0; };
+    if (error == ENOENT && !program_.empty() && std::ranges::any_of(places_, exists))
+      give_up(cannot_run_, error, "the interpreter on its #! line, or its loader, is missing");
     give_up(cannot_run_, error);
   }
 
@@ -84,6 +104,7 @@ class ReadyCommand {
   std::string folder_;
   Words words_;
   Words variables_;
+  Words places_ = places_of(program_, path_in(variables_));
   std::vector<char*> arguments_ = pointers_to(words_);
   std::vector<char*> environment_ = pointers_to(variables_);
   std::map<int, int> descriptors_;
@@ -156,15 +177,9 @@ std::string output_of(Command command) {
 }
 
 std::optional<std::filesystem::path> find_program(const std::string& name) {
-  const auto runs = [](const std::filesystem::path& path) {
+  for (const std::string& file : places_of(name, std::getenv("PATH"))) {
     std::error_code unknown;
-    return std::filesystem::is_regular_file(path, unknown) && ::access(path.c_str(), X_OK) == 0;
-  };
-  if (name.find('/') != std::string::npos) return runs(name) ? std::optional(name) : std::nullopt;
-  const char* path = std::getenv("PATH");
-  std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (auto file = std::filesystem::path(folder) / name; runs(file)) return file;
+    if (std::filesystem::is_regular_file(file, unknown) && ::access(file.c_str(), X_OK) == 0) return file;
   }
   return std::nullopt;
 }

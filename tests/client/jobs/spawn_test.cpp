@@ -49,9 +49,12 @@ TEST_F(Spawning, AProgramIsFoundInItsOwnPathAndStartsInItsFolder) {
 }
 
 TEST_F(Spawning, PwdNamesTheFolderWithNoShellToMendIt) {
-  EXPECT_THAT(run({.words = {"printenv", "PWD"}, .variables = {"PWD=/stale"}, .folder = folder_.path()}),
-              Pair(0, folder_.path().string() + "\n"));
-  EXPECT_THAT(run({.words = {"printenv", "PWD"}, .variables = {"PWD=/stale"}, .folder = ".."}), Pair(1, ""));
+  const std::filesystem::path inner =
+      std::filesystem::canonical(folder_.write("inner/file", "")).parent_path();
+  for (const auto& folder : {inner, inner / "../inner/", std::filesystem::relative(inner)}) {
+    EXPECT_THAT(run({.words = {"printenv", "PWD"}, .variables = {"PWD=/stale"}, .folder = folder}),
+                Pair(0, inner.string() + "\n"));
+  }
 }
 
 TEST_F(Spawning, AFailureToStartNamesItsCause) {
@@ -63,8 +66,15 @@ TEST_F(Spawning, AFailureToStartNamesItsCause) {
   EXPECT_THAT(run({.words = {"true"}, .folder = text}),
               Pair(126, "warmgrid: cannot enter " + text + ": Not a directory\n"));
   replace_file(folder_ / "script", "#!/no/interpreter\n", 0700);
-  EXPECT_THAT(run({.words = {"./script"}, .folder = folder_.path()}),
-              Pair(127, "warmgrid: cannot run ./script: its interpreter is missing; check its #! line\n"));
+  for (const std::string name : {"./script", "script"}) {
+    EXPECT_THAT(run({.words = {name},
+                     .variables = {"PATH=/nowhere:" + folder_.path().string()},
+                     .folder = folder_.path()}),
+                Pair(127, "warmgrid: cannot run " + name +
+                              ": the interpreter on its #! line, or its loader, is missing\n"));
+  }
+  EXPECT_THAT(run({.words = {"script"}, .variables = {"PATH=/nowhere"}, .folder = folder_.path()}),
+              Pair(127, "warmgrid: cannot run script: No such file or directory\n"));
 }
 
 }  // namespace
