@@ -85,13 +85,15 @@ std::string use_of(const Json& status) {
                               format_size(worker.at("memory")), seconds_of(worker.at("cpu_seconds")))) +
         '\n';
   }
+  // An agent that has run since before an upgrade may not give the first.
+  const Json cores = limits.value("usable_cores", limits.at("cores"));
   return fmt::format(
       "{}Memory       {} of {}, while the PC is {}\nData         {} of {}, in {}\nMay use      {}, {}, "
       "{}{}\n",
       running.empty() ? "Running      nothing\n" : running, format_size(memory),
       format_size(limits.at("memory")), status.at("idle") ? "idle" : "in use",
       format_size(status.at("shard_bytes")), format_size(limits.at("shard_bytes")),
-      count_of(status.at("shards"), "shard"), count_of(limits.at("usable_cores"), "core"),
+      count_of(status.at("shards"), "shard"), count_of(cores, "core"),
       limits.at("bandwidth") == 0 ? "any bandwidth" : format_size(limits.at("bandwidth")) + "/s",
       limits.at("network") ? "the network" : "no network for programs",
       limits.at("sandboxed") ? "" : "; NO SANDBOX");

@@ -1,4 +1,7 @@
 // The owner's commands and preferences, on a running agent.
+#include <thread>
+
+#include "peer/platform/control_socket.hpp"
 #include "tests/peer/volunteering.hpp"
 
 namespace warmgrid::test {
@@ -25,6 +28,24 @@ TEST_F(Owner, StatusShowsWhatRunsAndTheContributionLasts) {
   ASSERT_NO_FATAL_FAILURE(start());
   ASSERT_TRUE(work.sums_right());
   EXPECT_EQ(pc_.status()["contribution"]["tasks"], 24);
+}
+
+TEST_F(Owner, StatusReadsAnAgentThatDoesNotCountItsUsableCores) {
+  ASSERT_NO_FATAL_FAILURE(start());
+  nlohmann::json older = pc_.status();
+  ASSERT_EQ(older["limits"].erase("usable_cores"), 1);
+  ::kill(pc_.agent().pid(), SIGTERM);
+  pc_.agent().wait();
+
+  const FolderLock lock(pc_.folder());
+  link::Loop loop;
+  const peer::ControlSocket agent(loop, pc_.folder(),
+                                  [&](std::string_view, const auto& answer) { answer(older.dump()); });
+  const std::jthread serving([&] { loop.run(); });
+  const Finished status = run({built("bin/warmgrid-peer"), "status", "--dir", pc_.folder()});
+  loop.stop();
+  EXPECT_THAT(status.out, HasSubstr("May use      " + count_of(older["limits"]["cores"], "core") + ","))
+      << status.err;
 }
 
 TEST_F(Owner, RoundsGoOnElsewhereDuringAPauseAndResumingFetchesNothing) {
