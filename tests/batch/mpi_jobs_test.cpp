@@ -9,7 +9,8 @@ class MpiJobs : public Cluster {
  protected:
   MpiJobs() : Cluster({"--peers", "2", "--cpus", "1", "--heartbeat", "1s"}) {}
   void build_pi(const std::string& mpi) const {
-    sh(fmt::format("mpicc.{} " SOURCE_FOLDER "/pi.c -o pi", mpi));
+    write("pi.c", read_file(SOURCE_FOLDER "/pi.c", MiB));
+    sh(fmt::format("mpicc.{} pi.c -o pi", mpi));
   }
   // Open MPI's launcher warns, harmlessly, whenever its child is quicker than it.
   [[nodiscard]] std::string output_in(const std::string& files) const {

@@ -243,9 +243,10 @@ TEST(Command, ProgressIsDrawnOnATerminalOnly) {
   const LocalGrid grid({"--peers", "1"});
   grid.ok({"put", "d", grid.files().write("text", "a\nb\nc\n"), "--shard-size", "2"});
   EXPECT_THAT(grid.run({"exec", "d", "--", "sleep", "0.2"}).err, IsEmpty());
-  const std::string command = built("bin/warmgrid").string() + " exec d -- sleep 0.2 >/dev/null";
-  EXPECT_THAT(run({"script", "-qec", command, "/dev/null"}, {"WARMGRID_HOME=" + grid.home().string()}).out,
-              HasSubstr("running [#"));
+  const Words variables{"WARMGRID_HOME=" + grid.home().string(), "PROGRAM=" + built("bin/warmgrid").string()};
+  EXPECT_THAT(
+      run({"script", "-qec", R"("$PROGRAM" exec d -- sleep 0.2 >/dev/null)", "/dev/null"}, variables).out,
+      HasSubstr("running [#"));
 }
 
 }  // namespace

@@ -171,8 +171,7 @@ TEST(Disk, AFullCoordinatorFailsThePutAndNothingElse) {
 TEST(Disk, StalledDisksStopNoHeartbeatAndNoRound) {
   const LocalGrid grid;
   const fs::path flag = grid.files() / "stall";
-  const Words stalling{"LD_PRELOAD=" + built("tests/grid/libstalling_disk.so").string(),
-                       "STALL_FLAG=" + flag.string()};
+  const Words stalling{grid.preloading("tests/grid/libstalling_disk.so"), "STALL_FLAG=" + flag.string()};
   ASSERT_EQ(grid.start({"up", "--peers", "4", "--heartbeat", "1s", "--grace", "0s"}, stalling)->wait().status,
             0);
   const Workload work(grid.connect(), {.shard_bytes = MiB});

@@ -136,8 +136,7 @@ TEST(Restart, AKillAtAnyMomentOfAPutLeavesOneWholeVersion) {
 TEST(Clock, AJumpOfThirtyDaysEitherWayChangesNothing) {
   const LocalGrid grid;
   const fs::path offset = grid.files() / "offset";
-  const Words faked{"LD_PRELOAD=" + built("tests/grid/libjumping_clock.so").string(),
-                    "CLOCK_JUMP=" + offset.string()};
+  const Words faked{grid.preloading("tests/grid/libjumping_clock.so"), "CLOCK_JUMP=" + offset.string()};
   ASSERT_EQ(grid.start({"up", "--peers", "3", "--heartbeat", "1s", "--grace", "1h"}, faked)->wait().status,
             0);
   const Workload work(grid.connect());

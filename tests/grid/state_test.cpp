@@ -144,8 +144,7 @@ TEST_F(States, AShardOnWhichAnUpdateFailsGoesWithoutIt) {
 TEST_F(States, PeersThatWereSlowToFetchTheAppSaveItAllTheSame) {
   for (const GridStatus::Peer& peer : grid_.status().peers) kill_now(peer.pid);
   const auto flag = grid_.files() / "stall";
-  const Words stalling{"LD_PRELOAD=" + built("tests/grid/libstalling_disk.so").string(),
-                       "STALL_FLAG=" + flag.string()};
+  const Words stalling{grid_.preloading("tests/grid/libstalling_disk.so"), "STALL_FLAG=" + flag.string()};
   ASSERT_EQ(grid_.start({"up"}, stalling)->wait().status, 0);
   grid_.files().write("stall", "");
   const State state = work_.data.state(work_.app);

@@ -1,4 +1,5 @@
 """Homes that earlier releases wrote, and backups."""
+import shlex
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ def prefix(build):
 
 @pytest.mark.parametrize("archive", HOMES or [None], ids=str)
 def test_a_released_home_opens_whole(shell, archive):
-    shell(f"tar -xf {archive}; warmgrid up")
+    shell(f"tar -xf {shlex.quote(str(archive))}; warmgrid up")
     for name, file in {"lines": "lines.txt", "table": "table.csv", "array": "array.npy"}.items():
         shell(f"warmgrid get {name} -o - | cmp - files/{file}")
     assert shell(ROWS) == "500\n"

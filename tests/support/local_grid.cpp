@@ -41,6 +41,12 @@ std::unique_ptr<Process> LocalGrid::start(Words arguments, Words environment) co
   return std::make_unique<Process>(std::move(arguments), environment);
 }
 
+std::string LocalGrid::preloading(const fs::path& library) const {
+  const fs::path copy = files_ / library.filename();
+  fs::copy_file(built(library), copy);
+  return "LD_PRELOAD=" + copy.string();
+}
+
 std::string LocalGrid::ok(const Words& arguments) const {
   const Finished finished = run(arguments);
   if (finished.status != 0)

@@ -57,6 +57,9 @@ class LocalGrid {
   [[nodiscard]] std::vector<std::filesystem::path> blobs(const std::string& name) const;
 
   [[nodiscard]] std::unique_ptr<Process> start(Words arguments, Words environment = {}) const;
+  // The variable that preloads a library of the build. It names a copy, since the loader splits paths at
+  // spaces.
+  [[nodiscard]] std::string preloading(const std::filesystem::path& library) const;
   [[nodiscard]] Finished run(Words arguments) const { return start(std::move(arguments))->wait(); }
   // Throws unless the command succeeds. Returns its stdout.
   std::string ok(const Words& arguments) const;

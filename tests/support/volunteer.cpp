@@ -1,5 +1,6 @@
 #include "tests/support/volunteer.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -14,9 +15,11 @@ namespace warmgrid::test {
 uid_t Volunteer::account() { return ::getuid() == 0 ? 65534 : ::getuid(); }
 
 Volunteer::Volunteer(const LocalGrid& grid) : grid_(grid) {
+  ::umask(022);  // the account reads what the test writes for it
   // A copy, since the account may have no way into the build.
   std::filesystem::create_directory(home_ / "bin");
   std::filesystem::copy_file(built("bin/warmgrid-peer"), home_ / "bin/warmgrid-peer");
+  std::filesystem::permissions(home_ / "bin/warmgrid-peer", std::filesystem::perms{0755});
   if (::chown(home_.path().c_str(), account(), -1) != 0)
     fail_errno("cannot give away {}", home_.path().string());
   join();
