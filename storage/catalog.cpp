@@ -1,5 +1,7 @@
 #include "storage/catalog.hpp"
 
+#include <fcntl.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "protocol/blob.hpp"
@@ -14,7 +16,8 @@ namespace warmgrid::storage {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr std::string_view catalog_format = "1";
+constexpr std::string_view catalog_format = "2";
+constexpr std::string_view older_format = "1";  // only read, since the first write makes a new file
 constexpr std::size_t key_bytes = 500;
 constexpr std::size_t value_bytes = 16 * MiB;
 constexpr std::size_t least_map_bytes = 64 * MiB;
@@ -22,6 +25,10 @@ constexpr std::size_t least_map_bytes = 64 * MiB;
 // A trial read that takes more CPU time than this allows is going in circles.
 constexpr std::chrono::seconds least_trial_time{5};
 constexpr std::uint64_t trial_bytes_per_s = 10 * MiB;
+
+// By how much the reserve is larger than the catalog.
+constexpr std::uint64_t least_margin = 256 * KiB;
+constexpr std::uint64_t most_margin = 8 * MiB;
 
 // LMDB's keys. The caller's get a prefix that sorts them ahead of the other two.
 constexpr char record_prefix = '/';
@@ -66,7 +73,7 @@ std::string seal(const Hash& digest, const lmdb::Transaction& transaction) {
 
 void check_format(const fs::path& file, const lmdb::Transaction& transaction) {
   const std::string_view format = checked_value(file, format_key, transaction.get(format_key));
-  if (format == catalog_format) return;
+  if (format == catalog_format || format == older_format) return;
   fail("the catalog {} is in a newer format ({}; this program reads {}); upgrade warmgrid", file.string(),
        printable(format), catalog_format);
 }
@@ -164,6 +171,27 @@ void check_bounds(const fs::path& file, const Catalog::Changes& changes) {
   }
 }
 
+fs::path reserve_of(const fs::path& file) { return file.string() + ".reserve"; }
+
+std::uint64_t size_or_zero(const fs::path& file) { return FileStamp::of(file).value_or(FileStamp{}).size; }
+
+// A rewrite is no larger than the file that it compacts, but for its own changes. False if there is no room.
+bool resize_reserve(const fs::path& reserve, std::uint64_t catalog_bytes) {
+  struct statvfs disk{};
+  if (::statvfs((reserve.parent_path() / ".").c_str(), &disk) != 0) return false;
+  const std::uint64_t margin =
+      std::clamp<std::uint64_t>(disk.f_blocks * disk.f_frsize / 32, least_margin, most_margin);
+  const std::uint64_t wanted = catalog_bytes + margin;
+  const std::uint64_t held = size_or_zero(reserve);
+  // Otherwise it would take back the very room that its release has made.
+  if (wanted > held && disk.f_bavail * disk.f_frsize < wanted - held + wanted) return false;
+  const Fd file(::open(reserve.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  const bool has_room = wanted <= held || ::posix_fallocate(file.get(), 0, static_cast<off_t>(wanted)) == 0;
+  // The size must never claim more than has been set aside.
+  if (::ftruncate(file.get(), static_cast<off_t>(has_room ? wanted : held)) != 0) ::unlink(reserve.c_str());
+  return size_or_zero(reserve) == wanted;
+}
+
 }  // namespace
 
 struct Catalog::Impl {
@@ -198,6 +226,8 @@ struct Catalog::Impl {
   fs::path file;
   std::optional<FileStamp> safe_stamp;
   bool written_by_us = false;
+  std::pair<std::uint64_t, std::uint64_t>
+      reserved_for;  // the sizes of both files when the reserve last fitted
 };
 
 void Catalog::create(const fs::path& file) {
@@ -228,5 +258,23 @@ void Catalog::write(const Changes& changes) {
   }
   impl_->note_own_write();
 }
+
+void Catalog::replace(const Records& records) {
+  const Changes content(records.begin(), records.end());
+  check_bounds(impl_->file, content);
+  write_afresh(impl_->file, content);
+  impl_->written_by_us = true;
+  impl_->note_own_write();
+}
+
+void Catalog::keep_reserve() noexcept {
+  const fs::path reserve = reserve_of(impl_->file);
+  const std::uint64_t catalog_bytes = size_or_zero(impl_->file);
+  // A catalog that is missing or empty is about to need all of it.
+  if (catalog_bytes == 0 || impl_->reserved_for == std::pair(catalog_bytes, size_or_zero(reserve))) return;
+  if (resize_reserve(reserve, catalog_bytes)) impl_->reserved_for = {catalog_bytes, size_or_zero(reserve)};
+}
+
+void Catalog::release_reserve() noexcept { ::unlink(reserve_of(impl_->file).c_str()); }
 
 }  // namespace warmgrid::storage

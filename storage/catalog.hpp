@@ -27,6 +27,14 @@ class Catalog {
   // All or nothing, and durable on return. After an Error, such as a full disk, it can be tried again.
   // A key holds up to 500 bytes, and a value up to 16 MiB.
   void write(const Changes& changes);
+  // Likewise, but these become the only records. The old file is not read, and may be damaged or missing.
+  void replace(const Records& records);
+
+  // The reserve is a file beside the catalog that holds room for rewriting it, and for some writes more.
+  // This brings it to that size, if as much again then stays free. It costs two stat calls when all is well.
+  void keep_reserve() noexcept;
+  // Frees that room, for a write that failed on a full disk.
+  void release_reserve() noexcept;
 
  private:
   struct Impl;

@@ -95,15 +95,72 @@ TEST_F(Catalogs, MissingOrEmptyFileIsNeverANewCatalog) {
   EXPECT_FALSE(fs::exists(file));
 }
 
-TEST_F(Catalogs, NewerFormatIsRefused) {
-  {
-    const lmdb::Environment environment(file, 0, MiB);
-    lmdb::Transaction transaction(environment);
-    const std::string stored = hash_of(hash_of("2").str() + "format").str() + "2";
-    std::ranges::copy(stored, transaction.reserve("format", stored.size()).begin());
-    transaction.commit();
+// Such a catalog has no records.
+void write_in_format(const fs::path& file, const std::string& format) {
+  fs::remove(file);
+  const lmdb::Environment environment(file, 0, MiB);
+  lmdb::Transaction transaction(environment);
+  for (const auto& [key, value] : Records{{"format", format}, {"seal", Hash().str() + "1"}}) {
+    const std::string stored = hash_of(hash_of(value).str() + key).str() + value;
+    std::ranges::copy(stored, transaction.reserve(key, stored.size()).begin());
   }
+  transaction.commit();
+}
+
+TEST_F(Catalogs, NewerFormatIsRefused) {
+  write_in_format(file, "3");
   EXPECT_THAT([&] { Catalog{file}; }, FailsWith("newer format"));
+}
+
+TEST_F(Catalogs, OlderFormatIsReadAndTheFirstWriteRaisesIt) {
+  write_in_format(file, "1");
+  Catalog(file).write({{"a", "1"}});
+  EXPECT_EQ(Catalog(file).read(), (Records{{"a", "1"}}));
+  const lmdb::Environment environment(file, MDB_RDONLY, MiB);
+  EXPECT_EQ(lmdb::Transaction(environment).get("format").value().substr(sizeof(Hash)), "2");
+}
+
+TEST_F(Catalogs, ReplacingNeedsNothingOfTheOldFile) {
+  Catalog catalog(file);
+  for (const std::string fate : {"sound", "damaged", "missing"}) {
+    catalog.write({{"old", "1"}});
+    if (fate == "damaged") scratch.write(file.filename(), seeded_bytes(20'000, 1));
+    if (fate == "missing") fs::remove(file);
+    catalog.replace({{"a", fate}});
+    catalog.write({{"b", "2"}});
+    EXPECT_EQ(Catalog(file).read(), (Records{{"a", fate}, {"b", "2"}}));
+  }
+}
+
+TEST_F(Catalogs, TheReserveLetsAFullDiskTakeARewrite) {
+  on_small_disk(scratch.path(), [&] {
+    const fs::path reserve = file.string() + ".reserve";
+    Catalog::create(file);
+    {
+      Catalog growing(file);
+      for (int i = 0; i < 100; ++i) {
+        growing.write({{std::to_string(i), seeded_bytes(10'000, i)}});
+        growing.keep_reserve();
+      }
+    }
+    EXPECT_LT(fs::file_size(reserve), fs::file_size(file) + MiB / 2);
+    const Fd filler = open_file(scratch / "filler", O_WRONLY | O_CREAT);
+    ASSERT_EQ(::posix_fallocate(filler.get(), 0, fs::space(scratch.path()).available), 0);
+
+    Catalog catalog(file);
+    EXPECT_THROW(catalog.write({{"0", std::nullopt}}), Error);
+    catalog.release_reserve();
+    for (int i = 0; i < 10; ++i) {
+      catalog.keep_reserve();
+      catalog.write({{std::to_string(i), std::nullopt}});
+    }
+    EXPECT_EQ(catalog.read().size(), 90);
+    EXPECT_FALSE(fs::exists(reserve));
+
+    ASSERT_EQ(::ftruncate(filler.get(), 0), 0);
+    catalog.keep_reserve();
+    EXPECT_GT(fs::file_size(reserve), fs::file_size(file));
+  });
 }
 
 TEST_F(Catalogs, FlippedBitGivesTheRightRecordsOrANamedError) {
