@@ -14,12 +14,14 @@
 #include "protocol/errors.hpp"
 #include "protocol/link/resolver.hpp"
 #include "protocol/link/socket.hpp"
+#include "protocol/link/unfinished.hpp"
 #include "protocol/link/wire.hpp"
 
 namespace warmgrid::link {
 namespace {
 
 constexpr int backlog = 4096;
+constexpr int zero_copy_option = 10;  // ZMQ_ZERO_COPY_RECV, which zmq.h names only among its drafts
 
 // The parts of a ZAP request (ZeroMQ RFC 27), as a ROUTER receives them.
 namespace zap {
@@ -67,6 +69,11 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     ConnectionId admitted_before;  // ids up to this one belong to earlier users of the descriptor
     Time open_by;                  // never, once it has opened or been shut down
     ConnectionId connection{};     // 0 until it opens
+    std::optional<LinkKey> key;
+    // Bytes on the wire. What has been read and not delivered is in ZeroMQ's memory.
+    std::uint64_t read = 0;  // when the last audit began
+    std::uint64_t delivered = 0;
+    bool heard = false;  // since then
   };
 
   struct Connection {
@@ -77,7 +84,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     };
     State state = State::open;
     std::string routing_id;
-    Wire* wire = nullptr;        // in `accepted`, while the state is open
+    Accepted* tcp = nullptr;     // while the state is open
     std::uint64_t heard_at = 0;  // the value of `messages` at its last sign of life
   };
 
@@ -87,7 +94,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
           router(loop, zmq::socket_type::router, [&impl] { impl.shared_from_this()->deliver(); }),
           monitor(loop, router, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED,
                   [&impl] { impl.read_monitor(); }),
-          audit_timer(loop, [&impl] { impl.audit(); }) {}
+          audit_timer(loop, [&impl] { impl.begin_audit(); }) {}
 
     Socket gate;
     Socket router;
@@ -97,6 +104,8 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
 
   void listen(Loop& loop, const LinkKeyPair& keys, const Address& address) {
     const Address numeric = address_to_bind(address);
+    // A part of one byte would otherwise keep the whole buffer that it was read into, unseen by the audit.
+    zmq_ctx_set(context_of(loop).handle(), zero_copy_option, 0);
     parts.emplace(loop, *this);
     parts->gate.raw().set(zmq::sockopt::rcvhwm, 0);
     parts->gate.raw().set(zmq::sockopt::sndhwm, 0);
@@ -184,7 +193,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
       if (!drained) take(routing_id, message);
       if (!parts) return;
     }
-    audit_soon();
+    if (audit_began && (drained || messages - *audit_began > full_turn())) end_audit(drained);
     if (!closing.empty()) report_closed(drained);
   }
 
@@ -203,7 +212,10 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     if (connection.state == Connection::State::cut) return;
     if (!single || message.empty() || message.size() > bounds.message_bytes) return cut(id);
     connection.heard_at = messages;
-    if (connection.state == Connection::State::open) connection.wire->note_message();
+    if (connection.state == Connection::State::open) {
+      connection.tcp->delivered += Wire::framed_bytes(message.size());
+      connection.tcp->heard = true;
+    }
     handlers.on_message(id, message.to_string_view());
   }
 
@@ -219,15 +231,21 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     if (!message.empty() || message.more()) return tcp.wire.shut_down();
 
     tcp.connection = id;
-    connections.emplace(id, Connection{.routing_id = routing_id.to_string(), .wire = &tcp.wire});
+    tcp.key = key_of(user_of(message));
+    tcp.heard = true;
+    connections.emplace(id, Connection{.routing_id = routing_id.to_string(), .tcp = &tcp});
     send(id, "");
     handlers.on_opened(id, key_of(user_of(message)), host_of(message));
   }
 
   // A busy router is never drained. But it serves its connections in turn, so one that has been passed
   // over for long enough has nothing left.
+  [[nodiscard]] std::uint64_t full_turn() const {
+    return 2 * (accepted.size() + closing.size()) + batch_messages;
+  }
+
   void report_closed(bool drained) {
-    const std::uint64_t long_enough = 2 * (accepted.size() + closing.size()) + batch_messages;
+    const std::uint64_t long_enough = full_turn();
     // Connections that the handlers close are appended, and wait for the next turn.
     for (std::size_t left = closing.size(); left > 0 && parts; --left) {
       const ConnectionId id = closing.front();
@@ -256,7 +274,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     const auto found = connections.find(id);
     if (found == connections.end()) return;
     if (std::exchange(found->second.state, Connection::State::cut) == Connection::State::open) {
-      found->second.wire->shut_down();
+      found->second.tcp->wire.shut_down();
       closing.push_back(id);
     }
     parts->router.look_again();
@@ -266,19 +284,37 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
     if (!std::exchange(audit_due, true)) parts->audit_timer.set(Time::clock::now() + audit_interval);
   }
 
-  // Repeats only while bytes arrive or a connection has yet to open, so an idle listener sleeps.
-  void audit() {
-    audit_due = false;
+  // ZeroMQ bounds each part of a message, but stores parts without end, and in silence, while it waits for
+  // the last. So audits go on while there is any connection. Each ends only when the whole messages that
+  // were waiting have had their turn, which keeps a busy listener from blaming their senders.
+  void begin_audit() {
     read_monitor();
-    const Time now = Time::clock::now();
     for (auto& [fd, tcp] : accepted) {
-      const auto verdict = tcp.wire.audit(bounds.message_bytes);
-      if (verdict == Wire::Audit::hoarding || tcp.open_by <= now) {
-        tcp.open_by = never;
-        tcp.wire.shut_down();
-      }
-      if (verdict == Wire::Audit::busy || tcp.open_by != never) audit_soon();
+      tcp.read = tcp.wire.bytes_read();
+      tcp.heard = false;
     }
+    audit_began = messages;
+    parts->router.look_again();
+  }
+
+  void end_audit(bool drained) {
+    audit_began.reset();
+    audit_due = false;
+    const Time now = Time::clock::now();
+    std::vector<Unfinished> unfinished;
+    unfinished.reserve(accepted.size());
+    for (auto& [fd, tcp] : accepted) {
+      if (tcp.open_by <= now) shut_down(tcp);
+      if ((drained || !tcp.heard) && tcp.read > tcp.delivered)
+        unfinished.push_back({fd, tcp.key, tcp.read - tcp.delivered});
+    }
+    for (const int fd : over_bounds(std::move(unfinished), bounds.message_bytes)) shut_down(accepted.at(fd));
+    if (!accepted.empty()) audit_soon();
+  }
+
+  static void shut_down(Accepted& tcp) {
+    tcp.open_by = never;
+    tcp.wire.shut_down();
   }
 
   Bounds bounds{};
@@ -287,6 +323,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
   ConnectionId last_id{};
   std::uint64_t messages = 0;
   bool audit_due = false;
+  std::optional<std::uint64_t> audit_began;    // the value of `messages` then, until it ends
   std::unordered_map<int, Accepted> accepted;  // by descriptor
   std::unordered_map<ConnectionId, Connection> connections;
   std::deque<ConnectionId> closing;  // those of `connections` that are not open

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "protocol/files.hpp"
@@ -29,6 +30,24 @@ void Wire::shut_down() const {
   const Fd copy(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
   const int fd = copy ? copy.get() : fd_;
   if (cookie_of(fd) == cookie_) shutdown(fd, SHUT_RDWR);
+}
+
+std::uint64_t Wire::bytes_read() {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || info.tcpi_bytes_received == read_)
+    return read_;
+  // In this order, bytes that arrive between the two calls can only lower the figure.
+  int unread = 0;
+  if (ioctl(fd_, FIONREAD, &unread) != 0 || cookie_of(fd_) != cookie_) return read_;
+  if (std::cmp_greater(info.tcpi_bytes_received, read_ + unread)) read_ = info.tcpi_bytes_received - unread;
+  return read_;
+}
+
+// CURVE's box, then ZMTP's flags and length (ZeroMQ RFCs 23 and 26).
+std::uint64_t Wire::framed_bytes(std::size_t message_bytes) {
+  const std::uint64_t boxed = message_bytes + 33;
+  return boxed + (boxed <= 255 ? 2 : 9);
 }
 
 Wire::Audit Wire::audit(std::size_t message_bytes) {

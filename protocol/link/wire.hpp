@@ -1,4 +1,4 @@
-// The TCP connection under a ZeroMQ socket, for the two things that ZeroMQ cannot do with it.
+// The TCP connection under a ZeroMQ socket, for the things that ZeroMQ cannot do with it.
 #pragma once
 
 #include <chrono>
@@ -25,12 +25,18 @@ class Wire {
   void note_message() { heard_ = true; }
   Audit audit(std::size_t message_bytes);
 
+  // All that ZeroMQ has taken from the kernel so far, or a little less.
+  std::uint64_t bytes_read();
+  // What a message of this size adds to that.
+  static std::uint64_t framed_bytes(std::size_t message_bytes);
+
  private:
   int fd_;
   std::uint64_t cookie_;
   bool heard_ = false;                // since the last audit
   std::uint64_t received_ = 0;        // bytes, at the last audit
   std::uint64_t received_heard_ = 0;  // bytes, at the last audit that followed a message
+  std::uint64_t read_ = 0;            // bytes, as last found
 };
 
 }  // namespace warmgrid::link

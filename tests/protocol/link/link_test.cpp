@@ -1,5 +1,7 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -34,13 +36,12 @@ LinkKeyPair client_keys() { return keys_of(2); }
 // A listener that writes down what happens.
 struct Server {
   explicit Server(Loop& loop, const Address& address = {"127.0.0.1", 0}, Listener::Bounds limits = bounds) {
-    const LinkKey known = client_keys().key;
     listener.emplace(
         loop, server_keys(), address, limits,
-        Listener::Handlers{.admits = [known](const LinkKey& key) { return key == known; },
+        Listener::Handlers{.admits = [this](const LinkKey& key) { return known.contains(key); },
                            .on_opened =
-                               [this, known](ConnectionId id, const LinkKey& key, const std::string& from) {
-                                 EXPECT_EQ(key, known);
+                               [this](ConnectionId id, const LinkKey& key, const std::string& from) {
+                                 EXPECT_TRUE(known.contains(key));
                                  EXPECT_TRUE(open.insert(last = id).second);
                                  host = from;
                                },
@@ -58,6 +59,7 @@ struct Server {
     endpoint = {{address.host, listener->port()}, server_keys().key};
   }
 
+  std::set<LinkKey> known{client_keys().key};
   std::set<ConnectionId> open;
   ConnectionId last{};
   std::string host;
@@ -91,16 +93,19 @@ struct Client {
 
 // An admitted client that need not keep the rules, and reads nothing.
 struct RawClient {
-  explicit RawClient(const Endpoint& to) {
+  enum class Opening { sent, left_out };
+
+  explicit RawClient(const Endpoint& to, const LinkKeyPair& keys = client_keys(),
+                     Opening opening = Opening::sent, const std::string& name = "chosen") {
     socket.set(zmq::sockopt::linger, 0);
     socket.set(zmq::sockopt::rcvhwm, 1);
     socket.set(zmq::sockopt::reconnect_ivl, 1'000'000);
-    socket.set(zmq::sockopt::routing_id, "chosen");
+    socket.set(zmq::sockopt::routing_id, name);
     socket.set(zmq::sockopt::curve_serverkey, to.key.view());
-    socket.set(zmq::sockopt::curve_publickey, client_keys().key.view());
-    socket.set(zmq::sockopt::curve_secretkey, client_keys().secret.view());
+    socket.set(zmq::sockopt::curve_publickey, keys.key.view());
+    socket.set(zmq::sockopt::curve_secretkey, keys.secret.view());
     socket.connect("tcp://" + to.address.str());
-    send("");
+    if (opening == Opening::sent) send("");
   }
   void send(std::string_view bytes, zmq::send_flags flags = zmq::send_flags::none) {
     EXPECT_TRUE(socket.send(zmq::buffer(bytes), flags));
@@ -122,6 +127,69 @@ struct PlainTcp {
   Fd server{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   Fd client{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+};
+
+// A member that begins a message and never ends it. ZeroMQ sends only whole messages, so this one goes
+// through a relay, which keeps the end back.
+class Stalling {
+ public:
+  Stalling(const Endpoint& to, const LinkKeyPair& keys,
+           RawClient::Opening opening = RawClient::Opening::sent) {
+    static int count = 0;
+    const Fd filler(accept4(door_.server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    client_.emplace(Endpoint{{"127.0.0.1", ntohs(door_.address.sin_port)}, to.key}, keys, opening,
+                    "stalling-" + std::to_string(++count));
+    near_ = Fd(accept4(door_.server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const sockaddr_in address{AF_INET, htons(to.address.port), {htonl(INADDR_LOOPBACK)}};
+    EXPECT_EQ(connect(far_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  }
+
+  void begin_message(std::size_t bytes) {
+    static const std::string part(64 * KiB, 'x');
+    allowed_ = bytes;
+    for (std::size_t sent = 0; sent < bytes + MiB; sent += part.size()) {
+      zmq::message_t uncopied(const_cast<char*>(part.data()), part.size(), nullptr);
+      EXPECT_TRUE(client_->socket.send(uncopied, zmq::send_flags::sndmore));
+    }
+    client_->send("the end");
+  }
+
+  // Each part reaches the listener's kernel by itself, and most are read by themselves.
+  void trickle_tiny_parts(int count) {
+    for (int part = 0; part < count + 1; ++part) client_->send("x", zmq::send_flags::sndmore);
+    client_->send("the end");
+    const int on = 1;
+    setsockopt(far_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    std::string framed(Wire::framed_bytes(1), '\0');
+    for (int part = 0; part < count; ++part, std::this_thread::sleep_for(20us)) {
+      ASSERT_EQ(recv(near_.get(), framed.data(), framed.size(), MSG_WAITALL), std::ssize(framed));
+      ASSERT_EQ(::send(far_.get(), framed.data(), framed.size(), MSG_NOSIGNAL), std::ssize(framed));
+    }
+  }
+
+  // Passes on what has arrived.
+  void relay() {
+    std::array<char, 64 * KiB> bytes;
+    const ssize_t back = recv(far_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    is_cut = is_cut || back == 0 || (back < 0 && errno != EAGAIN);
+    if (back > 0) ::send(near_.get(), bytes.data(), back, MSG_NOSIGNAL);
+    while (!has_sent_all()) {
+      const ssize_t size = recv(near_.get(), bytes.data(), std::min(bytes.size(), allowed_), MSG_DONTWAIT);
+      if (size <= 0) return;
+      allowed_ -= size;
+      is_cut = ::send(far_.get(), bytes.data(), size, MSG_NOSIGNAL) != size;
+    }
+  }
+  [[nodiscard]] bool has_sent_all() const { return allowed_ == 0 || is_cut; }
+
+  bool is_cut = false;
+
+ private:
+  PlainTcp door_;
+  std::optional<RawClient> client_;
+  Fd near_;
+  Fd far_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  std::size_t allowed_ = MiB;
 };
 
 Lines numbers(int count) {
@@ -297,6 +365,85 @@ TEST_F(Link, CutsTheSenderOfAMultiPartMessage) {
   client.send("after");
   ASSERT_TRUE(until([&] { return server.closed == 1; }));
   EXPECT_THAT(server.messages, ElementsAre("fine"));
+}
+
+struct EndlessMessage : Link {
+  [[nodiscard]] bool relay_until(const std::function<bool()>& condition) {
+    return until([&] {
+      for (Stalling& member : members) member.relay();
+      return condition();
+    });
+  }
+  // Silence has no sign but its length.
+  void stay_quiet() {
+    const Time end = Time::clock::now() + 3 * audit_interval;
+    ASSERT_TRUE(relay_until([&] { return Time::clock::now() > end; }));
+  }
+  // Each connection keeps within the size of one message.
+  void stall_together(int keys, int connections_each) {
+    for (int key = 0; key < keys; ++key) {
+      server.known.insert(keys_of(100 + key).key);
+      for (int count = 0; count < connections_each; ++count)
+        members.emplace_back(server.endpoint, keys_of(100 + key));
+    }
+    ASSERT_TRUE(relay_until([&] { return server.open.size() == members.size() + 1; }));
+    for (Stalling& member : members) member.begin_message(15 * MiB);
+    ASSERT_TRUE(relay_until([&] { return std::ranges::all_of(members, &Stalling::has_sent_all); }));
+  }
+  void expect_left(int count) {
+    const auto left = [&] { return std::ranges::count(members, false, &Stalling::is_cut); };
+    ASSERT_TRUE(relay_until([&] { return left() <= count; }));
+    stay_quiet();
+    EXPECT_EQ(left(), count);
+    EXPECT_THAT(bystander.losses, testing::IsEmpty());
+  }
+
+  Server server{loop, {"127.0.0.1", 0}, {16 * MiB, 64, 64}};
+  Client bystander{loop, server.endpoint};
+  std::deque<Stalling> members;
+};
+
+TEST_F(EndlessMessage, IsCutOnAConnectionThatHasBeenQuiet) {
+  Stalling& member = members.emplace_back(server.endpoint, client_keys());
+  ASSERT_TRUE(relay_until([&] { return server.open.size() == 2; }));
+  stay_quiet();
+  member.begin_message(100 * MiB);
+  expect_left(0);
+}
+
+TEST_F(EndlessMessage, IsCutEarlyOnAConnectionThatHasNotOpened) {
+  const Time start = Time::clock::now();
+  members.emplace_back(server.endpoint, client_keys(), RawClient::Opening::left_out).begin_message(MiB);
+  ASSERT_TRUE(relay_until([&] { return members[0].is_cut; }));
+  EXPECT_LT(Time::clock::now() - start, 15s) << "that is when its time to open runs out";
+}
+
+TEST_F(EndlessMessage, ConnectionsOfOneKeyShareABound) {
+  stall_together(1, 8);
+  expect_left(4);
+}
+
+TEST_F(EndlessMessage, AllConnectionsShareABound) {
+  stall_together(10, 2);
+  expect_left(17);
+}
+
+TEST_F(EndlessMessage, TinyPartsTakeLittleMoreMemoryThanTheirBytes) {
+  Stalling& member = members.emplace_back(server.endpoint, client_keys());
+  ASSERT_TRUE(relay_until([&] { return server.open.size() == 2; }));
+  const std::size_t before = mallinfo2().uordblks;
+  member.trickle_tiny_parts(5000);
+  EXPECT_LT(mallinfo2().uordblks, before + 4 * MiB);
+}
+
+TEST_F(EndlessMessage, WholeMessagesThatWaitForABusyListenerAreNone) {
+  RawClient client(server.endpoint);
+  const Time end = Time::clock::now() + 3 * audit_interval;
+  server.react = [&](ConnectionId) { std::this_thread::sleep_until(end); };
+  for (int count = 0; count < 10; ++count) client.send(std::string(16 * MiB, 'x'));
+  ASSERT_TRUE(until([&] { return server.messages.size() == 10 || server.closed > 0; }));
+  stay_quiet();
+  EXPECT_EQ(server.closed, 0);
 }
 
 TEST(Wire, FindsBytesThatNeverBecomeAMessage) {
