@@ -5,7 +5,7 @@ target_link_libraries(warmgrid_pages PUBLIC warmgrid_protocol nlohmann_json::nlo
 add_library(warmgrid_cli STATIC
   cli/audit.cpp cli/backup.cpp cli/bench.cpp cli/daemon.cpp cli/datasets.cpp cli/exec.cpp cli/founding.cpp cli/hosting.cpp cli/keys.cpp
   cli/knn.cpp cli/local_grid.cpp cli/local_settings.cpp cli/mpirun.cpp cli/peers.cpp cli/sessions.cpp cli/status.cpp
-  cli/sums.cpp cli/terminal.cpp
+  cli/sums.cpp cli/terminal.cpp cli/foreground.cpp cli/launcher.cpp
   batch/commands.cpp batch/desk.cpp batch/helper.cpp batch/hpl.cpp batch/listings.cpp batch/loadleveler.cpp batch/own.cpp
   batch/options.cpp batch/pbs.cpp batch/slurm_control.cpp batch/slurm_fields.cpp batch/slurm_listing.cpp batch/times.cpp
   profile/analysis.cpp profile/chrome_trace.cpp profile/profile.cpp profile/recording.cpp profile/report.cpp

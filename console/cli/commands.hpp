@@ -20,6 +20,7 @@ struct UpArguments {
   std::optional<std::chrono::milliseconds> grace;
   std::optional<std::chrono::milliseconds> heartbeat;
   std::optional<std::chrono::milliseconds> keep_jobs;
+  bool foreground = false;
 };
 int up(const UpArguments& arguments);
 int down();

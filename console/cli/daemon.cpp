@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <fstream>
 
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
@@ -54,12 +55,31 @@ void Daemon::start(std::vector<std::string> command) {
 
 bool Daemon::has_ended() const { return child_ != 0 && ::waitpid(child_, nullptr, WNOHANG) != 0; }
 
-void Daemon::check_started() const {
-  if (!has_ended()) return;
+std::string Daemon::last_words() const {
   std::string words = read_file(folder_ / "stderr", MiB);
   if (words.starts_with("error: ")) words.erase(0, 7);
   while (words.ends_with('\n')) words.pop_back();
-  fail("{} did not start: {}", name(), words.empty() ? "see " + (folder_ / "log").string() : words);
+  return words.empty() ? "see " + (folder_ / "log").string() : words;
+}
+
+bool Daemon::is_child_alive() {
+  int status = 0;
+  if (child_ == 0) return false;
+  if (::waitpid(child_, &status, WNOHANG) == 0) return true;
+  child_ = 0;
+  if (!WIFSIGNALED(status)) fail("{} did not start: {}", name(), last_words());
+  return false;
+}
+
+// A process gives up its memory before its locks and connections, and that can take seconds.
+bool Daemon::is_dying() const {
+  const auto holder = pid();
+  if (holder <= 0) return false;
+  std::ifstream status(fmt::format("/proc/{}/status", *holder));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmSize:")) return false;
+  }
+  return status.eof();
 }
 
 void Daemon::wake() const {

@@ -22,8 +22,13 @@ class Daemon {
   void start(std::vector<std::string> command);
   // Of the process that start() made, which this reaps.
   [[nodiscard]] bool has_ended() const;
-  // Throws, with its last words, if the process that start() made has ended.
-  void check_started() const;
+  // Throws, with its last words, if that process has exited. False if a signal has ended it, or there is
+  // none.
+  [[nodiscard]] bool is_child_alive();
+  // Whether the holder of the folder has been killed, and has yet to let go.
+  [[nodiscard]] bool is_dying() const;
+  // What it last wrote to stderr, or else where its log is.
+  [[nodiscard]] std::string last_words() const;
   // Lets whichever process holds the folder go on, if it has been stopped.
   void wake() const;
   // These act on the process that start() made, if it has not ended. kill() waits for its end.

@@ -7,9 +7,9 @@
 #include "client/session.hpp"
 #include "console/batch/helper.hpp"
 #include "console/cli/daemon.hpp"
+#include "console/cli/foreground.hpp"
 #include "console/cli/founding.hpp"
 #include "console/cli/local_settings.hpp"
-#include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 
 namespace warmgrid::cli {
@@ -33,48 +33,89 @@ std::vector<Daemon> peers_beyond(const Home& home, std::uint32_t kept) {
   return peers;
 }
 
+bool is_pool(const Home& home) {
+  return is_founded(home) && !load_credentials(home.admin_key()).stored.address().empty();
+}
+
+bool has_moved(const Home& home) { return fs::exists(home.signpost()) && !is_founded(home); }
+
+Program signpost_program(const Home& home) {
+  return {Daemon(home.signpost()), {installed("warmgrid-coordinator")}};
+}
+
+Program coordinator_program(const Home& home, const LocalSettings& settings) {
+  std::vector<std::string> command = settings.coordinator_flags();
+  command.insert(command.begin(), installed("warmgrid-coordinator"));
+  return {Daemon(home.coordinator()), std::move(command)};
+}
+
+Program peer_program(const Home& home, const LocalSettings& settings, const Daemon& peer) {
+  std::vector<std::string> command = settings.peer_flags();
+  // The local grid runs only its owner's code, so it may do without a sandbox.
+  command.insert(command.begin(),
+                 {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(), "--listen",
+                  "127.0.0.1:0", "--allow-unsandboxed", "--dedicated", "--job-network"});
+  return {peer, std::move(command)};
+}
+
+// The admin's connection, which sends its calls again to a coordinator that has been restarted meanwhile.
+class LocalAdmin {
+ public:
+  LocalAdmin(Credentials keys, const Home& home, Launcher& launcher)
+      : launcher_(launcher),
+        session_(std::make_shared<Session>(std::move(keys), home.address_file(),
+                                           ConnectOptions{.patience = start_patience, .on_notice = {}})) {
+    launcher.wait_until("the coordinator is", [&] {
+      return session_->wait_until(Time::clock::now() + 20ms, [](client::Core& core) {
+        if (core.refusal()) throw Error(*core.refusal());
+        return core.is_connected();
+      });
+    });
+  }
+
+  [[nodiscard]] const Credentials& credentials() const { return session_->credentials(); }
+  client::Ticket call(pb::Call call) { return session_->call(std::move(call)); }
+
+  // Empty if `deadline` comes first.
+  std::optional<pb::Reply> answer(const client::Ticket& ticket, Time deadline = never,
+                                  const client::Ticket::OnProgress& on_progress = {}) {
+    const auto is_over = [&](client::Core& core) { return core.state_of(ticket.number()).is_over(); };
+    while (!session_->wait_until(Time::clock::now() + 50ms, is_over)) {
+      if (Time::clock::now() > deadline) return std::nullopt;
+      launcher_.restart_dead();
+      const auto progress =
+          session_->with_core([&](client::Core& core) { return core.state_of(ticket.number()).progress; });
+      if (on_progress && progress.total() > 0) on_progress(progress.done(), progress.total());
+    }
+    return ticket.wait();
+  }
+
+  pb::Reply ask(pb::Call question) {
+    std::optional<pb::Reply> reply = answer(call(std::move(question)), Time::clock::now() + start_patience);
+    if (!reply) fail("the coordinator does not answer");
+    return std::move(*reply);
+  }
+
+  pb::Status status() {
+    pb::Call question;
+    question.set_status(true);
+    return ask(std::move(question)).status();
+  }
+
+ private:
+  Launcher& launcher_;
+  std::shared_ptr<Session> session_;
+};
+
 // Through an invitation key of its own, as any member of a grid is.
-void enrol(Session& admin, const fs::path& key, pb::Role role, const std::string& name) {
+void enrol(LocalAdmin& admin, const fs::path& key, pb::Role role, const std::string& name) {
   if (!fs::exists(key)) {
     make_private_folder(key.parent_path());
     save_credentials(key, issue(issue(admin.credentials(), invitation_for(role), "local"), role, name));
   }
   pb::Call call;
   *call.mutable_admit() = load_credentials(key).stored.chain();
-  admin.call(std::move(call)).wait();
-}
-
-void wait_until(const std::vector<Daemon>& daemons, std::string_view awaited,
-                const std::function<bool()>& is_ready) {
-  const auto deadline = std::chrono::steady_clock::now() + start_patience;
-  while (true) {
-    for (const Daemon& daemon : daemons) daemon.check_started();
-    if (is_ready()) return;
-    if (std::chrono::steady_clock::now() > deadline) {
-      fail("{} not ready after a minute; see `warmgrid status` and the logs in {}", awaited,
-           daemons.front().folder().parent_path().string());
-    }
-    std::this_thread::sleep_for(10ms);
-  }
-}
-
-std::shared_ptr<Session> start_coordinator(const Home& home, const LocalSettings& settings) {
-  Credentials keys = load_credentials(home.admin_key());
-  Daemon coordinator(home.coordinator());
-  if (!coordinator.pid()) {
-    std::vector<std::string> command = settings.coordinator_flags();
-    command.insert(command.begin(), installed("warmgrid-coordinator"));
-    coordinator.start(std::move(command));
-  }
-  const auto admin = std::make_shared<Session>(std::move(keys), home.address_file(),
-                                               ConnectOptions{.patience = start_patience, .on_notice = {}});
-  wait_until({coordinator}, "the coordinator is", [&] {
-    return admin->wait_until(std::chrono::steady_clock::now() + 20ms, [](client::Core& core) {
-      if (core.refusal()) throw Error(*core.refusal());
-      return core.is_connected();
-    });
-  });
-  return admin;
+  admin.ask(std::move(call));
 }
 
 const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {
@@ -82,20 +123,17 @@ const pb::PeerStatus* find_peer(const pb::Status& status, const Daemon& peer) {
   return found == status.peers().end() ? nullptr : &*found;
 }
 
-void expel(Session& admin, const Daemon& peer) {
+void expel(LocalAdmin& admin, const Daemon& peer) {
   pb::Call call;
   call.set_expel(peer.name());
-  const client::Ticket ticket = admin.call(std::move(call));
-  const auto is_over = [&](client::Core& core) { return core.state_of(ticket.number()).is_over(); };
-  if (!admin.wait_until(std::chrono::steady_clock::now() + start_patience, is_over)) {
+  if (!admin.answer(admin.call(std::move(call)), Time::clock::now() + start_patience)) {
     fail("a process that has lost its folder still runs as {}; `warmgrid status --json` gives its pid",
          peer.name());
   }
-  ticket.wait();
 }
 
 // Peers that a smaller --peers leaves out. Those that run hand their shards over first.
-void retire(Session& admin, const std::vector<Daemon>& surplus) {
+void retire(LocalAdmin& admin, const std::vector<Daemon>& surplus) {
   std::vector<client::Ticket> drains;
   for (const Daemon& peer : surplus) {
     pb::Call call;
@@ -105,7 +143,7 @@ void retire(Session& admin, const std::vector<Daemon>& surplus) {
     else
       expel(admin, peer);
   }
-  for (const client::Ticket& drain : drains) drain.wait();
+  for (const client::Ticket& drain : drains) admin.answer(drain);
   stop_all(surplus);
   for (const Daemon& peer : surplus) {
     expel(admin, peer);
@@ -114,10 +152,10 @@ void retire(Session& admin, const std::vector<Daemon>& surplus) {
 }
 
 // The home's own user and peers are then enrolled afresh.
-void discard_revoked_keys(Session& admin, const Home& home, const std::vector<Daemon>& peers) {
+void discard_revoked_keys(LocalAdmin& admin, const Home& home, const std::vector<Daemon>& peers) {
   pb::Call call;
   call.set_keys(true);
-  const pb::Revocations list = admin.call(std::move(call)).wait().keys().revocations();
+  const pb::Revocations list = admin.ask(std::move(call)).keys().revocations();
   if (!list.has_list()) return;
   const Revoked revoked = verify_revocations(admin.credentials().grid, list, {});
   const auto discard = [&](const fs::path& key) {
@@ -131,44 +169,40 @@ void discard_revoked_keys(Session& admin, const Home& home, const std::vector<Da
 }
 
 // A peer whose folder was wiped has lost its key, and joins as a new member under its old name.
-void start_peer(Session& admin, const Home& home, const LocalSettings& settings, Daemon& peer) {
+void enrol_peer(LocalAdmin& admin, const Daemon& peer) {
   if (!fs::exists(peer.folder() / "peer.key")) expel(admin, peer);
   enrol(admin, peer.folder() / "peer.key", pb::ROLE_PEER, peer.name());
-  std::vector<std::string> command = settings.peer_flags();
-  // The local grid runs only its owner's code, so it may do without a sandbox.
-  command.insert(command.begin(),
-                 {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(), "--listen",
-                  "127.0.0.1:0", "--allow-unsandboxed", "--dedicated", "--job-network"});
-  peer.start(std::move(command));
 }
 
-pb::Status wait_for_peers(Session& admin, const std::vector<Daemon>& peers) {
+pb::Status wait_for_peers(LocalAdmin& admin, Launcher& launcher, const std::vector<Daemon>& peers) {
   pb::Status status;
-  wait_until(peers, "the peers are", [&] {
-    status = ask_status(admin);
+  launcher.wait_until("the peers are", [&] {
+    status = admin.status();
     return std::ranges::all_of(peers, [&](const Daemon& peer) {
       const pb::PeerStatus* seen = find_peer(status, peer);
-      return seen != nullptr && seen->state() != "gone" &&
+      return seen != nullptr && seen->state() != "gone" && seen->state() != "leaving" &&
              peer.pid() == static_cast<pid_t>(seen->facts().pid());
     });
   });
   return status;
 }
 
-void wait_for_data(Session& admin, const pb::Status& status) {
+void wait_for_data(LocalAdmin& admin, const pb::Status& status) {
   for (const pb::DatasetStatus& dataset : status.datasets()) {
     ProgressBar bar;
     pb::Call call;
     call.set_await_resident(dataset.version());
+    const client::Ticket ticket = admin.call(std::move(call));
     pb::Reply reply;
     try {
-      reply = admin.call(std::move(call)).wait([&](std::uint64_t done, std::uint64_t total) {
-        bar.show("warming", done, total);
-      });
+      reply = admin
+                  .answer(ticket, never,
+                          [&](std::uint64_t done, std::uint64_t total) { bar.show("warming", done, total); })
+                  .value();
     } catch (const Error&) {
       // Someone may have replaced or removed it meanwhile.
-      if (std::ranges::count(ask_status(admin).datasets(), dataset.version(), &pb::DatasetStatus::version) >
-          0)
+      if (!ticket.has_failed() ||
+          std::ranges::count(admin.status().datasets(), dataset.version(), &pb::DatasetStatus::version) > 0)
         throw;
       continue;
     }
@@ -178,17 +212,13 @@ void wait_for_data(Session& admin, const pb::Status& status) {
   }
 }
 
-int start_signpost(const Home& home) {
-  Daemon signpost(home.signpost());
-  if (!signpost.pid()) {
-    fs::remove(home.signpost() / "address");
-    signpost.start({installed("warmgrid-coordinator")});
-    wait_until({signpost}, "the signpost is", [&] { return fs::exists(home.signpost() / "address"); });
-  }
+void start_signpost(const Home& home, Launcher& launcher) {
+  if (!Daemon(home.signpost()).pid()) fs::remove(home.signpost() / "address");
+  launcher.add(signpost_program(home));
+  launcher.wait_until("the signpost is", [&] { return fs::exists(home.signpost() / "address"); });
   resume_helper();
   say(fmt::format("The coordinator has moved to {}. This PC sends members there, until `warmgrid down`.",
                   load_credentials(home.admin_key()).stored.address()));
-  return 0;
 }
 
 }  // namespace
@@ -199,26 +229,43 @@ Fd lock_home(const Home& home) {
   return file;
 }
 
+Fd try_lock_home(const Home& home) {
+  Fd file = open_file(home.grid / "lock", O_RDWR | O_CREAT);
+  return ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(file) : Fd();
+}
+
+std::vector<Program> grid_programs(const Home& home) {
+  if (has_moved(home)) return {signpost_program(home)};
+  if (!is_founded(home)) return {};
+  const fs::path settings_file = home.grid / "settings.json";
+  const bool has_pools_defaults = !fs::exists(settings_file) && is_pool(home);
+  const LocalSettings settings =
+      has_pools_defaults ? LocalSettings::of_pool() : LocalSettings::load(settings_file, {});
+  std::vector<Program> programs{coordinator_program(home, settings)};
+  for (std::uint32_t number = 1; number <= settings.peers; ++number) {
+    if (const Daemon peer = peer_number(home, number); fs::exists(peer.folder() / "peer.key"))
+      programs.push_back(peer_program(home, settings, peer));
+  }
+  return programs;
+}
+
 // The coordinator goes first, so that it does not take the peers' leaving for churn.
 std::size_t stop_grid(const Home& home) {
   const std::size_t stopped = stop_all({Daemon(home.coordinator()), Daemon(home.signpost())});
   return stopped + stop_all(peers_beyond(home, 0));
 }
 
-int up(const UpArguments& arguments) {
-  const Home home = Home::find();
-  make_private_folder(home.grid);
-  const Fd lock = lock_home(home);
-  if (fs::exists(home.signpost()) && !is_founded(home)) {
+void start_grid(const Home& home, const UpArguments& arguments, const std::function<void()>& on_wait) {
+  Launcher launcher(on_wait);
+  if (has_moved(home)) {
     if (arguments.peers) fail_input("the coordinator has moved, so lend this PC with `warmgrid-peer join`");
-    return start_signpost(home);
+    return start_signpost(home, launcher);
   }
   const fs::path settings_file = home.grid / "settings.json";
-  const bool is_pool = is_founded(home) && !load_credentials(home.admin_key()).stored.address().empty();
   const LocalSettings before =
-      LocalSettings::load(settings_file, is_pool ? LocalSettings::of_pool() : LocalSettings());
+      LocalSettings::load(settings_file, is_pool(home) ? LocalSettings::of_pool() : LocalSettings());
   const LocalSettings settings = before.with(arguments);
-  if (settings.peers == 0 && !is_pool) fail_input("a local grid needs --peers of at least 1");
+  if (settings.peers == 0 && !is_pool(home)) fail_input("a local grid needs --peers of at least 1");
   if (!is_founded(home)) found(home, std::nullopt);
 
   std::vector<Daemon> peers;
@@ -234,15 +281,18 @@ int up(const UpArguments& arguments) {
   Daemon(home.coordinator()).wake();
   if (settings != before || !fs::exists(settings_file)) settings.save(settings_file);
 
-  const std::shared_ptr<Session> admin = start_coordinator(home, settings);
-  discard_revoked_keys(*admin, home, peers);
-  enrol(*admin, home.user_key(), pb::ROLE_USER, "user");
-  for (Daemon& peer : peers) {
-    if (!peer.pid()) start_peer(*admin, home, settings, peer);
+  Credentials keys = load_credentials(home.admin_key());
+  launcher.add(coordinator_program(home, settings));
+  LocalAdmin admin(std::move(keys), home, launcher);
+  discard_revoked_keys(admin, home, peers);
+  enrol(admin, home.user_key(), pb::ROLE_USER, "user");
+  for (const Daemon& peer : peers) {
+    if (!peer.pid()) enrol_peer(admin, peer);
+    launcher.add(peer_program(home, settings, peer));
   }
-  const pb::Status status = wait_for_peers(*admin, peers);
-  retire(*admin, peers_beyond(home, settings.peers));
-  if (!peers.empty()) wait_for_data(*admin, status);
+  const pb::Status status = wait_for_peers(admin, launcher, peers);
+  retire(admin, peers_beyond(home, settings.peers));
+  if (!peers.empty()) wait_for_data(admin, status);
   resume_helper();
 
   if (const auto bare = std::ranges::find_if(
@@ -253,6 +303,14 @@ int up(const UpArguments& arguments) {
   }
   say(fmt::format("The grid is up with {} on this PC. Its data and logs are in {}",
                   count_of(peers.size(), "peer"), home.grid.string()));
+}
+
+int up(const UpArguments& arguments) {
+  const Home home = Home::find();
+  make_private_folder(home.grid);
+  if (arguments.foreground) return run_in_foreground(home, arguments);
+  const Fd lock = lock_home(home);
+  start_grid(home, arguments);
   return 0;
 }
 
@@ -261,6 +319,7 @@ int down() {
   std::size_t stopped = 0;
   if (fs::exists(home.grid)) {
     const Fd lock = lock_home(home);
+    end_foreground(home);
     stop_helper();
     stopped = stop_grid(home);
   }

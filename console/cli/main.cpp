@@ -99,6 +99,8 @@ class CommandLine {
                         "A peer that misses three heartbeats is gone (default: 5s)");
     add_duration_option(start, "--keep-jobs", up_.keep_jobs,
                         "How long ended batch jobs are remembered (default: 7d)");
+    start.add_flag("--foreground", up_.foreground,
+                   "Stay, restart what dies, and stop the grid on SIGTERM or Ctrl-C");
 
     add(program_, "down", "Stop the local grid and keep its data", down);
     add(program_, "status", "Show the peers and the datasets", [&] {

@@ -67,6 +67,113 @@ TEST(Restart, ACoordinatorThatStoodStillMovesNothing) {
   EXPECT_EQ(grid.status().total(&Peer::bytes_fetched), before.total(&Peer::bytes_fetched));
 }
 
+// A process that is dying holds the lock on its folder to the last, as these tests do in its place.
+class Dying : public testing::Test {
+ protected:
+  void kill_but_keep_lock(const std::string& name) {
+    kill_now(FolderLock::holder(grid_.folder(name)).value());
+    lock_.emplace(grid_.folder(name));
+  }
+  // Once peer-2 is back, `up` has passed over peer-1, and waits for it.
+  std::unique_ptr<Process> up_while_a_peer_dies() {
+    kill_but_keep_lock("peer-1");
+    kill_now(FolderLock::holder(grid_.folder("peer-2")).value());
+    auto up = grid_.start({"up"});
+    EXPECT_TRUE(eventually([&] { return FolderLock::holder(grid_.folder("peer-2")).has_value(); }));
+    return up;
+  }
+  void expect_grid_from(Process& up) {
+    lock_.reset();
+    const Finished finished = up.wait();
+    ASSERT_EQ(finished.status, 0) << finished.err;
+    EXPECT_THAT(grid_.status().peers, Each(Field(&Peer::state, "ready")));
+  }
+
+  LocalGrid grid_{{"--peers", "2"}};
+  std::optional<FolderLock> lock_;
+};
+
+TEST_F(Dying, UpReplacesACoordinatorThatStillHeldItsLock) {
+  kill_but_keep_lock("coordinator");
+  const auto up = grid_.start({"up"});
+  // It starts threads to connect, after it has looked at the lock.
+  ASSERT_TRUE(eventually([&] { return proc_number(up->pid(), "status", "Threads") > 1; }));
+  expect_grid_from(*up);
+}
+
+TEST_F(Dying, UpReplacesAPeerThatStillHeldItsLock) { expect_grid_from(*up_while_a_peer_dies()); }
+
+TEST_F(Dying, UpReplacesACoordinatorThatDiesWhileTheyTalk) {
+  const auto up = up_while_a_peer_dies();
+  kill_now(grid_.status().coordinator);
+  expect_grid_from(*up);
+}
+
+class Foreground : public testing::Test {
+ protected:
+  void start() {
+    up_ = grid_.start({"up", "--foreground"});
+    ASSERT_TRUE(
+        eventually([&] { return up_->has_ended() || testing::Value(up_->err(), HasSubstr("is up")); }));
+    ASSERT_FALSE(up_->has_ended()) << up_->err();
+  }
+  [[nodiscard]] pid_t pid_of(const std::string& name) const {
+    return FolderLock::holder(grid_.folder(name)).value_or(0);
+  }
+  [[nodiscard]] bool comes_back(const std::string& name) const {
+    const pid_t killed = pid_of(name);
+    kill_now(killed);
+    return eventually([&] { return pid_of(name) != 0 && pid_of(name) != killed; });
+  }
+  void expect_clean_end() {
+    const Finished finished = up_->wait();
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    for (const char* name : {"coordinator", "peer-1", "peer-2"}) EXPECT_EQ(pid_of(name), 0) << name;
+  }
+
+  LocalGrid grid_;
+  std::unique_ptr<Process> up_;
+};
+
+TEST_F(Foreground, RestartsWhatDiesAndStopsTheGridWhenAsked) {
+  ASSERT_NO_FATAL_FAILURE(start());
+  const Workload work(grid_.connect());
+  for (const char* name : {"coordinator", "peer-2", "coordinator"}) {
+    ASSERT_TRUE(comes_back(name));
+    ASSERT_TRUE(work.sums_right());
+  }
+  EXPECT_THAT(grid_.run({"up", "--foreground"}).err, HasSubstr("is running already"));
+  ::kill(up_->pid(), SIGTERM);
+  expect_clean_end();
+}
+
+TEST_F(Foreground, FollowsOtherCommandsAndEndsWithDown) {
+  ASSERT_NO_FATAL_FAILURE(start());
+  grid_.ok({"backup", grid_.files() / "copy"});
+  EXPECT_TRUE(comes_back("coordinator"));
+  grid_.up({"--peers", "3"});
+  EXPECT_TRUE(comes_back("peer-3"));
+  grid_.up({"--peers", "2", "--cpus", "1"});
+  EXPECT_TRUE(comes_back("peer-1"));
+  EXPECT_FALSE(fs::exists(grid_.folder("peer-3")));
+  grid_.ok({"down"});
+  expect_clean_end();
+}
+
+TEST_F(Foreground, WaitsLongerEachTimeForWhatKeepsDying) {
+  ASSERT_NO_FATAL_FAILURE(start());
+  const fs::path key = grid_.folder("peer-1") / "peer.key";
+  const std::string sound = read_file(key, MiB);
+  replace_file(key, "damaged");
+  const auto killed = std::chrono::steady_clock::now();
+  kill_now(pid_of("peer-1"));
+  ASSERT_TRUE(eventually([&] { return testing::Value(up_->err(), HasSubstr("(try 4)")); }));
+  EXPECT_GT(std::chrono::steady_clock::now() - killed, 3s);
+  EXPECT_TRUE(comes_back("coordinator"));
+  replace_file(key, sound);
+  EXPECT_TRUE(eventually([&] { return grid_.peer(1).state == "ready"; }));
+}
+
 class InterruptedPut : public testing::Test {
  protected:
   // Returns with the put frozen somewhere in the middle.

@@ -1,5 +1,9 @@
 """The Debian packages, unpacked outside the checkout, as a new user meets them."""
+import configparser
+import os
 import re
+import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -57,6 +61,27 @@ def test_the_tutorials_pool_forms(shell, prefix, free_ports):
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
     script = script.replace("localhost", f"localhost:{free_ports}").replace(" &\n", " --allow-unsandboxed &\n")
     assert shell(f"trap 'kill $!; wait' EXIT; seq 1000000 > numbers.txt\n{script}").splitlines()[-1] == lines[-1]
+
+
+def test_the_units_command_says_when_it_is_ready_and_outlasts_a_new_key(shell, prefix, free_ports, tmp_path):
+    unit = configparser.ConfigParser()
+    unit.read(prefix / "lib/systemd/user/warmgrid.service")
+    service = unit["Service"]
+    assert [service.get(key) for key in ["Type", "Restart", "OOMPolicy"]] == ["notify", "on-failure", "continue"]
+
+    shell(f"warmgrid init localhost:{free_ports}; warmgrid up --peers 1; warmgrid down")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0warmgrid-test-{os.getpid()}")
+        systemd.settimeout(60)
+        environment = {"PATH": f"{prefix}/bin:/usr/bin:/bin", "WARMGRID_HOME": str(tmp_path / "home"),
+                       "NOTIFY_SOCKET": f"@warmgrid-test-{os.getpid()}"}
+        main = subprocess.Popen(service["ExecStart"].split(), env=environment)
+        assert systemd.recv(100) == b"READY=1"
+    assert "ready" in shell("warmgrid keys rotate coordinator; warmgrid status")
+    assert main.poll() is None
+    main.send_signal(signal.SIGTERM)
+    assert main.wait(60) == 0
+    assert "No grid is running" in shell("warmgrid down 2>&1")
 
 
 def test_an_outside_project_builds_the_readmes_app_and_driver(shell, prefix, tmp_path):
