@@ -73,6 +73,32 @@ TEST_F(Cores, LongTasksAreNeitherLateNorRepeated) {
   EXPECT_EQ(status().backup_tasks(), 0);
 }
 
+TEST_F(Cores, WithNoFaultsThereAreNoBackups) {
+  join_many(3);
+  const Handle data = put(12);
+  for (int i = 0; i < 400; ++i) ASSERT_THAT(round(data).failures, IsEmpty());
+  EXPECT_EQ(status().backup_tasks(), 0);
+  EXPECT_EQ(status().tasks(), 400 * 12);
+}
+
+TEST_F(Cores, AThirtySecondTaskIsNotALostPeer) {
+  join_many(2);
+  const Handle data = put(2);
+  std::vector<std::string> log;
+  ledger.log = [&](const std::string& line) { log.push_back(line); };
+  std::optional<RoundReport> report;
+  driver_.round(data, tasks_of(30s), [&](const RoundReport& done) { report = done; });
+  for (int look = 0; look < 59; ++look) {
+    run_for(500ms);
+    for (int peer = 0; peer < 2; ++peer) EXPECT_EQ(state_of(peer), "ready") << look;
+  }
+  EXPECT_TRUE(run_until([&] { return report.has_value(); }, 1s)) << "a worker has been started again";
+  ledger.log = {};
+  EXPECT_THAT(report.value().failures, IsEmpty());
+  EXPECT_EQ(ledger.tasks_run, 2);
+  EXPECT_THAT(log, testing::Each(testing::Not(testing::ContainsRegex("is gone|is late"))));
+}
+
 TEST_F(Cores, ATaskFarSlowerThanItsOperationGetsABackup) {
   join_many(2);
   const Handle data = put(8);

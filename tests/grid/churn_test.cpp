@@ -83,18 +83,6 @@ TEST(Churn, AKilledWorkerIsReplaced) {
   EXPECT_TRUE(work.is_right(round.get()));
 }
 
-TEST(Churn, WithNoFaultsBackupsAddUnderTwoPercent) {
-  const LocalGrid grid({"--peers", "3"});
-  const Workload work(grid.connect());
-  // A peer that a busy machine keeps from its core rightly gets backups, so one calm stretch is asked for.
-  const auto has_few_backups = [&] {
-    const std::uint64_t before = grid.status().backup_tasks;
-    for (int i = 0; i < 400; ++i) EXPECT_TRUE(work.sums_right(2));
-    return grid.status().backup_tasks - before < 400 * 12 / 50;
-  };
-  EXPECT_TRUE(eventually(has_few_backups));
-}
-
 TEST(Churn, ReplicasRecoverAsHoldersAreKilledInTurn) {
   const LocalGrid grid({"--peers", "5", "--grace", "200ms"});
   const Workload work(grid.connect(), {.shards = 20});

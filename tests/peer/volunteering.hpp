@@ -1,6 +1,8 @@
 // A local grid of one peer, with a volunteer's PC beside it.
 #pragma once
 
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "protocol/errors.hpp"
@@ -14,10 +16,24 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
+// Asks the kernel itself, and as the volunteer's account, so that no fault of ours can look like a ban.
+inline bool namespaces_are_forbidden() {
+  Words probe{"unshare", "--map-root-user", "--mount",      "--net", "--ipc",
+              "--pid",   "--fork",          "--mount-proc", "true"};
+  if (::getuid() == 0) {
+    const std::string account = std::to_string(Volunteer::account());
+    probe.insert(probe.begin(), {"setpriv", "--reuid=" + account, "--regid=" + account, "--clear-groups"});
+  }
+  const Finished finished = run(probe);
+  return finished.status == 1 && finished.err.starts_with("unshare: ");
+}
+
 class Volunteering : public testing::Test {
  protected:
   void SetUp() override {
-    if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "namespaces are forbidden here";
+    static const bool forbidden = namespaces_are_forbidden();
+    if (forbidden) GTEST_SKIP() << "namespaces are forbidden here";
+    ASSERT_TRUE(grid_.peer(1).sandboxed) << "the kernel allows namespaces, yet the sandbox does not work";
   }
   void TearDown() override {
     if (HasFailure()) std::cerr << pc_.run({"status"}).out;
