@@ -22,7 +22,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::chrono::seconds leave_patience{30};
 
-// All that a peer keeps in its folder, beside its preferences. The key goes last, so leaving can be repeated.
+// All that a peer keeps in its folder, beside its preferences and the marker of its pause. The key goes last,
+// so leaving can be repeated.
 constexpr std::array own_files{
     "shards",         "job-files", "run",   "control", "peer.key.new", "state.json",
     "state.json.new", "log",       "log.1", "log.2",   "peer.key",     "lock"};
@@ -45,15 +46,27 @@ std::string local_time(std::int64_t unix_time) {
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(unix_time));
 }
 
-std::string state_of(const Json& status) {
+// Empty if there is none.
+std::string owners_pause(const Json& status) {
   const std::int64_t until = status.at("paused_until");
-  const bool running = status.value("running", true);
-  const std::string state = running ? "paused" : "not running, and paused";
-  if (until == Diary::until_resumed) return state + " until `warmgrid-peer resume`";
-  if (until > std::time(nullptr)) return state + " until " + local_time(until);
-  if (const std::string refusal = status.value("refusal", ""); !running && !refusal.empty())
-    return "shut out of the grid: " + refusal;
-  if (!running) return "not running; `warmgrid-peer install` or `warmgrid-peer run` starts it";
+  if (until <= std::time(nullptr)) return {};
+  if (until != Diary::until_resumed) return "paused until " + local_time(until);
+  const std::string state = "paused until `warmgrid-peer resume`";
+  return status.value("pause_is_unknown", false)
+             ? fmt::format("{}, since {}", state, Diary::why_pause_is_unknown)
+             : state;
+}
+
+std::string state_of(const Json& status) {
+  const std::string pause = owners_pause(status);
+  const std::string refusal = status.value("refusal", "");
+  if (!status.value("running", true)) {
+    if (!pause.empty()) return "not running, and " + pause;
+    if (!refusal.empty()) return "shut out of the grid: " + refusal;
+    return "not running; `warmgrid-peer install` or `warmgrid-peer run` starts it";
+  }
+  if (!refusal.empty()) return (pause.empty() ? "" : pause + ", and ") + "waiting to be let in: " + refusal;
+  if (!pause.empty()) return pause;
   if (const std::string reason = status.at("paused"); !reason.empty()) return "paused, since " + reason;
   if (!status.at("connected")) return "trying to reach the coordinator";
   if (const std::string standing = status.at("standing"); !standing.empty())
@@ -103,6 +116,7 @@ Json offline_status(const Diary& diary) {
   return {{"running", false},
           {"refusal", diary.refusal},
           {"paused_until", diary.paused_until},
+          {"pause_is_unknown", diary.pause_is_unknown},
           {"contribution", contribution_json(diary.contribution, diary.since)}};
 }
 
@@ -112,7 +126,7 @@ int set_pause(const Folder& folder, std::int64_t until) {
   if (!status) {
     const FolderLock lock(folder);
     Diary diary(folder);
-    diary.paused_until = until;
+    diary.pause_until(until);
     diary.save();
     status = offline_status(diary);
   }
@@ -162,9 +176,11 @@ int join(const Folder& folder, const std::string& invitation, const std::string&
         "this PC has joined a grid already; run `warmgrid-peer leave` first, or give --dir for another grid");
   }
   // `leave` would remove them. A folder whose key alone has been removed is a peer's already.
-  for (const char* own : own_files) {
-    if (fs::exists(fs::symlink_status(folder / own)) && !fs::exists(folder / "shards/format-1"))
-      fail_input("{} is in the way; give --dir a new folder", (folder / own).string());
+  std::vector<fs::path> own = Diary::markers_in(folder);
+  for (const char* file : own_files) own.push_back(folder / file);
+  for (const fs::path& file : own) {
+    if (fs::exists(fs::symlink_status(file)) && !fs::exists(folder / "shards/format-1"))
+      fail_input("{} is in the way; give --dir a new folder", file.string());
   }
   const Credentials joined = link::enrol(invitation, pb::ROLE_PEER, name, folder / "peer.key");
   if (!fs::exists(preferences_in(folder))) replace_file(preferences_in(folder), default_preferences());
@@ -234,12 +250,12 @@ int leave(const Folder& folder) {
   const std::optional<Json> status = ask(folder, "leave");
   await_exit(folder);
   if (const Service service = service_of(folder); service.is_installed()) service.remove();
-  const bool told =
-      (status && status->at("connected")) || say_farewell(folder) || !Diary(folder).refusal.empty();
+  const bool told = (status && status->at("connected")) || say_farewell(folder) || Diary(folder).is_revoked();
   {
     // By name, since --dir may be a folder with other things in it.
     const FolderLock lock(folder);
     fs::remove(preferences_in(folder));
+    for (const fs::path& marker : Diary::markers_in(folder)) fs::remove(marker);
     for (const char* name : own_files) fs::remove_all(folder / name);
   }
   std::error_code not_empty;

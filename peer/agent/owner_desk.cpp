@@ -35,6 +35,7 @@ OwnerDesk::OwnerDesk(link::Loop& loop, const std::filesystem::path& folder, Part
                   }),
       socket_(loop, folder, std::bind_front(&OwnerDesk::hear, this)) {
   save_timer_.set(Time::clock::now() + diary_period);
+  if (Diary::markers_in(folder).empty()) save(true);
 }
 
 OwnerDesk::~OwnerDesk() {
@@ -60,9 +61,9 @@ void OwnerDesk::save(bool even_unchanged) {
 void OwnerDesk::hear(std::string_view request, const ControlSocket::Answer& answer) {
   const bool pauses = request.starts_with("pause ");
   if (pauses || request == "resume") {
-    the_.diary.paused_until = 0;
-    if (pauses)
-      std::from_chars(request.begin() + request.find(' ') + 1, request.end(), the_.diary.paused_until);
+    std::int64_t until = 0;
+    if (pauses) std::from_chars(request.begin() + request.find(' ') + 1, request.end(), until);
+    the_.diary.pause_until(until);
     the_.steward.reconsider();
     save(true);
   }
@@ -100,9 +101,11 @@ std::string OwnerDesk::status() const {
   const Contribution given = contribution();
   const std::vector<int> pinned = the_.warden.core_order()->first(allowed.confinement.cores);
   const Json status{{"connected", activity.connected},
+                    {"refusal", activity.connected ? "" : the_.diary.refusal},
                     {"standing", activity.standing},
                     {"paused", allowed.pause},
                     {"paused_until", the_.diary.paused_until},
+                    {"pause_is_unknown", the_.diary.pause_is_unknown},
                     {"idle", the_.steward.is_idle()},
                     {"preferences_error", the_.steward.complaint()},
                     {"workers", workers},

@@ -9,7 +9,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Owner : public Volunteering {};
+class Owner : public Volunteering {
+ protected:
+  void write_state(const std::string& text) const {
+    fs::permissions(pc_.home().write(pc_.folder() / "state.json", text), fs::perms{0644});
+  }
+};
 
 TEST_F(Owner, StatusShowsWhatRunsAndTheContributionLasts) {
   ASSERT_NO_FATAL_FAILURE(start_alone());
@@ -76,6 +81,77 @@ TEST_F(Owner, APauseOutlastsARestartAndEndsOnTime) {
   EXPECT_EQ(pc_.run({"pause", "soon"}).status, 2);
   EXPECT_EQ(pc_.run({"pause", "1s"}).status, 0);
   EXPECT_TRUE(pc_.becomes("ready"));
+}
+
+class DamagedState : public Owner, public testing::WithParamInterface<std::string> {
+ protected:
+  void damage() const {
+    const fs::path file = pc_.folder() / "state.json";
+    std::string text = read_file(file, MiB);
+    if (GetParam() == "empty") text.clear();
+    if (GetParam() == "cut") text.resize(text.size() / 2);
+    if (GetParam() == "changed") {
+      nlohmann::json json = nlohmann::json::parse(text);
+      json["paused_until"] = 1;
+      text = json.dump();
+    }
+    write_state(text);
+    if (GetParam() == "missing") fs::remove(file);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Owner, DamagedState, testing::Values("empty", "cut", "changed", "missing"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(DamagedState, NeitherLiftsAPauseNorMakesOne) {
+  ASSERT_EQ(pc_.run({"pause"}).status, 0);
+  damage();
+  pc_.start();
+  ASSERT_EQ(pc_.status()["paused"], "its owner has paused it");
+
+  ASSERT_EQ(pc_.run({"resume"}).status, 0);
+  ::kill(pc_.agent().pid(), SIGTERM);
+  pc_.agent().wait();
+  damage();
+  start();
+}
+
+TEST_F(Owner, AnOlderFolderKeepsItsPauseAndPausesIfThatCannotBeRead) {
+  const auto leave_only_state = [&](const std::string& text) {
+    for (const auto& file : fs::directory_iterator(pc_.folder())) {
+      if (file.path().filename().string().starts_with("pause-")) fs::remove(file);
+    }
+    write_state(text);
+  };
+  leave_only_state(R"({"format": 1, "since": 1, "paused_until": 9223372036854775807, "contribution": {},
+                  "refusal": "", "disk_share": 0})");
+  pc_.start();
+  ASSERT_EQ(pc_.status()["paused"], "its owner has paused it");
+  ASSERT_TRUE(eventually([&] { return fs::exists(pc_.folder() / "pause-until-9223372036854775807"); }));
+  kill_now(pc_.agent().pid());
+
+  leave_only_state("{");
+  for (int run = 0; run < 2; ++run) {
+    pc_.start();
+    EXPECT_TRUE(pc_.becomes("paused", "state.json was damaged"));
+    EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("`warmgrid-peer resume`, since state.json was damaged"));
+    ::kill(pc_.agent().pid(), SIGTERM);
+    pc_.agent().wait();
+  }
+  EXPECT_THAT(pc_.run({"resume"}).err, Not(HasSubstr("damaged")));
+  start();
+}
+
+TEST_F(Owner, ARefusalThatMayEndIsShownAndIsNoRevocation) {
+  grid_.ok({"down"});
+  const std::string why = "the coordinator speaks protocol version 9";
+  const nlohmann::json state{{"format", 1},     {"since", 1},     {"paused_until", 0},
+                             {"disk_share", 0}, {"refusal", why}, {"contribution", nlohmann::json::object()}};
+  write_state(state.dump());
+  const auto agent = pc_.launch({"run", "--no-listen", "--sysfs", pc_.home() / "sys"});
+  ASSERT_TRUE(eventually([&] { return pc_.status()["running"]; }));
+  EXPECT_EQ(pc_.status()["refusal"], why);
+  EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("is waiting to be let in: " + why));
+  EXPECT_THAT(pc_.run({"leave"}).err, HasSubstr("could not be told"));
 }
 
 TEST_F(Owner, SavedPreferencesTakeEffectAndAMistakeCostsNothing) {
@@ -150,6 +226,7 @@ TEST_F(Owner, StatusTellsOfTheGridsDecisions) {
   grid_.ok({"keys", "revoke", Volunteer::name});
   EXPECT_EQ(pc_.agent().wait().status, 2);
   EXPECT_THAT(pc_.run({"status"}).out, HasSubstr("shut out of the grid: this key is revoked"));
+  EXPECT_THAT(pc_.run({"leave"}).err, Not(HasSubstr("could not be told")));
 }
 
 TEST_F(Owner, JoiningRefusesAFolderWhoseFilesLeavingWouldRemove) {
