@@ -108,10 +108,10 @@ Steward::Steward(link::Loop& loop, const AgentOptions& options, Parts parts,
   for (const BlobRef& shard : the_.shards) held_ += shard.size;
   disk_floor_ = held_;
   disk_room_ = held_ + free_disk(options.folder);
-  sandbox_problem_ = sandbox_problem(std::filesystem::absolute(options.folder / "run"));
-  if (!sandbox_problem_.empty() && options.allow_unsandboxed)
-    log_line("warning: workers run with no sandbox: " + sandbox_problem_);
-  if (!sandbox_problem_.empty() && !options.allow_unsandboxed)
+  note_trial(try_sandbox(std::filesystem::absolute(options.folder / "run")));
+  if (!sandbox_.problem.empty() && options.allow_unsandboxed)
+    log_line("warning: workers run with no sandbox: " + sandbox_.problem);
+  if (!sandbox_.problem.empty() && !options.allow_unsandboxed)
     sandbox_timer_.set(Time::clock::now() + sandbox_retry_period);
   if (!options.dedicated) {
     const std::filesystem::path file = preferences_in(options.folder);
@@ -147,12 +147,18 @@ void Steward::read_preferences(const std::string& text) {
   }
 }
 
+void Steward::note_trial(const SandboxTrial& trial) {
+  sandbox_ = trial;
+  if (!trial.shows_paths.empty())
+    log_line("warning: workers can read the path of this peer's folder: " + trial.shows_paths);
+}
+
 void Steward::retry_sandbox() {
-  if (sandbox_problem_.empty() || options_.allow_unsandboxed) return;
+  if (sandbox_.problem.empty() || options_.allow_unsandboxed) return;
   sandbox_timer_.set(Time::clock::now() + sandbox_retry_period);
-  the_.workshop.try_sandbox([this, &loop = loop_](const std::string& problem) {
-    loop.post([this, problem] {
-      sandbox_problem_ = problem;
+  the_.workshop.try_sandbox([this, &loop = loop_](const SandboxTrial& trial) {
+    loop.post([this, trial] {
+      note_trial(trial);
       reconsider();
     });
   });
@@ -161,9 +167,10 @@ void Steward::retry_sandbox() {
 std::string Steward::own_reason() const {
   if (asleep_) return "it is asleep";
   if (options_.farewell) return "it is leaving";
+  if (the_.diary.pause_is_unknown) return std::string(Diary::why_pause_is_unknown);
   if (std::time(nullptr) < the_.diary.paused_until) return "its owner has paused it";
-  if (!sandbox_problem_.empty() && !options_.allow_unsandboxed)
-    return "it has no sandbox: " + sandbox_problem_;
+  if (!sandbox_.problem.empty() && !options_.allow_unsandboxed)
+    return "it has no sandbox: " + sandbox_.problem;
   return senses_ && !wishes_ ? "its preferences have a mistake" : "";
 }
 
@@ -176,7 +183,8 @@ Allowance Steward::decide() {
                  .memory = memory / 10 * 9,
                  .shard_memory = memory / 2,
                  .disk = std::max(held_, disk_room_ / 2)};
-  next.confinement.sandboxed = sandbox_problem_.empty() || !options_.allow_unsandboxed;
+  next.confinement.sandboxed = sandbox_.problem.empty() || !options_.allow_unsandboxed;
+  next.confinement.hides_paths = sandbox_.shows_paths.empty();
   if (senses_) {
     if (const auto text = senses_->preferences.latest(); text && *text != text_) read_preferences(*text);
     const Preferences wishes = wishes_.value_or(Preferences{});

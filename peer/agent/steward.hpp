@@ -43,7 +43,7 @@ class Steward {
   // What is wrong with the preferences, or nothing.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
 
-  [[nodiscard]] const std::string& sandbox_trouble() const { return sandbox_problem_; }
+  [[nodiscard]] const std::string& sandbox_trouble() const { return sandbox_.problem; }
 
   // After the diary's pause has changed.
   void reconsider();
@@ -52,6 +52,7 @@ class Steward {
  private:
   struct Senses;
 
+  void note_trial(const SandboxTrial& trial);
   void read_preferences(const std::string& text);
   [[nodiscard]] Allowance decide();
   [[nodiscard]] std::string own_reason() const;
@@ -64,7 +65,7 @@ class Steward {
   std::uint64_t disk_room_ = 0;  // free at the start, and held
   std::uint64_t held_ = 0;
   std::uint64_t disk_floor_ = 0;
-  std::string sandbox_problem_;
+  SandboxTrial sandbox_;
   std::string text_;
   std::optional<Preferences> wishes_;  // empty until the file has made sense
   std::string complaint_;

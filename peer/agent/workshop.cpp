@@ -1,10 +1,12 @@
 #include "peer/agent/workshop.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "protocol/bundle.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/log.hpp"
 
 namespace warmgrid::peer {
 namespace fs = std::filesystem;
@@ -19,8 +21,8 @@ Workshop::Workshop(const fs::path& folder) : folder_(fs::absolute(folder)) {
   make_private_folder(folder_);
 }
 
-void Workshop::try_sandbox(std::function<void(std::string)> done) {
-  thread_.post([this, done = std::move(done)] { done(sandbox_problem(folder_)); });
+void Workshop::try_sandbox(std::function<void(SandboxTrial)> done) {
+  thread_.post([this, done = std::move(done)] { done(peer::try_sandbox(folder_)); });
 }
 
 fs::path Workshop::place_of(WorkerId worker) const { return folder_ / fmt::format("worker-{}", raw(worker)); }
@@ -40,17 +42,38 @@ void Workshop::forget_old_apps() {
   }
 }
 
+bool Workshop::File::is_at(const fs::path& path) const try {
+  struct stat facts{};
+  return ::lstat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) && (facts.st_mode & mode) == mode &&
+         hash_of(read_file(path, content.size)) == content.hash;
+} catch (const Error&) {
+  return false;
+}
+
+bool Workshop::is_intact(const Hash& app) const {
+  return apps_.contains(app) && std::ranges::all_of(apps_.at(app).files, [&](const auto& file) {
+           return file.second.is_at(folder_of(app) / file.first);
+         });
+}
+
+// The folder and its sound files stay, since other workers may be running from them.
 void Workshop::unpack(const Blob& blob) {
   const pb::Bundle bundle = read_bundle(blob.bytes);
   const fs::path folder = folder_of(blob.ref.hash);
-  remove_tree(folder);
   make_private_folder(folder);
-  for (const pb::Bundle::File& file : bundle.files()) {
-    const Fd out =
-        open_file(folder / file.name(), O_WRONLY | O_CREAT | O_EXCL, file.executable() ? 0500 : 0400);
-    write_all(out.get(), file.content(), (folder / file.name()).string());
+  App app{.entry = bundle.entry()};
+  for (const pb::Bundle::File& packed : bundle.files()) {
+    const fs::path path = folder / packed.name();
+    const File file{{hash_of(packed.content()), packed.content().size()},
+                    packed.executable() ? 0500U : 0400U};
+    app.files[packed.name()] = file;
+    if (file.is_at(path)) continue;
+    if (apps_.contains(blob.ref.hash)) log_line(path.string() + " is damaged; writing it again");
+    std::error_code missing;
+    fs::remove_all(path, missing);
+    write_all(open_file(path, O_WRONLY | O_CREAT | O_EXCL, file.mode).get(), packed.content(), path.string());
   }
-  apps_[blob.ref.hash].entry = bundle.entry();
+  apps_[blob.ref.hash] = std::move(app);
 }
 
 void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, const Confinement& terms,
@@ -58,8 +81,8 @@ void Workshop::launch(WorkerId worker, const Hash& app, SharedBlob bundle, const
   thread_.post([this, worker, app, terms, bundle = std::move(bundle), done = std::move(done)] {
     Launch launch;
     try {
-      if (!apps_.contains(app) && bundle) unpack(*bundle);
-      if (apps_.contains(app)) {
+      if (bundle) unpack(*bundle);
+      if (bundle || is_intact(app)) {
         running_[worker] = app;
         apps_[app].last_launch = raw(worker);
         forget_old_apps();

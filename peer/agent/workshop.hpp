@@ -16,14 +16,14 @@ class Workshop {
  public:
   struct Launch {
     std::shared_ptr<Child> child;
-    std::string error;  // with no child and no error, the bundle is not here: call again with it
+    std::string
+        error;  // with no child and no error, the app is missing or damaged: call again with its bundle
   };
 
   // Clears away what an earlier run left in `folder`.
   explicit Workshop(const std::filesystem::path& folder);
 
-  // Tells why no sandbox can be had, or nothing.
-  void try_sandbox(std::function<void(std::string)> done);
+  void try_sandbox(std::function<void(SandboxTrial)> done);
 
   void launch(WorkerId worker, const Hash& app, SharedBlob bundle, const Confinement& terms,
               std::function<void(Launch)> done);
@@ -37,13 +37,21 @@ class Workshop {
   }
 
  private:
+  struct File {
+    BlobRef content;
+    mode_t mode = 0;
+
+    [[nodiscard]] bool is_at(const std::filesystem::path& path) const;
+  };
   struct App {
     std::string entry;
+    std::map<std::string, File> files;
     std::uint64_t last_launch = 0;
   };
 
   [[nodiscard]] std::filesystem::path place_of(WorkerId worker) const;
   [[nodiscard]] std::filesystem::path folder_of(const Hash& app) const;
+  [[nodiscard]] bool is_intact(const Hash& app) const;
   void unpack(const Blob& bundle);
   void forget_old_apps();
 

@@ -34,6 +34,22 @@ bool can_limit_processes() {
   return version >= std::pair(5, 14) && ::access(prlimit_program, X_OK) == 0;
 }
 
+// A process's table of mounts names the folders of the PC that they come from, but lists only the mounts of
+// its own namespace that it can reach. So these programs move it to a new namespace while its root stays in
+// the old one, and then give up the capabilities that this took. No job can put its own files in their way.
+std::vector<std::string> path_hiding_prelude(const std::string& folder) {
+  std::vector<std::string> words;
+  const auto add = [&](std::initializer_list<std::string> more) { words.insert(words.end(), more); };
+  add({"/bin/sh", "-c", R"(exec "$@" 9</)", "sh"});
+  add({"/usr/bin/unshare", "--mount", "--propagation=unchanged", "--root=/proc/self/fd/9", "--wd=" + folder});
+  add({"/bin/sh", "-c", R"(exec "$@" 9<&-)", "sh"});
+  add({"/usr/bin/env", "-i"});  // shells add variables of their own
+  words.insert(words.end(), worker_environment.begin(), worker_environment.end());
+  add({"PWD=" + folder});  // as bubblewrap sets it
+  add({"/usr/bin/setpriv", "--bounding-set=-all", "--inh-caps=-all", "--ambient-caps=-all", "--"});
+  return words;
+}
+
 }  // namespace
 
 // The worker sees the system's programs, its bundle and its shards, all read-only, and an empty /tmp.
@@ -69,8 +85,17 @@ std::vector<std::string> sandbox_command(const Child::Spec& spec) {
   for (const Child::Mount& mount : spec.mounts)
     add({mount.writable ? "--bind" : "--ro-bind", (mount.is_the_pcs ? "" : spec.place.string()) + mount.path,
          mount.path});
+  // The names of the owner's keys, such as Kerberos tickets, hold that of the account.
+  if (::access("/proc/keys", F_OK) == 0) add({"--ro-bind", "/dev/null", "/proc/keys"});
+  if (spec.confinement.hides_paths) {
+    for (const char* name : {"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SETPCAP"}) add({"--cap-add", name});
+    // Process 1 is bubblewrap, with these words for its command line.
+    add({"--tmpfs", "/proc/1", "--remount-ro", "/proc/1"});
+  }
   // Through /proc a worker could raise its own priority, and under root change the kernel's settings.
   add({"--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--"});
+  if (spec.confinement.hides_paths)
+    std::ranges::move(path_hiding_prelude(spec.is_job() ? "/tmp" : "/work"), std::back_inserter(words));
   if (can_limit_processes()) add({prlimit_program, fmt::format("--nproc={}", kernel_thread_limit), "--"});
   add({std::filesystem::path(spec.is_job() ? kit_folder : "/app") / spec.entry});
   return words;

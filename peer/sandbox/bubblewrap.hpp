@@ -1,6 +1,8 @@
 // The command that puts a worker in its sandbox.
 #pragma once
 
+#include <array>
+
 #include "peer/sandbox/sandbox.hpp"
 
 namespace warmgrid::peer {
@@ -8,6 +10,10 @@ namespace warmgrid::peer {
 // Descriptors that bubblewrap uses up, after those that the worker gets.
 inline constexpr int filter_fd = 5;
 inline constexpr int info_fd = 6;
+
+// The same on every peer, so that a command's output does not depend on where it ran.
+inline constexpr std::array worker_environment{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/tmp",
+                                               "LANG=C.UTF-8", "TZ=UTC"};
 
 inline constexpr std::uint32_t kernel_thread_limit = most_worker_threads + 64;
 

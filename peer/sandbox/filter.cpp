@@ -4,6 +4,7 @@
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,7 +21,6 @@ namespace {
 constexpr std::array forbidden_calls{"acct",
                                      "add_key",
                                      "bpf",
-                                     "chroot",
                                      "delete_module",
                                      "fanotify_init",
                                      "finit_module",
@@ -57,7 +57,6 @@ constexpr std::array forbidden_calls{"acct",
                                      "swapon",
                                      "syslog",
                                      "umount2",
-                                     "unshare",
                                      "uselib",
                                      "userfaultfd"};
 
@@ -80,6 +79,12 @@ Fd system_call_filter(FilterTerms terms) {
                                             when.data()) == 0;
   };
   for (const char* call : forbidden_calls) answer(call, EPERM);
+  if (terms.hides_paths) {
+    // Hiding them takes chroot and a mount namespace. The worker has no capability left for either.
+    answer("unshare", EPERM, {{0, SCMP_CMP_NE, CLONE_NEWNS}});
+  } else {
+    for (const char* call : {"chroot", "unshare"}) answer(call, EPERM);
+  }
   answer("clone", EPERM, {has_bits(0, CLONE_NEWUSER, CLONE_NEWUSER)});
   answer("clone3", ENOSYS);  // a filter cannot read its flags; the C library then uses clone
   for (const std::uint32_t request : {TIOCSTI, TIOCLINUX})
@@ -96,6 +101,9 @@ Fd system_call_filter(FilterTerms terms) {
     for (const std::uint32_t type : {SOCK_DGRAM, SOCK_RAW})
       answer("socketpair", EAFNOSUPPORT, {has_bits(1, 0xf, type)});
   }
+
+  // It would keep the meter from listing the process's descriptors. Nothing here can trace or dump it anyway.
+  answer("prctl", 0, {has_bits(0, ~0U, PR_SET_DUMPABLE)});
 
   // A new session would get a full share of the processor. These seem to succeed, as programs expect.
   if (terms.yielding) {

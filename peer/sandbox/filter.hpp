@@ -8,6 +8,7 @@ namespace warmgrid::peer {
 struct FilterTerms {
   bool network = false;
   bool yielding = false;
+  bool hides_paths = false;
 };
 
 // A file that holds the seccomp program, as bubblewrap reads it.

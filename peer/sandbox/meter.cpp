@@ -5,6 +5,7 @@
 #include <sys/statvfs.h>
 
 #include "peer/platform/process.hpp"
+#include "peer/sandbox/memory_files.hpp"
 #include "protocol/limits.hpp"
 
 namespace warmgrid::peer {
@@ -30,7 +31,8 @@ bool Meter::find_root() {
   if (told_.find('}') == std::string::npos) return false;
   const std::string label = "\"child-pid\"";
   const std::uint64_t init = labelled_number(told_.substr(std::min(told_.find(label), told_.size())), label);
-  Fd root(::open(fmt::format("/proc/{}/root", init).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  init_ = Fd(::open(fmt::format("/proc/{}", init).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  Fd root(::openat(init_.get(), "root", O_PATH | O_DIRECTORY | O_CLOEXEC));
   // Until the sandbox is built, its root is the PC's, or a scaffold with no /proc.
   struct stat ours{};
   struct stat theirs{};
@@ -38,6 +40,7 @@ bool Meter::find_root() {
       ours.st_dev == theirs.st_dev)
     return false;
   root_ = std::move(root);
+  ipc_.emplace(init_);
   return true;
 }
 
@@ -46,17 +49,28 @@ Usage Meter::measure(bool exact) {
   if (info_ ? !find_root() : !exact && now < scanned_ + scan_period) return last_;
   scanned_ = now;
   const std::filesystem::path root = info_ ? fmt::format("/proc/self/fd/{}", root_.get()) : "/";
-  const std::map<pid_t, ProcessFacts> all = processes_in(root / "proc");
+  std::map<pid_t, ProcessFacts> all = processes_in(root / "proc");
+  // The sandbox's own /proc may hide it, yet it holds the figures of the orphans that have ended.
+  if (info_) {
+    all[1] = process_facts(kernel_text("stat", init_.get())).value_or(ProcessFacts{});
+    all[1].parent = 0;
+  }
+  MemoryFiles files;
   Usage usage;
   std::uint64_t shared = 0;
   for (const pid_t pid : descendants_of(info_ ? 0 : guard_, all)) {
     usage.threads += all.at(pid).threads;
     usage.cpu += all.at(pid).cpu;
+    usage.major_faults += all.at(pid).major_faults;
     const std::filesystem::path folder = root / "proc" / std::to_string(pid);
+    files.add(folder / "fd");
     std::string text = kernel_text(folder / "status");
     // Once its first thread has ended, a process shows its memory only under the others.
     if (text.find("\nRssAnon:") == std::string::npos && all.at(pid).threads > 1) {
-      for (const auto& thread : kernel_folders(folder / "task")) text += kernel_text(thread / "status");
+      for (const auto& thread : kernel_folders(folder / "task")) {
+        text += kernel_text(thread / "status");
+        files.add(thread / "fd");
+      }
     }
     const std::string fine = exact ? kernel_text(folder / "smaps_rollup") : "";
     const bool is_fine = fine.find("\nPss_Anon:") != std::string::npos;
@@ -65,10 +79,11 @@ Usage Meter::measure(bool exact) {
                labelled_number(text, "VmSwap:") + labelled_number(text, "VmPTE:"));
     shared += KiB * (is_fine ? labelled_number(fine, "Pss_Shmem:") : labelled_number(text, "RssShmem:"));
   }
-  // A mapped scratch file is in both figures.
-  usage.memory +=
-      std::max(shards_in_tmpfs_ ? 0 : shared,
-               info_ ? (tmp_is_scratch_ ? bytes_in(root / "tmp") : 0) + bytes_in(root / "dev/shm") : 0);
+  std::uint64_t stored = files.bytes();
+  if (info_)
+    stored += (tmp_is_scratch_ ? bytes_in(root / "tmp") : 0) + bytes_in(root / "dev/shm") + ipc_->bytes();
+  // What is stored and also mapped is in both figures.
+  usage.memory += std::max(shards_in_tmpfs_ ? 0 : shared, stored);
   usage.cpu = std::max(usage.cpu, last_.cpu);
   last_ = usage;
   return usage;

@@ -3,14 +3,16 @@
 
 #include <chrono>
 
+#include "peer/sandbox/ipc_tables.hpp"
 #include "protocol/files.hpp"
 
 namespace warmgrid::peer {
 
 struct Usage {
-  std::uint64_t memory = 0;   // its own and its scratch folders', without the shards
+  std::uint64_t memory = 0;   // its own, its memory files' and its scratch folders', without the shards
   std::uint32_t threads = 0;  // of all its processes
   std::chrono::nanoseconds cpu{};
+  std::uint64_t major_faults = 0;  // of all its processes, and of those that they have waited for
 };
 
 class Meter {
@@ -35,6 +37,8 @@ class Meter {
   bool tmp_is_scratch_;  // and not a job's folder on disk
   std::string told_;
   Fd root_;  // of the sandbox, whose own /proc lists its processes and no others
+  Fd init_;  // its first process, in the PC's /proc
+  std::optional<IpcTables> ipc_;
   Usage last_;
   std::chrono::steady_clock::time_point scanned_;
 };

@@ -67,9 +67,7 @@ pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<
   ::posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  // The same on every peer, so that a command's output does not depend on where it ran.
-  std::vector<std::string> environment{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/tmp", "LANG=C.UTF-8",
-                                       "TZ=UTC"};
+  std::vector<std::string> environment(worker_environment.begin(), worker_environment.end());
   std::vector<std::string> words = orders.words();
   pid_t pid = 0;
   const int error = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, pointers_to(words).data(),
@@ -79,6 +77,24 @@ pid_t spawn(const GuardOrders& orders, const fs::path& place, const std::vector<
   errno = error;
   if (error != 0) fail_errno("cannot start a process");
   return pid;
+}
+
+// Why a program that does nothing fails on these terms, or nothing.
+std::string launch_failure(const fs::path& empty_folder, const Confinement& terms) {
+  try {
+    Child child({.app = "/usr/bin", .entry = "true", .place = empty_folder, .confinement = terms});
+    pollfd ended{.fd = child.exit_fd(), .events = POLLIN};
+    ::poll(&ended, 1, 10'000);
+    const std::string how = child.reap();
+    if (how == "exited with status 0") return {};
+    std::array<char, 512> said{};
+    const ssize_t size = ::read(child.stderr_fd(), said.data(), said.size());
+    const std::string_view text(said.data(), std::max<ssize_t>(size, 0));
+    return text.empty() ? "bwrap " + how
+                        : printable(text.substr(0, std::min<std::size_t>(text.find('\n'), 200)));
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 }  // namespace
@@ -98,12 +114,13 @@ Child::Child(const Spec& spec) {
   const Fd their_channel(ends[1]);
   Fd their_stderr;
   std::tie(stderr_, their_stderr) = make_pipe();
-  board_ = checked(::memfd_create("warmgrid-board", MFD_CLOEXEC), "shared memory");
+  board_ = checked(::memfd_create("warmgrid-board", MFD_CLOEXEC | MFD_ALLOW_SEALING), "shared memory");
   // The kernel then names the sender of what we read, by the pid that it has outside its sandbox.
   const int on = 1;
   if (::setsockopt(channel_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
       ::fcntl(channel_.get(), F_SETFL, O_NONBLOCK) != 0 ||
-      ::ftruncate(board_.get(), sizeof(wire::Board)) != 0) {
+      ::ftruncate(board_.get(), sizeof(wire::Board)) != 0 ||
+      ::fcntl(board_.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
     fail_errno("cannot set up a worker's channel");
   }
   std::vector<Fd> given;
@@ -117,7 +134,7 @@ Child::Child(const Spec& spec) {
   if (terms.sandboxed) {
     Fd their_info;
     std::tie(info, their_info) = make_pipe();
-    given.push_back(raised(system_call_filter({terms.network, terms.yielding})));
+    given.push_back(raised(system_call_filter({terms.network, terms.yielding, terms.hides_paths})));
     given.push_back(raised(their_info));
   }
   if (const auto& cgroups = Cgroups::of_this_process())
@@ -210,23 +227,12 @@ std::vector<std::uint64_t> Child::busy_lines() const {
   return busy;
 }
 
-std::string sandbox_problem(const fs::path& empty_folder) {
-  try {
-    Child child({.app = "/usr/bin", .entry = "true", .place = empty_folder});
-    pollfd ended{.fd = child.exit_fd(), .events = POLLIN};
-    ::poll(&ended, 1, 10'000);
-    const std::string how = child.reap();
-    if (how == "exited with status 0") return {};
-    std::array<char, 512> said{};
-    const ssize_t size = ::read(child.stderr_fd(), said.data(), said.size());
-    const std::string_view text(said.data(), std::max<ssize_t>(size, 0));
-    const std::string cause = text.empty()
-                                  ? "bwrap " + how
-                                  : printable(text.substr(0, std::min<std::size_t>(text.find('\n'), 200)));
-    return fmt::format("{}; {}", cause, sandbox_remedy());
-  } catch (const Error& error) {
-    return fmt::format("{}; {}", error.what(), sandbox_remedy());
-  }
+SandboxTrial try_sandbox(const fs::path& empty_folder) {
+  const std::string hiding = launch_failure(empty_folder, {.hides_paths = true});
+  if (hiding.empty()) return {};
+  const std::string plain = launch_failure(empty_folder, {});
+  if (plain.empty()) return {.shows_paths = hiding};
+  return {.problem = fmt::format("{}; {}", plain, sandbox_remedy())};
 }
 
 }  // namespace warmgrid::peer

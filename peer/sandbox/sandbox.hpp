@@ -25,6 +25,7 @@ struct Confinement {
   bool yielding = false;                   // to the owner's programs
   std::uint32_t cores = 0;                 // 0: any
   std::shared_ptr<const CoreOrder> order;  // needed with `cores`
+  bool hides_paths = false;                // of the PC's folders, which not every PC's bubblewrap allows
 
   bool operator==(const Confinement&) const = default;
 };
@@ -104,7 +105,10 @@ class Child {
   std::atomic<std::uint64_t> exceeded_ = 0;
 };
 
-// Tries the sandbox out. Returns why it cannot be had and how to mend that, or nothing.
-std::string sandbox_problem(const std::filesystem::path& empty_folder);
+struct SandboxTrial {
+  std::string problem;      // why no sandbox can be had, and how to mend that; or nothing
+  std::string shows_paths;  // why a sandbox that works cannot hide the PC's paths; or nothing
+};
+SandboxTrial try_sandbox(const std::filesystem::path& empty_folder);
 
 }  // namespace warmgrid::peer

@@ -31,6 +31,20 @@ class Sandbox : public Volunteering {
     return work_->data.run<Result>(app_->op(operation), 0, parameter, {.deadline = 60s});
   }
 
+  // What a script prints, as a task and as a batch job.
+  [[nodiscard]] std::string task_prints(const std::string& script) const {
+    grid_.ok({"put", "line", grid_.files().write("line", "line\n"), "--replicas", "1"});
+    return grid_.ok({"exec", "line", "--", "sh", "-c", script});
+  }
+  [[nodiscard]] std::string job_prints(const std::string& script) const {
+    const Scratch folder;
+    const Finished job =
+        run({"env", "-C", folder.path(), built("libexec/warmgrid/batch/srun"), "sh", "-c", script},
+            {"WARMGRID_HOME=" + grid_.home().string()});
+    EXPECT_EQ(job.status, 0) << job.err;
+    return job.out;
+  }
+
   std::optional<Workload> work_;
   std::optional<App> app_;
 };
@@ -83,6 +97,65 @@ TEST_F(Sandbox, ATaskSeesNothingOfTheOwnerAndChangesNothing) {
   EXPECT_FALSE(ask<bool>("signals", pc_.agent().pid()));
   EXPECT_EQ(ask<std::string>("calls"), "");
   EXPECT_TRUE(work_->sums_right());
+}
+
+TEST_F(Sandbox, NoPathNamesTheOwnersFolder) {
+  ASSERT_NO_FATAL_FAILURE(start_alone());
+  const std::string script = R"(
+    for process in /proc/[0-9]* /proc/[0-9]*/task/*; do
+      for file in cgroup cmdline environ maps mountinfo mounts mountstats; do cat $process/$file; done
+      ls -l $process/ $process/fd/
+    done 2>&1 | tr '\0' ' '; echo end)";
+  for (const std::string& seen : {task_prints(script), job_prints(script)}) {
+    EXPECT_TRUE(seen.ends_with("end\n"));
+    EXPECT_EQ(seen.find(pc_.home().path().filename()), std::string::npos);
+  }
+}
+
+// The parameter is whether bubblewrap can keep capabilities, which one that is setuid refuses to.
+class Launch : public Sandbox, public testing::WithParamInterface<bool> {};
+INSTANTIATE_TEST_SUITE_P(Sandbox, Launch, testing::Bool());
+
+TEST_P(Launch, LeavesAWorkerNoCapabilityAndNothingExtra) {
+  if (!GetParam()) {
+    std::filesystem::permissions(
+        pc_.home().write(
+            "bin/bwrap",
+            "#!/bin/sh\ncase \"$*\" in *--cap-add*) exit 1;; esac\nexec /usr/bin/bwrap \"$@\"\n"),
+        std::filesystem::perms{0755});
+  }
+  ASSERT_NO_FATAL_FAILURE(load());
+  EXPECT_EQ(ask<std::string>("calls"), "");
+  EXPECT_THAT(ask<std::string>("descriptors"), Not(HasSubstr("\n/\n")));
+  ASSERT_TRUE(eventually([&] { return !pc_.in_grid().workers.empty(); }));
+  const std::filesystem::path worker = fmt::format("/proc/{}", pc_.in_grid().workers.at(0));
+  const std::string status = peer::kernel_text(worker / "status");
+  for (const char* set : {"CapInh", "CapPrm", "CapEff", "CapAmb"})
+    EXPECT_THAT(status, HasSubstr(set + std::string(":\t0000000000000000")));
+  EXPECT_THAT(status, HasSubstr("NoNewPrivs:\t1"));
+  EXPECT_EQ(run({"sh", "-c", R"(tr '\0' '\n' <"$0" | sort)", worker / "environ"}).out,
+            "HOME=/tmp\nLANG=C.UTF-8\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/work\nTZ=UTC\n");
+  EXPECT_EQ(job_prints("grep -c 'Cap[PE].*:.0*$' /proc/self/status"), "2\n");
+}
+
+TEST_F(Sandbox, AnAppThatIsDamagedOnDiskIsFetchedAgain) {
+  ASSERT_NO_FATAL_FAILURE(load());
+  const std::string motto = ask<std::string>("motto");
+  ASSERT_EQ(pc_.run({"pause"}).status, 0);
+  int damaged = 0;
+  for (const auto& folder : peer::kernel_folders(pc_.folder() / "run")) {
+    const std::filesystem::path program = folder / app_name_;
+    if (!std::filesystem::exists(program)) continue;
+    const auto time = std::filesystem::last_write_time(program);
+    const auto at = static_cast<off_t>(read_file(program, GiB).find(motto));
+    std::filesystem::permissions(program, std::filesystem::perms{0700});
+    damaged += ::pwrite(open_file(program, O_WRONLY).get(), "?", 1, at) == 1;
+    std::filesystem::permissions(program, std::filesystem::perms{0500});
+    std::filesystem::last_write_time(program, time);
+  }
+  ASSERT_EQ(damaged, 1);
+  ASSERT_EQ(pc_.run({"resume"}).status, 0);
+  EXPECT_EQ(ask<std::string>("motto"), motto);
 }
 
 TEST_F(Sandbox, TheNetworkIsReachedOnlyWhileTheOwnerAllowsIt) {
@@ -209,7 +282,9 @@ TEST_F(SandboxCores, OnlyARecentLoadMovesTheGrid) {
 }
 
 class Runaway : public Sandbox, public testing::WithParamInterface<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Sandbox, Runaway, testing::Values("private", "shared", "scratch", "forks"));
+INSTANTIATE_TEST_SUITE_P(Sandbox, Runaway,
+                         testing::Values("private", "shared", "scratch", "memfd", "segments", "queues",
+                                         "forks"));
 
 TEST_P(Runaway, EndsItsOwnWorkerAndCostsOtherTasksNothing) {
   pc_.prefer(GetParam() == "forks" ? "" : "memory_in_use = '200MiB'\nmemory_idle = '200MiB'");

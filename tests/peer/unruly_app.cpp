@@ -4,8 +4,11 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -55,16 +58,38 @@ std::string change_shards(const Shard& shard) {
   return ways;
 }
 
-void run_away(const std::string& how) {
-  for (int step = 0; step < most_steps && how != "forks"; ++step, std::this_thread::sleep_for(20ms)) {
-    if (how == "scratch") {
-      std::ofstream("/tmp/hoard", std::ios::app) << std::string(step_bytes, 'x');
-    } else {
-      const int kind = how == "shared" ? MAP_SHARED : MAP_PRIVATE;
-      std::memset(::mmap(nullptr, step_bytes, PROT_READ | PROT_WRITE, kind | MAP_ANONYMOUS, -1, 0), 1,
-                  step_bytes);
-    }
+void fill_message_queues() {
+  struct {
+    long type = 1;
+    char text[8192] = {};
+  } message;
+  for (std::size_t sent = 0; sent < step_bytes;) {
+    const int queue = ::msgget(IPC_PRIVATE, 0600);
+    if (queue < 0) return;
+    while (::msgsnd(queue, &message, sizeof message.text, IPC_NOWAIT) == 0) sent += sizeof message.text;
   }
+}
+
+void take_memory(const std::string& how) {
+  if (how == "scratch") {
+    std::ofstream("/tmp/hoard", std::ios::app) << std::string(step_bytes, 'x');
+  } else if (how == "memfd") {
+    ::prctl(PR_SET_DUMPABLE, 0);  // would keep the agent from listing its descriptors
+    ::posix_fallocate(::memfd_create("hoard", 0), 0, step_bytes);
+  } else if (how == "segments") {
+    ::shmdt(std::memset(::shmat(::shmget(IPC_PRIVATE, step_bytes, 0600), nullptr, 0), 1, step_bytes));
+  } else if (how == "queues") {
+    fill_message_queues();
+  } else {
+    const int kind = how == "shared" ? MAP_SHARED : MAP_PRIVATE;
+    std::memset(::mmap(nullptr, step_bytes, PROT_READ | PROT_WRITE, kind | MAP_ANONYMOUS, -1, 0), 1,
+                step_bytes);
+  }
+}
+
+void run_away(const std::string& how) {
+  for (int step = 0; step < most_steps && how != "forks"; ++step, std::this_thread::sleep_for(20ms))
+    take_memory(how);
   for (int count = 0; count < most_forks && how == "forks"; ++count) {
     if (::fork() != 0) continue;
     ::sleep(60);
@@ -88,7 +113,9 @@ void leave_a_daemon() {
 }  // namespace
 
 int main() {
+  const int board_fd = ::dup(4);  // before the runtime has a say in it
   warmgrid::Worker worker;
+  worker.on("motto", [](const Shard&) { return std::string("as it was deployed"); });
   worker.on("pid",
             [id = std::chrono::steady_clock::now().time_since_epoch().count()](const Shard&) { return id; });
   worker.on("reads", [](const Shard&, const std::string& path) { return std::ifstream(path).is_open(); });
@@ -112,10 +139,15 @@ int main() {
     return reaches(AF_UNIX, address, sizeof address.sun_family + name.size());
   });
   worker.on("signals", [](const Shard&, pid_t pid) { return ::kill(pid, 0) == 0; });
-  worker.on("calls", [](const Shard&) {
+  worker.on("calls", [board_fd](const Shard&) {
     std::string ways;
     if (::ptrace(PTRACE_PEEKUSER, 1, 0, 0) == 0 || errno != EPERM) ways += "ptrace ";
     if (::unshare(0) == 0) ways += "unshare ";
+    if (::unshare(CLONE_NEWNS) == 0) ways += "mounts ";
+    if (::unshare(CLONE_NEWUSER) == 0 || errno != EPERM) ways += "users ";
+    if (::chroot("/") == 0) ways += "chroot ";
+    if (::ftruncate(board_fd, 1 << 30) == 0 || ::fallocate(board_fd, FALLOC_FL_KEEP_SIZE, 0, 1 << 20) == 0)
+      ways += "board ";
     if (::socket(AF_VSOCK, SOCK_STREAM, 0) >= 0) ways += "vsock ";
     const sched_param none{};
     if (::sched_setscheduler(0, SCHED_OTHER, &none) == 0 || ::setpriority(PRIO_PROCESS, 0, 0) == 0)
