@@ -38,7 +38,7 @@ pb::Check check_for(const Operation& op, double share) {
   }
   pb::Check check;
   check.set_share(share);
-  check.set_seed(random_bytes<Nonce>().prefix());
+  if (share != 0) check.set_seed(random_bytes<Nonce>().prefix());
   check.set_numbers(static_cast<pb::Element>(op.comparison->numbers));
   check.set_relative(op.comparison->relative);
   check.set_absolute(op.comparison->absolute);
@@ -80,6 +80,25 @@ void Grid::remove(const std::string& name) const {
   call.set_remove(name);
   session_->call(std::move(call)).wait();
 }
+
+void client::share(Session& session, const std::string& name, const std::vector<std::string>& users,
+                   bool undo) {
+  pb::Call call;
+  call.mutable_share()->set_name(name);
+  call.mutable_share()->mutable_users()->Add(users.begin(), users.end());
+  call.mutable_share()->set_undo(undo);
+  session.call(std::move(call)).wait();
+}
+
+void Grid::share(const std::string& name, const std::vector<std::string>& users) const {
+  client::share(*session_, name, users, false);
+}
+
+void Grid::unshare(const std::string& name, const std::vector<std::string>& users) const {
+  client::share(*session_, name, users, true);
+}
+
+void Grid::close() const { session_->close(); }
 
 App Grid::deploy(const fs::path& program, const std::vector<fs::path>& files) const {
   pb::Bundle bundle;
@@ -202,6 +221,10 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
     fail_input("bad operation \"{}\": {}", printable(op.name), problem);
   if (parameters.size() > limits::blob_bytes)
     fail_input("parameters have at most {}", format_size(limits::blob_bytes));
+  session.wait_until(Time::min(), [](Core& core) {
+    if (const auto doubt = core.take_doubt()) throw Error(*doubt);
+    return true;
+  });
   Core::RoundOptions terms{.dataset_shards = shards(), .keep_going = options.keep_going};
   if (options.deadline && *options.deadline < std::chrono::years{10})
     terms.deadline = std::chrono::steady_clock::now() + *options.deadline;
@@ -217,7 +240,7 @@ Round Dataset::start(const Operation& op, std::string parameters, const RoundOpt
   submit.set_version(version());
   submit.set_trace(profiling::is_on());
   submit.set_operation(op.name);
-  if (options.check != 0) *submit.mutable_check() = check_for(op, options.check);
+  if (options.check != 0 || op.comparison) *submit.mutable_check() = check_for(op, options.check);
   std::optional<Ticket> stored;
   if (parameters.size() <= limits::inline_bytes) {
     submit.mutable_parameters()->set_data(std::move(parameters));

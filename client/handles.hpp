@@ -28,6 +28,8 @@ struct StateHandle {
 
 Ticket ask_for_checkpoint(StateHandle& state);
 
+void share(Session& session, const std::string& name, const std::vector<std::string>& users, bool undo);
+
 // The current version.
 Dataset open_dataset(Session& session, const std::string& name);
 

@@ -95,32 +95,40 @@ class Put {
     open.mutable_open()->set_version(version);
     open.mutable_open()->set_peers(profiling::peers());
     Ticket hold = session_.call(std::move(open));
-    hold.wait();
-    window_.unpin();
-    earlier_.reset();
-
-    pb::Call await;
-    await.set_await_resident(version);
-    const std::uint32_t replicas =
-        session_.call(std::move(await))
-            .wait([&](std::uint64_t done, std::uint64_t total) {
-              report(PutProgress::Stage::loading,
-                     static_cast<double>(done) / static_cast<double>(std::max<std::uint64_t>(total, 1)));
-            })
-            .min_replicas();
-    if (replicas == 0) {
-      fail(
-          "\"{}\" is stored at the coordinator, but no peer could load some of it; `warmgrid status` says "
-          "why. "
-          "It loads by itself when a peer can take it, or `warmgrid rm` removes it",
-          name_);
-    }
+    const std::uint32_t replicas = await_loading(hold, version);
     return {Dataset(std::make_shared<const DatasetState>(
                 DatasetState{std::move(hold), name_, version, std::move(manifest)})),
             window_.blobs_sent(), window_.bytes_sent(), replicas};
   }
 
  private:
+  // The put has been made, so nothing here fails it: a caller that tried again would append twice.
+  std::uint32_t await_loading(const Ticket& hold, std::uint64_t version) {
+    std::string problem =
+        "no peer could load some of it; `warmgrid status` says why, and it loads by itself when a peer can "
+        "take it";
+    try {
+      hold.wait();
+      window_.unpin();
+      earlier_.reset();
+      pb::Call await;
+      await.set_await_resident(version);
+      const auto on_progress = [&](std::uint64_t done, std::uint64_t total) {
+        report(PutProgress::Stage::loading,
+               static_cast<double>(done) / static_cast<double>(std::max<std::uint64_t>(total, 1)));
+      };
+      if (const std::uint32_t replicas = session_.call(std::move(await)).wait(on_progress).min_replicas();
+          replicas > 0)
+        return replicas;
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    session_.with_core([&](Core& core) {
+      core.notice(fmt::format("warning: \"{}\" is stored at the coordinator, but {}", name_, problem));
+    });
+    return 0;
+  }
+
   void open_earlier() {
     pb::Call call;
     call.set_status(true);

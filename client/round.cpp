@@ -36,6 +36,7 @@ TaskError error_of(const std::string& dataset, const pb::TaskFailure& failure) {
 void throw_if_failed(const Round::Impl& round, Core& core) {
   const Answers& answers = core.answers_of(round.ticket.number());
   if (!answers.error) return;
+  if (answers.error->kind() == Error::Kind::doubt) throw Error(core.take_doubt().value_or(*answers.error));
   if (answers.error->kind() == Error::Kind::task)
     throw error_of(round.dataset->name, *answers.first_failure());
   const std::optional<Error>& refused_grant = core.state_of(round.grant->number()).error;
@@ -72,8 +73,14 @@ std::optional<TaskResult> take_next(Round::Impl& round) {
     if (fetched.blob) {
       round.lost_results = 0;
       result->bytes = fetched.blob->bytes;
-      session.with_core([&](Core& core) { core.answers_of(number).pop(); });
-      return result;
+      // A doubt may have come meanwhile.
+      const bool stands = session.with_core([&](Core& core) {
+        Answers& answers = core.answers_of(number);
+        return answers.next() != nullptr && *answers.next() == Answers::Outcome(*large) &&
+               (answers.pop(), true);
+      });
+      if (stands) return result;
+      continue;
     }
     if (++round.lost_results > most_lost_results)
       fail("cannot fetch the result of shard {}: {}", result->shard, printable(fetched.error));
@@ -149,6 +156,11 @@ std::vector<std::string> Round::liars() const {
     const std::set<std::string>& liars = core.answers_of(impl_->ticket.number()).liars;
     return std::vector(liars.begin(), liars.end());
   });
+}
+
+std::uint64_t Round::number() const {
+  return impl_->ticket.session().with_core(
+      [&](Core& core) { return core.ordinal_of(impl_->ticket.number()); });
 }
 
 std::size_t Round::tasks() const { return impl_->tasks; }

@@ -4,7 +4,9 @@
 
 #include <cstdlib>
 
+#include <cstdio>
 #include <fstream>
+#include <iostream>
 
 #include "protocol/messages.hpp"
 
@@ -25,6 +27,13 @@ std::string program_name() {
 
 Time now() { return std::chrono::steady_clock::now(); }
 
+void fail_at_exit(int status, void*) {
+  if (status != 0) return;
+  std::cout.flush();
+  std::fflush(nullptr);
+  ::_exit(1);
+}
+
 }  // namespace
 
 Ticket::~Ticket() {
@@ -33,6 +42,8 @@ Ticket::~Ticket() {
 
 pb::Reply Ticket::wait_for(Duration patience) const {
   if (!session_->wait_until(now() + patience, [&](Core& core) { return core.state_of(number_).is_over(); })) {
+    if (session_->with_core([&](Core& core) { return core.may_have_changed(number_); }))
+      throw unanswered_change("the coordinator does not answer");
     fail("the coordinator does not answer");
   }
   return wait();
@@ -137,7 +148,52 @@ Session::Session(Credentials credentials, const std::string& coordinator, const 
                    }}),
       thread_(link::start_thread([this] { loop_.run(); })) {}
 
+constexpr const char* unchecked_results =
+    "the last results could not be checked, since the coordinator is out of reach";
+
+bool Session::await_checks(const std::function<void()>& meanwhile) {
+  const auto asked = with_core([](Core& core) { return core.confirm(); });
+  if (!asked) return true;
+  constexpr Duration restart_patience = 3s;
+  for (Time given_up_at = now() + restart_patience; now() < given_up_at;) {
+    if (wait_until(now() + 100ms, [&](Core& core) { return core.state_of(*asked).is_over(); }))
+      return with_core([&](Core& core) { return !core.state_of(*asked).error; });
+    if (with_core([](Core& core) { return core.is_connected(); })) given_up_at = now() + restart_patience;
+    try {
+      if (meanwhile) meanwhile();
+    } catch (...) {
+      with_core([](Core& core) { core.close(); });
+      throw;
+    }
+  }
+  return false;
+}
+
+std::optional<Error> Session::end_connection() {
+  return with_core([](Core& core) {
+    core.close();
+    return core.take_doubt();
+  });
+}
+
+void Session::close(const std::function<void()>& meanwhile) {
+  const bool is_checked = await_checks(meanwhile);
+  if (const std::optional<Error> doubt = end_connection()) throw Error(*doubt);
+  if (!is_checked) throw Error(Error::Kind::doubt, unchecked_results);
+}
+
+// A program may well outlive its grid, so it fails only for what was found.
+void Session::close_unattended() {
+  const auto& tell = on_notice_ ? on_notice_ : print_notice;
+  if (!await_checks({})) tell(std::string("warning: ") + unchecked_results);
+  if (const std::optional<Error> doubt = end_connection()) {
+    tell(std::string("error: ") + doubt->what());
+    ::on_exit(fail_at_exit, nullptr);
+  }
+}
+
 Session::~Session() {
+  close_unattended();
   loop_.post([this] {
     on_loop([&] { core_.say_goodbye(); });
     flush(now());

@@ -49,6 +49,13 @@ class Session : public std::enable_shared_from_this<Session> {
   ~Session();
 
   [[nodiscard]] const Credentials& credentials() const { return credentials_; }
+  // Waits for the checks of its results, calling `meanwhile` now and then, and then fails all that is
+  // unanswered. Throws if results are in doubt, or could not be checked.
+  void close(const std::function<void()>& meanwhile = {});
+  // The same, where nobody can catch that: it is then told as a notice, and the program's exit status will
+  // not be 0.
+  void close_unattended();
+
   Ticket call(pb::Call call);
   Ticket store(SharedBlob blob, bool keep);
   // Waits while the window is full.
@@ -97,6 +104,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void ask_for_flush() {
     if (!std::exchange(flush_asked_, true)) loop_.post([this] { pump_.request(); });
   }
+  // Whether the peers could be asked.
+  bool await_checks(const std::function<void()>& meanwhile);
+  std::optional<Error> end_connection();
   Time flush(Time now);
 
   Credentials credentials_;

@@ -5,7 +5,7 @@ add_library(warmgrid_coordinator_core STATIC
   core/replicas.cpp core/roster.cpp core/rounds.cpp core/serving.cpp core/sessions.cpp core/slices.cpp core/status.cpp
   core/watchdog.cpp core/job_book.cpp core/jobs.cpp core/seating.cpp core/steered_jobs.cpp
   core/batch_jobs.cpp core/fitting.cpp core/job_listing.cpp core/queues.cpp core/scheduler.cpp core/units.cpp
-  core/unit_dependencies.cpp core/repair_log.cpp
+  core/auditor.cpp core/doubts.cpp core/orphans.cpp core/rounding.cpp core/rounds_checking.cpp core/unit_dependencies.cpp core/repair_log.cpp
   core/state_log.cpp core/state_news.cpp core/state_poll.cpp core/states.cpp)
 warmgrid_add_messages(warmgrid_coordinator_core core/records.proto)
 target_link_libraries(warmgrid_coordinator_core PUBLIC warmgrid_protocol)

@@ -1,6 +1,6 @@
 add_library(warmgrid_peer_core STATIC
   core/cache.cpp core/core.cpp core/crew.cpp core/owner.cpp core/process.cpp core/reports.cpp core/seats.cpp
-  core/state_keeper.cpp core/worker.cpp)
+  core/inventory.cpp core/packet_signer.cpp core/shard_checks.cpp core/state_keeper.cpp core/worker.cpp)
 target_link_libraries(warmgrid_peer_core PUBLIC warmgrid_protocol)
 
 # All that is particular to Linux.

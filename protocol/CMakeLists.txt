@@ -14,13 +14,15 @@ function(warmgrid_add_messages target)
 endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-add_library(warmgrid_protocol STATIC blob.cpp expression.cpp files.cpp grant.cpp home.cpp invitation.cpp keys.cpp manifest.cpp
+add_library(warmgrid_protocol STATIC blob.cpp checksum.cpp expression.cpp files.cpp grant.cpp home.cpp invitation.cpp keys.cpp manifest.cpp placing.cpp
   stream.cpp text.cpp tree.cpp trust.cpp uplink.cpp)
 warmgrid_add_messages(warmgrid_protocol batch.proto data.proto driver.proto errand.proto handshake.proto job.proto peer.proto results.proto state.proto
   trust.proto)
 target_include_directories(warmgrid_protocol PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_include_directories(warmgrid_protocol SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(warmgrid_protocol PUBLIC protobuf::libprotobuf-lite fmt::fmt PRIVATE PkgConfig::sodium)
+# xxHash is compiled in from its header, so drivers need no further library.
+target_include_directories(warmgrid_protocol SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 target_compile_definitions(warmgrid_protocol PUBLIC WARMGRID_VERSION="${PROJECT_VERSION}")
 
 add_library(warmgrid_log STATIC log.cpp)

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "protocol/errors.hpp"
 #include "protocol/ids.hpp"
 #include "warmgrid/error.hpp"
 
@@ -41,7 +42,6 @@ inline CLI::Validator decimal(std::uint32_t least, std::uint32_t most) {
   return {check, ""};
 }
 
-// Exit codes: 0 done, 1 failed, 2 wrong usage or input.
 inline int run_program(CLI::App& program, int argc, char** argv, const std::function<int()>& body) {
   program.set_version_flag("--version", program.get_name() + " " WARMGRID_VERSION);
   // So that a file-size limit is reported like a full disk.
@@ -65,8 +65,7 @@ inline int run_program(CLI::App& program, int argc, char** argv, const std::func
     return 2;
   } catch (const std::exception& error) {
     std::cerr << "error: " << printable_lines(error.what()) << '\n';
-    const auto* ours = dynamic_cast<const Error*>(&error);
-    return ours != nullptr && ours->kind() == Error::Kind::input ? 2 : 1;
+    return exit_code_of(error);
   }
 }
 

@@ -47,7 +47,7 @@ VerifiedJob verify_job(const SigningKey& root, const pb::JobProof& proof) {
   const auto user = verify_chain(root, proof.user());
   if (!user || !user->may_drive() || !is_signed_by(user->signing_key, root, Purpose::job, proof.grant()))
     fail("the job is not signed by a user of this grid");
-  VerifiedJob job{*user};
+  VerifiedJob job{*user, {}, hash_of(proof.grant().signature())};
   if (!parse(job.grant, proof.grant().payload()) || job.grant.trees_size() > most_trees ||
       !std::ranges::all_of(job.grant.trees(),
                            [](const pb::BlobRef& tree) { return BlobRef::from(tree).has_value(); }))

@@ -22,6 +22,7 @@ Grant verify_grant(const SigningKey& root, const pb::GrantProof& proof);
 struct VerifiedJob {
   Identity user;
   pb::JobGrant grant;
+  Hash digest;  // of the proof's signature, so it tells this job from any other
 };
 
 pb::JobProof sign_job(const Credentials& user, const pb::JobGrant& grant);

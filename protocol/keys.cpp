@@ -23,6 +23,12 @@ std::string_view tag_of(Purpose purpose) {
       return "warmgrid job\n";
     case Purpose::frame:
       return "warmgrid frame\n";
+    case Purpose::address:
+      return "warmgrid address\n";
+    case Purpose::packet:
+      return "warmgrid packet\n";
+    case Purpose::bag:
+      return "warmgrid bag\n";
   }
   std::abort();
 }
@@ -32,9 +38,11 @@ std::string covered_text(const SigningKey& grid, Purpose purpose, std::string_vi
   return std::string(tag_of(purpose)).append(grid.view()).append(hash_of(payload).view());
 }
 
-const unsigned char* bytes_of(const std::string& text) {
+const unsigned char* bytes_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
+
+Hash sealing_key(const Seed& seed) { return hash_of("warmgrid seal\n" + seed.str()); }
 
 }  // namespace
 
@@ -76,6 +84,26 @@ bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purp
   const std::string text = covered_text(grid, purpose, message.payload());
   return crypto_sign_verify_detached(bytes_of(message.signature()), bytes_of(text), text.size(),
                                      signer.bytes.data()) == 0;
+}
+
+// The nonce is a keyed hash of the bytes, so that a core needs no randomness and no two texts share one.
+std::string seal(const Seed& seed, std::string_view bytes) {
+  const Hash key = sealing_key(seed);
+  std::string sealed = hash_of(key.str() + hash_of(bytes).str()).str().substr(0, crypto_secretbox_NONCEBYTES);
+  sealed.resize(crypto_secretbox_NONCEBYTES + crypto_secretbox_MACBYTES + bytes.size());
+  crypto_secretbox_easy(reinterpret_cast<unsigned char*>(sealed.data()) + crypto_secretbox_NONCEBYTES,
+                        bytes_of(bytes), bytes.size(), bytes_of(sealed), key.bytes.data());
+  return sealed;
+}
+
+std::optional<std::string> unseal(const Seed& seed, std::string_view sealed) {
+  if (sealed.size() < crypto_secretbox_NONCEBYTES + crypto_secretbox_MACBYTES) return std::nullopt;
+  const std::string_view box = sealed.substr(crypto_secretbox_NONCEBYTES);
+  std::string bytes(box.size() - crypto_secretbox_MACBYTES, '\0');
+  if (crypto_secretbox_open_easy(reinterpret_cast<unsigned char*>(bytes.data()), bytes_of(box), box.size(),
+                                 bytes_of(sealed), sealing_key(seed).bytes.data()) != 0)
+    return std::nullopt;
+  return bytes;
 }
 
 }  // namespace warmgrid

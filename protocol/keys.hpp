@@ -1,6 +1,7 @@
 // Key pairs, and signatures that are bound to one purpose in one grid.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,7 +36,7 @@ struct LinkKeyPair {
   static LinkKeyPair from(const LinkSecret& secret);
 };
 
-enum class Purpose { certificate, grant, welcome, frame, revocations, job };
+enum class Purpose { certificate, grant, welcome, frame, revocations, job, address, packet, bag };
 
 // A grid's id is its public root key.
 class Signer {
@@ -52,5 +53,9 @@ class Signer {
 
 bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purpose,
                   const pb::Signed& message);
+
+// Encrypts and authenticates bytes for the holder of `seed` alone. Equal bytes give equal output.
+std::string seal(const Seed& seed, std::string_view bytes);
+std::optional<std::string> unseal(const Seed& seed, std::string_view sealed);
 
 }  // namespace warmgrid

@@ -10,6 +10,17 @@
 
 namespace warmgrid {
 
+// For pb::PeerFacts::arithmetic.
+inline std::string this_arithmetic() {
+#ifdef __x86_64__
+  return std::string(__builtin_cpu_is("amd") ? "amd" : "intel") +
+         (__builtin_cpu_supports("avx") ? " avx" : "") + (__builtin_cpu_supports("avx2") ? " avx2" : "") +
+         (__builtin_cpu_supports("fma") ? " fma" : "") + (__builtin_cpu_supports("avx512f") ? " avx512" : "");
+#else
+  return {};
+#endif
+}
+
 inline pb::Platform this_platform() {
   utsname system{};
   ::uname(&system);

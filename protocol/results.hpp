@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numeric>
+#include <string>
 #include <string_view>
 
 #include "protocol/ids.hpp"
@@ -9,6 +10,12 @@
 #include "protocol/results.pb.h"
 
 namespace warmgrid {
+
+// As the driver counts them.
+inline std::string name_rounds(std::uint64_t first, std::uint64_t last) {
+  return first == last ? "round " + std::to_string(first)
+                       : "rounds " + std::to_string(first) + " to " + std::to_string(last);
+}
 
 // Returns about how many bytes the message grew.
 inline std::size_t add_result(pb::Results& results, ShardIndex shard, std::string_view data) {

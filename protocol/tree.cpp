@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <climits>
+#include <filesystem>
+#include <set>
 
 #include "protocol/errors.hpp"
 #include "protocol/messages.hpp"
+#include "protocol/text.hpp"
 
 namespace warmgrid {
 namespace {
@@ -100,6 +103,25 @@ bool starts_with_parts(int fd, const PartRefs& parts) {
     return ::pread(fd, bytes.data(), bytes.size(), offset) == std::ssize(bytes) &&
            Blob::of(std::move(bytes)).ref == BlobRef::from(part);
   });
+}
+
+bool is_program(int fd, std::string_view path) {
+  static const std::set<std::string> kinds{
+      ".awk",        ".bash",    ".c",       ".cc",   ".class", ".cmake", ".cmd", ".cpp",
+      ".csh",        ".cu",      ".cxx",     ".f",    ".f90",   ".go",    ".h",   ".hpp",
+      ".ipynb",      ".jar",     ".java",    ".jl",   ".job",   ".js",    ".ksh", ".ll",
+      ".lua",        ".m",       ".mk",      ".nf",   ".pbs",   ".php",   ".pl",  ".pm",
+      ".py",         ".pyc",     ".pyx",     ".qsub", ".r",     ".rb",    ".rmd", ".rs",
+      ".sbatch",     ".sh",      ".slurm",   ".smk",  ".sql",   ".tcl",   ".zsh", "cmakelists.txt",
+      "gnumakefile", "makefile", "snakefile"};
+  const std::filesystem::path name = lower_case(std::filesystem::path(path).filename().string());
+  std::string start(4, '\0');
+  struct stat facts{};
+  if (::fstat(fd, &facts) != 0 || !S_ISREG(facts.st_mode) || ::pread(fd, start.data(), start.size(), 0) < 0)
+    return false;
+  // Every file from a Windows disk is executable.
+  return ((facts.st_mode & S_IXUSR) != 0 && !name.has_extension()) || start.starts_with("#!") ||
+         start == "\177ELF" || kinds.contains(name) || kinds.contains(name.extension());
 }
 
 pb::Tree::File& Packer::add_file(int fd, const std::string& path) {

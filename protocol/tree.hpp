@@ -35,6 +35,9 @@ PartRefs parts_of_file(const pb::Tree::File& file);
 std::uint64_t size_of(const PartRefs& parts);
 bool starts_with_parts(int fd, const PartRefs& parts);
 
+// Whether the open file, which has this path, is something that a job would run.
+bool is_program(int fd, std::string_view path);
+
 // Packs files into a tree. The small ones lie in the tree itself, as long as it stays small.
 class Packer {
  public:

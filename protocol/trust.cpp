@@ -1,5 +1,7 @@
 #include "protocol/trust.hpp"
 
+#include <algorithm>
+
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/limits.hpp"
@@ -58,6 +60,7 @@ pb::Credentials certify(const pb::Credentials& issuer, pb::Role role, const std:
   certificate.set_expires(terms.expires);
   certificate.set_uses(terms.uses);
   certificate.set_serial(terms.serial);
+  certificate.set_address(terms.address);
   certificate.set_signing_key(Signer(required<Seed>(subject.signing_seed())).key().str());
   certificate.set_link_key(LinkKeyPair::from(required<LinkSecret>(subject.link_secret())).key.str());
   *subject.mutable_chain()->add_certificates() =
@@ -81,11 +84,14 @@ std::optional<Identity> verify_chain(const SigningKey& root, const pb::Chain& ch
     const auto link_key = LinkKey::from(certificate.link_key());
     if (!signing_key || !link_key || !may_certify(last.role, certificate.role())) return std::nullopt;
     if (!name_problem(certificate.name()).empty()) return std::nullopt;
+    const bool is_local = certificate.role() == pb::ROLE_ADMIN ||
+                          (last.is_invitation() && last.name == local_invitation && last.terms == Terms{});
     last = {certificate.role(),
             certificate.name(),
             *signing_key,
             *link_key,
-            {certificate.expires(), certificate.uses(), certificate.serial()}};
+            {certificate.expires(), certificate.uses(), certificate.serial(), certificate.address()},
+            is_local};
   }
   return last;
 }
@@ -157,9 +163,14 @@ Credentials follow(const Credentials& member, const pb::Successor& successor) {
   }
   pb::Credentials stored = member.stored;
   *stored.mutable_coordinator() = successor.coordinator();
-  const std::string host =
-      successor.host().empty() ? stored.address().substr(0, stored.address().rfind(':')) : successor.host();
-  stored.set_address(fmt::format("{}:{}", host, successor.port()));
+  // A certificate that 0.1.0 made has no address, so it can lead to another port but to no other host.
+  const std::string host = stored.address().substr(0, stored.address().rfind(':'));
+  if (next->terms.address.empty() && !successor.host().empty() && successor.host() != host)
+    fail(
+        "the coordinator has moved to an address that the grid's root has not signed; ask for a new "
+        "invitation");
+  stored.set_address(next->terms.address.empty() ? fmt::format("{}:{}", host, successor.port())
+                                                 : next->terms.address);
   return Credentials(std::move(stored));
 }
 
@@ -185,6 +196,37 @@ Revoked verify_revocations(const SigningKey& root, const pb::Revocations& revoca
   known.number = std::max(known.number, list.number());
   for (const std::string& key : list.signing_keys()) known.keys.insert(required<SigningKey>(key));
   return known;
+}
+
+bool RevocationSet::add(const pb::Revocations& list) {
+  const auto is_same = [&](const pb::Revocations& kept) {
+    return kept.list().payload() == list.list().payload();
+  };
+  if (std::ranges::any_of(lists_.lists(), is_same)) return false;
+  const std::size_t before = revoked_.keys.size();
+  revoked_ = verify_revocations(root_, list, revoked_);
+  if (revoked_.keys.size() == before) return false;
+  const Revoked added = verify_revocations(root_, list, {});
+  auto& kept = *lists_.mutable_lists();
+  const auto is_covered = [&](const pb::Revocations& old) {
+    return std::ranges::includes(added.keys, verify_revocations(root_, old, {}).keys);
+  };
+  kept.erase(std::remove_if(kept.begin(), kept.end(), is_covered), kept.end());
+  *kept.Add() = list;
+  return true;
+}
+
+bool RevocationSet::add_valid(const pb::RevocationLists& lists) {
+  constexpr int most_lists = 16;
+  bool any = false;
+  for (int i = 0; i < std::min(lists.lists_size(), most_lists); ++i) {
+    try {
+      any |= add(lists.lists(i));
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return any;
 }
 
 }  // namespace warmgrid

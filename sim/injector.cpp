@@ -157,7 +157,8 @@ std::uint64_t Injector::make_up_for_losses() {
         (copies.watchers == 0 && std::ranges::none_of(users_, needs_it) &&
          std::ranges::none_of(users_, &User::has_open_rounds)))
       return false;
-    world_.coordinator.receive(std::make_shared<const Blob>(Blob{blob}), [](const std::string&) {});
+    world_.coordinator.receive(world_.admin.credentials().link.key, std::make_shared<const Blob>(Blob{blob}),
+                               [](const std::string&) {});
     return true;
   });
 }

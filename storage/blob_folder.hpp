@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "protocol/blob.hpp"
@@ -15,6 +16,8 @@ struct StoredBlob {
   BlobRef ref;
   std::uint64_t offset = 0;
   FileStamp stamp;
+  std::optional<std::uint64_t> checksum =
+      std::nullopt;  // of its bytes, once a cache has hashed or written them
 };
 
 class BlobFolder {

@@ -1,5 +1,8 @@
 #include "storage/blob_keeper.hpp"
 
+#include <fcntl.h>
+
+#include "protocol/checksum.hpp"
 #include "storage/blob_file.hpp"
 #include "storage/blob_folder.hpp"
 #include "storage/blob_watcher.hpp"
@@ -30,7 +33,8 @@ void pause_before_retry(const Stop& stop) {
 }
 
 // Checks every byte of the file, and gives the blob's chunk list. Keeps its bytes too if asked.
-std::string check_whole(const BlobFile& file, const Stop& stop, std::string* bytes = nullptr) {
+std::string check_whole(const BlobFile& file, const Stop& stop, std::string* bytes = nullptr,
+                        Checksum* sum = nullptr) {
   std::string list = file.checked_chunk_list();
   std::string chunk;
   if (bytes) bytes->reserve(file.blob().size);
@@ -38,11 +42,16 @@ std::string check_whole(const BlobFile& file, const Stop& stop, std::string* byt
     if (stop.stop_requested()) throw Abandoned{};
     file.read_checked_chunk(index, list, chunk);
     if (bytes) *bytes += chunk;
+    if (sum) sum->add(chunk);
   }
   return list;
 }
 
-StoredBlob describe(const BlobFile& file) { return {file.blob(), file.offset(), file.stamp()}; }
+StoredBlob check_and_describe(const BlobFile& file, const Stop& stop) {
+  Checksum sum;
+  check_whole(file, stop, nullptr, &sum);
+  return {file.blob(), file.offset(), file.stamp(), sum.value()};
+}
 
 }  // namespace
 
@@ -106,9 +115,32 @@ struct BlobKeeper::Impl {
     return known ? known->stored.ref : BlobRef{blob, 0};
   }
 
-  void discard(const Hash& blob, const ReadFailure& failure) {
+  // Whether the file that workers have mapped now has other bytes. They keep one that is removed or replaced.
+  [[nodiscard]] bool has_changed_in_place(const Hash& blob) const {
+    const auto known = watcher.find(blob);
+    if (!known || !known->stored.checksum) return false;
+    const StoredBlob& stored = known->stored;
+    const Fd file(::open(folder.path_of(blob).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const auto stamp = file ? FileStamp::of(file.get()) : std::nullopt;
+    return stamp && stamp->inode == stored.stamp.inode &&
+           checksum_of(file.get(), stored.offset, stored.ref.size) != stored.checksum;
+  }
+
+  void check(const Hash& blob) {
+    const Duration before = thread_cpu_time();
+    if (has_changed_in_place(blob))
+      discard(blob,
+              {ReadFailure::Reason::damaged,
+               folder.path_of(blob).string() + " is damaged: its data fails its checksum"},
+              true);
+    on_event({.kind = Kind::checked, .blob = {blob}, .cpu = thread_cpu_time() - before});
+  }
+
+  void discard(const Hash& blob, const ReadFailure& failure, bool was_misread = false) {
+    was_misread = was_misread || (use == Use::cache && has_changed_in_place(blob));
     if (failure.reason() == ReadFailure::Reason::damaged) folder.remove(blob);
-    on_event({.kind = Kind::damaged, .blob = forget(blob), .cause = failure.what()});
+    on_event(
+        {.kind = Kind::damaged, .blob = forget(blob), .cause = failure.what(), .was_misread = was_misread});
   }
 
   // The origin's pages are of use only while peers fetch them, and then crowd out the peers' own.
@@ -124,8 +156,7 @@ struct BlobKeeper::Impl {
 
   StoredBlob warm_and_check(const BlobFile& file, const Stop& stop) const {
     if (use == Use::cache && !file.in_ram()) page_cache::fill(file.fd(), file.stamp().size);
-    check_whole(file, stop);
-    return describe(file);
+    return check_and_describe(file, stop);
   }
 
   // A good file stays as it is, because workers hold hard links to it.
@@ -143,6 +174,11 @@ struct BlobKeeper::Impl {
     } catch (const Error& error) {
       on_event({.kind = Kind::not_stored, .blob = blob.ref, .cause = error.what()});
       return error.what();
+    }
+    if (use == Use::cache && !stored->checksum) {
+      Checksum sum;
+      sum.add(blob.bytes);
+      stored->checksum = sum.value();
     }
     accept(*stored);
     return {};
@@ -167,7 +203,7 @@ struct BlobKeeper::Impl {
     read(blob.hash, stop, [&](const BlobFile& file) {
       trusted = known && known->checked && known->stored.stamp == file.stamp() &&
                 (use == Use::origin || (known->warm && file.in_ram()));
-      stored = trusted ? describe(file) : warm_and_check(file, stop);
+      stored = trusted ? known->stored : warm_and_check(file, stop);
     });
     if (!stored || stored->ref != blob) return false;
     if (trusted) {
@@ -215,9 +251,9 @@ struct BlobKeeper::Impl {
   void scrub(const WatchedBlob& known, const Stop& stop) {
     read(known.stored.ref.hash, stop, [&](const BlobFile& file) {
       const bool keep_pages = known.warm || file.in_ram();
-      check_whole(file, stop);
+      const StoredBlob stored = check_and_describe(file, stop);
       if (!keep_pages) page_cache::drop(file.fd());
-      watcher.watch({.stored = describe(file), .checked = true, .warm = known.warm});
+      watcher.watch({.stored = stored, .checked = true, .warm = known.warm});
     });
   }
 
@@ -251,6 +287,10 @@ void BlobKeeper::store(SharedBlob blob, std::function<void(const std::string&)> 
 
 void BlobKeeper::verify(const Hash& blob) {
   impl_->post(blob, Pace::slow, [this, blob](const Stop& stop) { impl_->verify(blob, stop); });
+}
+
+void BlobKeeper::check(const Hash& blob) {
+  impl_->post(blob, Pace::quick, [this, blob](const Stop&) { impl_->check(blob); });
 }
 
 void BlobKeeper::remove(const Hash& blob) {

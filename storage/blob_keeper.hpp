@@ -21,11 +21,14 @@ struct BlobEvent {
     cold,        // a cache's ready blob is no longer wholly in RAM; verify() warms it again
     damaged,     // it failed a check or vanished; its file is removed, unless permissions are the cause
     removed,     // after remove()
+    checked,     // after check(), and after any report of damage
   };
   Kind kind;
   BlobRef blob;
   std::uint64_t offset = 0;  // ready: where the bytes start in the file, a multiple of 64
   std::string cause;         // not_stored and damaged: names the file and the reason
+  bool was_misread = false;  // damaged: whoever has the file mapped may have seen wrong bytes
+  Duration cpu{};            // checked: what it took
 };
 
 // Work on one blob is done, and reported, in the order asked. Every method may be called from any thread
@@ -55,6 +58,8 @@ class BlobKeeper {
   void store(SharedBlob blob, std::function<void(const std::string& error)> done = {});
   // Reads the whole blob and checks its hash. Reports ready or damaged.
   void verify(const Hash& blob);
+  // Of a cache: compares the blob's bytes with their checksum, at several times the speed of verify().
+  void check(const Hash& blob);
   void remove(const Hash& blob);
   // Gives the whole blob, checked, or null if it is missing or damaged.
   void load(const Hash& blob, std::function<void(SharedBlob)> done);

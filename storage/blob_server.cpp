@@ -178,7 +178,7 @@ struct BlobServer::Impl {
   bool lets_read(const Call& call) {
     const bool allowed = policy.may_read(call.key, call.blob.hash);
     if (allowed && !is_busy(call.key)) return true;
-    answer(call, allowed ? Reply::BUSY : Reply::DENIED);
+    answer(call, allowed ? Reply::BUSY : policy.has(call.blob.hash) ? Reply::DENIED : Reply::MISSING);
     return false;
   }
 
@@ -222,13 +222,21 @@ struct BlobServer::Impl {
     if (is_busy(call.key)) return answer(call, Reply::BUSY);
     if (auto* upload = uploads.find(call.key, call.blob)) return go_on(call, *upload);
 
+    if (!policy.may_read(call.key, call.blob.hash)) return begin_upload(call, list);
     keeper.confirm(call.blob, job<bool>(call.key, [this, call, list = std::string(list)](bool present) {
-                     present ? answer(call, Reply::OK) : begin_upload(call, list);
+                     present ? end_upload(call, {}) : begin_upload(call, list);
                    }));
+  }
+
+  void end_upload(const Call& call, std::string_view error) {
+    if (error.empty()) policy.on_uploaded(call.key, call.blob);
+    answer(call, error.empty() ? Reply::OK : Reply::FAILED, error.substr(0, limits::error_text_bytes));
   }
 
   void begin_upload(const Call& call, std::string_view list) {
     if (!connections.contains(call.connection)) return;
+    if (const std::string why = policy.refuses_upload(call.key, call.blob); !why.empty())
+      return end_upload(call, why);
     auto* upload = uploads.find(call.key, call.blob);
     if (upload == nullptr) upload = uploads.begin(call.key, call.blob, list, Time::clock::now());
     upload == nullptr ? answer(call, Reply::BUSY) : go_on(call, *upload);
@@ -241,8 +249,7 @@ struct BlobServer::Impl {
     ++upload.stores;
     keeper.store(upload.blob, job<std::string>(call.key, [this, call, &upload](std::string_view error) {
                    if (--upload.stores == 0) uploads.erase(call.key, call.blob);
-                   answer(call, error.empty() ? Reply::OK : Reply::FAILED,
-                          error.substr(0, limits::error_text_bytes));
+                   end_upload(call, error);
                  }));
   }
 

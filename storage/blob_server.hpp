@@ -23,6 +23,14 @@ class BlobServer {
     bool takes_uploads = false;
     std::uint64_t upload_bytes = 1 * GiB;    // of memory for unfinished uploads; one key gets a quarter
     transfer::Throttle* throttle = nullptr;  // for what it sends
+    // Whoever may not read a blob that is not here is told the latter, and so does not wait for leave.
+    std::function<bool(const Hash&)> has = [](const Hash&) { return true; };
+    // Why the key may not store the blob; empty if it may.
+    std::function<std::string(const LinkKey&, const BlobRef&)> refuses_upload =
+        [](const LinkKey&, const BlobRef&) { return ""; };
+    // Before the sender hears of it. One that may not read a blob has had to send all of it, though it was
+    // here.
+    std::function<void(const LinkKey&, const BlobRef&)> on_uploaded = [](const LinkKey&, const BlobRef&) {};
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.

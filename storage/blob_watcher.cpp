@@ -32,12 +32,6 @@ std::uint64_t most_lingering_bytes() {
 
 Time now() { return std::chrono::steady_clock::now(); }
 
-Duration thread_cpu_time() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 Fd try_open(const std::filesystem::path& file) {
   return Fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
@@ -50,6 +44,12 @@ void reschedule(std::set<std::pair<Time, Hash>>& schedule, const Hash& blob, Tim
 }
 
 }  // namespace
+
+Duration thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 BlobWatcher::BlobWatcher(const BlobFolder& folder, Duration scrub_period, OnDoubt on_doubt)
     : folder_(folder),
@@ -172,7 +172,7 @@ void BlobWatcher::patrol(Lock& lock) {
 }
 
 std::optional<BlobWatcher::Doubt> BlobWatcher::inspect(const WatchedBlob& blob) const {
-  const auto& [ref, offset, stamp] = blob.stored;
+  const auto& [ref, offset, stamp, checksum] = blob.stored;
   const auto path = folder_.path_of(ref.hash);
   const Fd file = blob.warm ? try_open(path) : Fd();
   if ((file ? FileStamp::of(file.get()) : FileStamp::of(path)) != stamp) return Doubt::changed;

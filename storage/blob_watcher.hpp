@@ -13,6 +13,8 @@
 
 namespace warmgrid::storage {
 
+Duration thread_cpu_time();
+
 struct WatchedBlob {
   StoredBlob stored;
   bool checked = false;  // hashed, or written, since the start

@@ -76,7 +76,7 @@ void follow_to_end(client::Session& session, Ledger& ledger, Details& unit, cons
     const std::uint32_t attempt = unit.row.attempt();
     unit.row = find_units(session, {std::to_string(id)}).at(0);
     if (attempt != 0 && unit.row.attempt() > attempt)
-      how.warn(fmt::format("job {} lost a peer, and starts again", id));
+      how.warn(fmt::format("job {} lost a peer or its results, and starts again", id));
     if (unit.row.state() == pb::Progress::PENDING && Time::clock::now() > start + 1s &&
         told.insert(unit.row.reason()).second)
       how.warn(fmt::format("job {} is queued and waits: {}", id, unit.row.why()));
@@ -106,9 +106,17 @@ int attend(client::Session& session, Reading job, Submission how) {
 
   Ledger ledger;
   Details unit(session, id);
-  follow_to_end(session, ledger, unit, how);
-  unit = Details(session, id);
-  Delivery(session, ledger, unit, show_output).finish(false);
+  for (bool is_back = false; !is_back;) {
+    follow_to_end(session, ledger, unit, how);
+    unit = Details(session, id);
+    try {
+      if (has_ended(unit.row.state())) Delivery(session, ledger, unit, show_output).finish(false);
+      is_back = has_ended(unit.row.state());
+    } catch (const Error&) {
+      if (!runs_again(session, unit)) throw;
+      unit.row.set_state(pb::Progress::PENDING);
+    }
+  }
   change_jobs(session, pb::JobChange::FETCHED, {id});
   if (interruption != 0) return 128 + interruption;
   if (!unit.row.why().empty()) how.warn(fmt::format("error: job {}: {}", id, unit.row.why()));

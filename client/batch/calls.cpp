@@ -40,37 +40,39 @@ Rows list_jobs(client::Session& session, pb::JobFilter filter, std::uint64_t* wa
   return rows;
 }
 
-bool is_named(const pb::JobRow& row, const JobName& name) {
-  return name.indices.empty()
-             ? row.job() == name.number || row.id() == name.number
-             : row.job() == name.number && std::ranges::binary_search(name.indices, row.index());
+Words keep_named(Rows& rows, const Words& names) {
+  using Key = std::pair<std::uint64_t, std::optional<std::uint32_t>>;
+  std::multimap<Key, std::size_t> wanted;
+  for (std::size_t position = 0; position < names.size(); ++position) {
+    const JobName name = read_job_name(names[position]);
+    if (name.indices.empty()) wanted.emplace(Key{name.number, {}}, position);
+    for (const std::uint32_t index : name.indices) wanted.emplace(Key{name.number, index}, position);
+  }
+  std::set<Key> used;
+  std::erase_if(rows, [&](const pb::JobRow& row) {
+    bool fits = false;
+    for (const Key& key : {Key{row.job(), {}}, Key{row.id(), {}}, Key{row.job(), row.index()}}) {
+      if (!wanted.contains(key)) continue;
+      fits = true;
+      used.insert(key);
+    }
+    return !fits;
+  });
+  Words unknown = names;
+  for (const auto& [key, position] : wanted) {
+    if (used.contains(key)) unknown[position].clear();
+  }
+  std::erase(unknown, "");
+  return unknown;
 }
 
 Rows find_units(client::Session& session, const Words& names) {
   pb::JobFilter filter;
   filter.set_ended_too(true);
-  std::multimap<std::uint64_t, JobName> wanted;
-  for (const std::string& text : names) {
-    const JobName name = read_job_name(text);
-    wanted.emplace(name.number, name);
-    filter.add_ids(name.number);
-  }
+  for (const std::string& text : names) filter.add_ids(read_job_name(text).number);
   Rows rows = names.empty() ? Rows() : list_jobs(session, filter);
-  std::set<std::uint64_t> found;
-  std::erase_if(rows, [&](const pb::JobRow& row) {
-    bool fits = false;
-    for (const std::uint64_t number : {row.job(), row.id()}) {
-      const auto [first, end] = wanted.equal_range(number);
-      if (std::none_of(first, end, [&](const auto& name) { return is_named(row, name.second); })) continue;
-      fits = true;
-      found.insert(number);
-    }
-    return !fits;
-  });
-  for (const std::string& text : names) {
-    if (!found.contains(read_job_name(text).number))
-      fail_input("Invalid job id specified: there is no job {}", printable(text));
-  }
+  if (const Words unknown = keep_named(rows, names); !unknown.empty())
+    fail_input("Invalid job id specified: there is no job {}", printable(unknown[0]));
   return rows;
 }
 
@@ -121,6 +123,11 @@ Details::Details(client::Session& session, const client::Ticket& asked) {
       script().runs().empty() || row.id() - row.job() >= unit_count(script().batch()))
     fail("the orders of job {} are malformed", row.id());
   if (!details.results().data().empty() || details.results().has_blob()) results = details.results();
+}
+
+bool runs_again(client::Session& session, const Details& unit) {
+  const pb::JobRow now = Details(session, unit.row.id()).row;
+  return !has_ended(now.state()) || now.attempt() != unit.row.attempt();
 }
 
 std::string state_name(const pb::JobRow& row) {

@@ -17,7 +17,8 @@ std::string account_name();
 
 // All the pages. `waiting` gets what the first says.
 Rows list_jobs(client::Session& session, pb::JobFilter filter, std::uint64_t* waiting = nullptr);
-bool is_named(const pb::JobRow& row, const JobName& name);
+// Drops the rows that none of the names fits, and returns the names that fit no row.
+Words keep_named(Rows& rows, const Words& names);
 // Ended ones too. Throws an input Error for a name that fits nothing.
 Rows find_units(client::Session& session, const Words& names);
 
@@ -48,6 +49,10 @@ struct Details {
 };
 
 // "COMPLETED", "NODE_FAIL".
+// Whether a unit that had ended has been requeued since, as it is when the coordinator finds its results
+// damaged.
+bool runs_again(client::Session& session, const Details& unit);
+
 std::string state_name(const pb::JobRow& row);
 // What a command that waited for it exits with.
 int exit_status(const pb::JobRow& row);

@@ -79,6 +79,11 @@ void Courier::deliver(std::span<const pb::JobRow> rows, Outcome& outcome) {
       delivered.push_back(unit.row.id());
     } catch (const std::exception& error) {
       say_(fmt::format("job {}: {}", unit.row.id(), error.what()));
+      if (runs_again(session_, unit)) {
+        units.pop_back();
+        ++outcome.open;
+        continue;
+      }
       pb::JobChange change;
       change.set_cause(
           fmt::format("{}; `warmgrid job fetch` tries again, and takes --to FOLDER", error.what()));
@@ -89,6 +94,20 @@ void Courier::deliver(std::span<const pb::JobRow> rows, Outcome& outcome) {
   change_jobs(session_, pb::JobChange::FETCHED, delivered);
   outcome.delivered += delivered.size();
   for (const Details& unit : units) mail_end(unit);
+}
+
+// Elements that never started have no files, and an array can have very many. One of each array stays, for
+// its mail.
+void Courier::close_unstarted(Rows& ended, Outcome& outcome) {
+  std::set<std::uint64_t> arrays;
+  std::vector<std::uint64_t> ids;
+  std::erase_if(ended, [&](const pb::JobRow& row) {
+    if (row.attempt() != 0 || !row.in_array() || arrays.insert(row.job()).second) return false;
+    ids.push_back(row.id());
+    return true;
+  });
+  change_jobs(session_, pb::JobChange::FETCHED, ids);
+  outcome.delivered += ids.size();
 }
 
 void Courier::forget_if_idle() {
@@ -125,11 +144,12 @@ Courier::Outcome Courier::pass(bool retries, const std::vector<std::uint64_t>& i
   std::erase_if(known_, [&](const auto& entry) { return !seen_.contains(entry.first); });
   std::erase_if(troubled_, [&](std::uint64_t id) { return !seen_.contains(id); });
   ended.erase(open.begin(), open.end());
+  outcome.has_news |= !ended.empty();
+  close_unstarted(ended, outcome);
   // In the order of their ends, since a later one may have built on an earlier one's files.
   std::ranges::stable_sort(ended, {}, &pb::JobRow::ended);
   for (std::size_t first = 0; first < ended.size(); first += most_asked)
     deliver(std::span(ended).subspan(first, std::min(most_asked, ended.size() - first)), outcome);
-  outcome.has_news |= !ended.empty();
   if (outcome.open == 0) forget_if_idle();
   return outcome;
 }

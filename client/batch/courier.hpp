@@ -28,6 +28,7 @@ class Courier {
   void deliver(std::span<const pb::JobRow> rows, Outcome& outcome);
   void mail(const Details& unit, Occasion occasion);
   void mail_end(const Details& unit);
+  void close_unstarted(Rows& ended, Outcome& outcome);
   void forget_if_idle();
 
   client::Session& session_;

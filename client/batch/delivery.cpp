@@ -148,14 +148,16 @@ void Delivery::place(const pb::Tree::File& file, const std::string& folder, cons
   const Fd parent = open_parent(folder, relative);
   if (!parent) return withheld_.push_back(relative);
   if (file.kind() == pb::Tree::File::FOLDER) return void(::mkdirat(parent.get(), name.c_str(), 0777));
+  const Fd ours = open_beneath(parent.get(), name, O_RDONLY);
   if (file.appended() && streamed(path) > 0) return stream_rest(path, file, streamed(path), true);
 
-  const Fd ours = open_beneath(parent.get(), name, O_RDONLY);
+  const bool is_guarded =
+      !unit_.row.trusted() && !unit_.grant.accepts_programs() && is_program(ours.get(), name);
   const bool has_base = S_ISREG(facts_of(ours).st_mode) && starts_with_parts(ours.get(), file.base());
   const auto base_size = static_cast<std::int64_t>(size_of(file.base()));
-  const bool is_as_given = has_base && file.was_given() && facts_of(ours).st_size == base_size;
+  const bool is_as_given = !is_guarded && has_base && file.was_given() && facts_of(ours).st_size == base_size;
   const bool is_log = std::ranges::count(unit_.script().logs(), name) > 0;
-  if (file.appended() && !again && !is_as_given && S_ISREG(facts_of(ours).st_mode) &&
+  if (file.appended() && !again && !is_guarded && !is_as_given && S_ISREG(facts_of(ours).st_mode) &&
       (is_log || (has_base && base_size > 0)))
     return stream_rest(path, file, base_size, true);
 
@@ -171,8 +173,10 @@ void Delivery::place(const pb::Tree::File& file, const std::string& folder, cons
   const std::string other = draft.move_beside(name, unit_.row.id());
   if (remarks_.size() < most_remarks)
     remarks_.push_back(fmt::format("{} {}, so the job's is {}", relative.string(),
-                                   file.was_given() ? "has changed here since the job was submitted"
-                                                    : "is here already, and did not go with the job",
+                                   !file.was_given() ? "is here already, and did not go with the job"
+                                   : is_guarded
+                                       ? "is a program, and was changed on a peer that is not trusted"
+                                       : "has changed here since the job was submitted",
                                    other));
 }
 

@@ -1,5 +1,7 @@
 #include "client/batch/submission.hpp"
 
+#include <map>
+
 #include <unistd.h>
 
 #include "client/batch/ledger.hpp"
@@ -14,14 +16,22 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_dependencies(client::Session& session, const Reading& job, pb::Batch& batch) {
+  Words arrays;
+  for (const auto& [kind, text] : job.after) {
+    if (!read_job_name(text).indices.empty()) arrays.push_back(text);
+  }
+  std::map<std::pair<std::uint64_t, std::uint32_t>, std::uint64_t> elements;
+  for (const pb::JobRow& row : find_units(session, arrays)) elements[{row.job(), row.index()}] = row.id();
+
   for (const auto& [kind, text] : job.after) {
     const JobName name = read_job_name(text);
-    std::vector<std::uint64_t> ids{name.number};
-    if (!name.indices.empty()) {
-      const Rows rows = find_units(session, {text});
-      ids.resize(rows.size());
-      std::ranges::transform(rows, ids.begin(), &pb::JobRow::id);
+    std::vector<std::uint64_t> ids;
+    if (name.indices.empty()) ids.push_back(name.number);
+    for (const std::uint32_t index : name.indices) {
+      if (const auto found = elements.find({name.number, index}); found != elements.end())
+        ids.push_back(found->second);
     }
+
     for (const std::uint64_t id : ids) {
       pb::Dependency& dependency = *batch.add_after();
       dependency.set_kind(kind);

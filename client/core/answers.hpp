@@ -25,8 +25,7 @@ class Answers {
 
   // Ignores a second outcome for a task, and one for a task that was not asked for.
   bool add(ShardIndex shard, Outcome outcome) {
-    const std::size_t position =
-        shards_.empty() ? shard : std::ranges::lower_bound(shards_, shard) - shards_.begin();
+    const std::size_t position = position_of(shard);
     if (position < taken_ || position >= size() || shard_at(position) != shard || outcomes_[position])
       return false;
     if (const auto* failure = std::get_if<2>(&outcome); failure != nullptr && !first_failure_)
@@ -56,8 +55,24 @@ class Answers {
   void pop() { outcomes_[taken_++].reset(); }
   // The next outcome is a blob that the coordinator no longer has.
   void forget_next() {
+    if (!outcomes_[taken_]) return;
     outcomes_[taken_].reset();
     ++missing_;
+  }
+
+  // For results that are in doubt: those of `shards`, or all if it is empty.
+  [[nodiscard]] bool has_taken_any(const std::vector<ShardIndex>& shards) const {
+    return shards.empty() ? taken_ > 0 : std::ranges::any_of(shards, [&](ShardIndex shard) {
+      return position_of(shard) < taken_ && shard_at(position_of(shard)) == shard;
+    });
+  }
+  void forget(const std::vector<ShardIndex>& shards) {
+    for (std::size_t position = taken_; position < size(); ++position) {
+      if (!outcomes_[position] || (!shards.empty() && std::ranges::count(shards, shard_at(position)) == 0))
+        continue;
+      outcomes_[position].reset();
+      ++missing_;
+    }
   }
 
   std::optional<Error> error;  // ends the whole round
@@ -68,6 +83,9 @@ class Answers {
   bool resent = false;
 
  private:
+  [[nodiscard]] std::size_t position_of(ShardIndex shard) const {
+    return shards_.empty() ? shard : std::ranges::lower_bound(shards_, shard) - shards_.begin();
+  }
   [[nodiscard]] ShardIndex shard_at(std::size_t position) const {
     return shards_.empty() ? static_cast<ShardIndex>(position) : shards_[position];
   }

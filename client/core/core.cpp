@@ -16,14 +16,52 @@ bool holds_something(const pb::Call& call) {
          (call.has_open_state() && !call.open_state().remove());
 }
 
+bool changes_the_grid(const pb::Call& call) {
+  switch (call.kind_case()) {
+    case pb::Call::kCommit:
+    case pb::Call::kRemove:
+    case pb::Call::kAdmit:
+    case pb::Call::kDrain:
+    case pb::Call::kExpel:
+    case pb::Call::kRevoke:
+    case pb::Call::kPardon:
+    case pb::Call::kSetReplicas:
+    case pb::Call::kCancel:
+    case pb::Call::kJob:
+    case pb::Call::kChangeJobs:
+    case pb::Call::kPutQueue:
+    case pb::Call::kRemoveQueue:
+    case pb::Call::kTrust:
+    case pb::Call::kShare:
+    case pb::Call::kRecover:
+      return true;
+    default:
+      return call.open_state().remove();
+  }
+}
+
+Error doubt_error(const std::map<std::string, std::pair<std::uint64_t, std::uint64_t>>& doubts) {
+  std::string text;
+  for (const auto& [cause, rounds] : doubts)
+    text += fmt::format("the results of {} are in doubt, since {}; ",
+                        name_rounds(rounds.first, rounds.second), cause);
+  return {Error::Kind::doubt, text + "run that work again"};
+}
+
 std::size_t size_of(const pb::Payload& payload) { return payload.data().size() + payload.blob().size(); }
 
 Error error_of(const pb::Reply::Failure& failure) {
+  if (failure.unfinished()) return {Error::Kind::unfinished, printable(failure.message())};
   if (failure.cancelled()) return {Error::Kind::cancelled, printable(failure.message())};
   return {failure.bad_input() ? Error::Kind::input : Error::Kind::failed, printable_lines(failure.message())};
 }
 
 }  // namespace
+
+Error unanswered_change(std::string_view why) {
+  return {Error::Kind::unfinished,
+          fmt::format("{}. The change may have been made, so look before you repeat it", why)};
+}
 
 Core::Core(const Credentials& credentials, const Seed& entropy, Duration patience, Time now,
            std::string program)
@@ -54,6 +92,7 @@ RequestNumber Core::store(SharedBlob blob, bool keep) {
 RequestNumber Core::submit(pb::Submit submit, const RoundOptions& options) {
   const RequestNumber number = next_id(last_number_);
   submit.set_number(raw(number));
+  submit.set_ordinal(++last_ordinal_);
   Answers answers({submit.shards().begin(), submit.shards().end()}, options.dataset_shards);
   answers.error = refusal_;
   Round& round =
@@ -193,6 +232,55 @@ void Core::on_refused(const std::string& why) {
   fail_all(*refusal_);
 }
 
+std::optional<RequestNumber> Core::confirm() {
+  if (refusal_ || !std::exchange(has_unconfirmed_, false)) return std::nullopt;
+  pb::Call message;
+  message.set_confirm(true);
+  return call(std::move(message));
+}
+
+std::optional<Error> Core::take_doubt() {
+  if (doubts_.empty()) return std::nullopt;
+  return doubt_error(std::exchange(doubts_, {}));
+}
+
+// What has not been taken is asked for again. A round that is no longer open is taken to have been used.
+void Core::on_doubt(const pb::Doubt& doubt) {
+  if (!seen_doubts_.insert(doubt.id()).second) return;
+  const auto mark = [&](std::uint64_t first, std::uint64_t last) {
+    if (first > last) return;
+    auto& rounds = doubts_.try_emplace(printable(doubt.cause()), first, last).first->second;
+    rounds = {std::min(rounds.first, first), std::max(rounds.second, last)};
+  };
+  std::vector<RequestNumber> spoilt;
+  std::uint64_t next = std::max<std::uint64_t>(doubt.first(), 1);
+  for (auto& [number, round] : rounds_) {
+    const std::uint64_t ordinal = round.message.ordinal();
+    if (ordinal < next || ordinal > doubt.last()) continue;
+    mark(std::exchange(next, ordinal + 1), ordinal - 1);
+    std::vector<ShardIndex> shards;
+    for (const pb::Doubt::Task& task : doubt.tasks()) {
+      if (task.version() == round.message.version()) shards.push_back(task.shard());
+    }
+    if (shards.empty() && !doubt.tasks().empty()) continue;
+    if (round.answers.has_taken_any(shards)) {
+      mark(ordinal, ordinal);
+      if (!round.answers.all_taken()) spoilt.push_back(number);
+    } else if (!round.answers.error) {
+      const std::size_t missing = round.answers.missing();
+      round.answers.forget(shards);
+      if (round.answers.missing() > missing) launch(number, round);
+    }
+  }
+  mark(next, std::min(doubt.last(), last_ordinal_));
+  for (const RequestNumber number : spoilt) stop_round(number, doubt_error(doubts_));
+}
+
+bool Core::may_have_changed(RequestNumber number) const {
+  const Call& call = calls_.at(number);
+  return call.message.resent() && changes_the_grid(call.message);
+}
+
 void Core::close() {
   if (refusal_) return;
   fail_all(refusal_.emplace(Error::Kind::failed, "the connection has been closed"));
@@ -210,7 +298,8 @@ bool Core::on_transfers_blocked(Duration outage, const std::string& address) {
 void Core::fail_all(const Error& error) {
   out_.gave_up = true;
   for (auto& [number, call] : calls_) {
-    if (!call.state.is_over()) call.state.error = error;
+    if (call.state.is_over()) continue;
+    call.state.error = may_have_changed(number) ? unanswered_change(error.what()) : error;
   }
   for (auto& [number, round] : rounds_) {
     if (round.in_flight) stop_round(number, error);
@@ -230,6 +319,7 @@ void Core::on_received(std::string_view bytes, Time now) {
   unacknowledged_ += bytes.size();
   for (pb::Reply& reply : *message.mutable_replies()) on_reply(reply);
   for (pb::Results& results : *message.mutable_results()) on_results(results, now);
+  for (const pb::Doubt& doubt : message.doubts()) on_doubt(doubt);
   if (message.has_talk()) out_.actions.emplace_back(action::Heard{std::move(*message.mutable_talk())});
 }
 
@@ -251,9 +341,8 @@ void Core::on_reply(pb::Reply& reply) {
   if (reply.has_logged() && rounds_.contains(number)) answers_of(number).logged = true;
   if (reply.has_liar()) {
     if (rounds_.contains(number)) answers_of(number).liars.insert(reply.liar().peer());
-    return notice(
-        fmt::format("{} gave a wrong result for shard {}, and is quarantined; distrust its unchecked results",
-                    printable(reply.liar().peer()), reply.liar().shard()));
+    return notice(fmt::format("{} gave a wrong result for shard {}, and is quarantined",
+                              printable(reply.liar().peer()), reply.liar().shard()));
   }
   if (reply.has_failure() && rounds_.contains(number)) return stop_round(number, error_of(reply.failure()));
   const auto found = calls_.find(number);
@@ -298,6 +387,7 @@ void Core::on_results(pb::Results& results, Time now) {
   const RequestNumber number{results.round()};
   const auto found = rounds_.find(number);
   if (found == rounds_.end() || !found->second.in_flight) return;
+  has_unconfirmed_ = true;
   Round& round = found->second;
   for_each_result(
       results, [&](ShardIndex shard, std::string_view data) { round.answers.add(shard, std::string(data)); });

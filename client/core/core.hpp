@@ -51,6 +51,8 @@ struct CallState {
   [[nodiscard]] bool is_over() const { return reply || error; }
 };
 
+Error unanswered_change(std::string_view why);
+
 class Core {
  public:
   // What is unanswered fails once the coordinator has been out of reach for `patience`.
@@ -76,12 +78,21 @@ class Core {
   bool release(RequestNumber number);
   // Is lost without a connection. The caller says it again after the next welcome.
   void tell(pb::JobTalk talk);
+  // Asks for the checks of the results so far, unless there is no need or no connection.
+  std::optional<RequestNumber> confirm();
+  // An error that names the rounds whose results have been taken and may be wrong. Each is told once.
+  std::optional<Error> take_doubt();
+  void notice(const std::string& text);
   // Fails every request, now and later.
   void close();
   void say_goodbye() { draft_.set_goodbye(true); }
 
   CallState& state_of(RequestNumber number) { return calls_.at(number).state; }
   Answers& answers_of(RequestNumber number) { return rounds_.at(number).answers; }
+  [[nodiscard]] std::uint64_t ordinal_of(RequestNumber number) const {
+    return rounds_.at(number).message.ordinal();
+  }
+  [[nodiscard]] bool may_have_changed(RequestNumber number) const;
   [[nodiscard]] bool is_connected() const { return uplink_.is_up(); }
   [[nodiscard]] bool has_given_up() const { return given_up_ || refusal_; }
   // Set when no request can ever succeed.
@@ -135,7 +146,7 @@ class Core {
   void launch(RequestNumber number, Round& round);
   void land(RequestNumber number, Round& round);
   void fail_all(const Error& error);
-  void notice(const std::string& text);
+  void on_doubt(const pb::Doubt& doubt);
   void send_unsent();
   void send_draft();
 
@@ -145,6 +156,10 @@ class Core {
   std::string program_;
   Output out_;
   RequestNumber last_number_{};
+  std::uint64_t last_ordinal_ = 0;
+  bool has_unconfirmed_ = false;
+  std::set<std::uint64_t> seen_doubts_;
+  std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> doubts_;  // the rounds, by cause
   std::map<RequestNumber, Call> calls_;
   std::map<RequestNumber, Round> rounds_;
   std::map<RequestNumber, Floor> floors_;  // by the call that opened the state

@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::uint64_t default_send_limit = 1 * GiB;
 constexpr int most_datasets = 16;
+// Whoever has a job's proof can start the job again, so it does not last for ever.
+constexpr std::int64_t signature_seconds = 90 * 24 * 3600;
 constexpr int most_file_mounts = 128;  // of one dataset; beyond it their folders are shown
 
 bool differs(const pb::Tree::File& file, std::int64_t modified) {
@@ -60,6 +62,8 @@ std::string shown_path(const std::string& dataset, const pb::Manifest& manifest,
 Cargo::Cargo(client::Session& session, Say say)
     : session_(session), say_(std::move(say)), kit_(new_packer()) {
   order_.mutable_platform()->set_processor(this_platform().processor());
+  const char* accepts = std::getenv("WARMGRID_ACCEPT_PROGRAMS");
+  grant_.set_accepts_programs(accepts != nullptr && accepts == std::string_view("1"));
   const std::filesystem::path runner = built_in_app("runner");
   add_tool(runner, "runner");
   const Program program = Program::inspect(runner).value();
@@ -242,13 +246,16 @@ pb::JobOrder Cargo::seal(const std::string& name, const pb::Orders& orders) {
   window_.finish();
   grant_.set_orders(orders.SerializeAsString());
   grant_.set_nonce(random_bytes<Nonce>().str());
+  std::int64_t begin = std::time(nullptr);
+  for (const pb::Step& step : orders.script().batch().steps()) begin = std::max(begin, step.begin());
+  grant_.set_expires(begin + signature_seconds);
+  order_.set_expires(grant_.expires());
   *grant_.mutable_logs() = orders.script().logs();
   *order_.mutable_proof() = sign_job(session_.credentials(), grant_);
   order_.set_name(name);
-  if (orders.has_script()) {
-    *order_.mutable_batch() = orders.script().batch();
-    for (const auto& [hash, blob] : seen_) blob.write_to(*order_.mutable_batch()->add_blobs());
-  }
+  if (orders.has_script()) *order_.mutable_batch() = orders.script().batch();
+  for (const auto& [hash, blob] : seen_)
+    blob.write_to(orders.has_script() ? *order_.mutable_batch()->add_blobs() : *order_.add_blobs());
   return order_;
 }
 

@@ -32,7 +32,8 @@ void raise_in_python(std::exception_ptr thrown) {
             ? errors.attr("task_error")(py::bytes(error.what()), py::bytes(task->details().message),
                                         task->shard(), py::bytes(task->peer()))
             : errors.attr("plain_error")(py::bytes(error.what()), error.kind() == Error::Kind::input,
-                                         error.kind() == Error::Kind::deadline);
+                                         error.kind() == Error::Kind::deadline,
+                                         error.kind() == Error::Kind::doubt);
     PyErr_SetObject(raised.get_type().ptr(), raised.ptr());
   }
 }
@@ -60,7 +61,9 @@ Round start_round(const Dataset& data, const App& app, std::string code, std::st
   if (timeout)
     options.deadline =
         std::chrono::milliseconds(static_cast<std::int64_t>(std::clamp(*timeout, 0.0, 1e9) * 1000));
-  return data.start(app.op("call", std::move(code)).exact(), std::move(parameters), options);
+  // Asking for a check is what declares a function to be repeatable.
+  const Operation op = app.op("call", std::move(code));
+  return data.start(check != 0 ? op.exact() : op, std::move(parameters), options);
 }
 
 class Connection {
@@ -86,6 +89,8 @@ class Connection {
     return ended;
   }
 
+  [[nodiscard]] std::string user_id() const { return to_hex(session_->credentials().self.short_id()); }
+
   std::uint32_t cpus() {
     pb::Call call;
     call.set_status(true);
@@ -96,9 +101,7 @@ class Connection {
     return count;
   }
 
-  void close() {
-    session_->with_core([](client::Core& core) { core.close(); });
-  }
+  void close(bool at_exit) { at_exit ? session_->close_unattended() : session_->close(heed_signals); }
 
  private:
   std::shared_ptr<client::Session> session_;
@@ -177,6 +180,7 @@ void define_connection(py::module_& module) {
       .def(
           "dataset", [](const Connection& self, const std::string& name) { return self.grid.dataset(name); },
           Unlocked())
+      .def("user_id", &Connection::user_id)
       .def(
           "names", [](const Connection& self) { return self.grid.dataset_names(); }, Unlocked())
       .def(
@@ -194,7 +198,12 @@ void define_connection(py::module_& module) {
       .def("watch", &Connection::watch)
 
       .def("wait", &Connection::wait, Unlocked())
-      .def("close", &Connection::close);
+      .def(
+          "share",
+          [](const Connection& self, const std::string& name, const std::vector<std::string>& users,
+             bool undo) { undo ? self.grid.unshare(name, users) : self.grid.share(name, users); },
+          Unlocked())
+      .def("close", &Connection::close, Unlocked());
 }
 
 }  // namespace

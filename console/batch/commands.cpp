@@ -67,11 +67,16 @@ std::optional<int> run_batch_command(const std::string& name, const Words& words
       return print("warmgrid " WARMGRID_VERSION "\n"), 0;
     return command->run(desk, words);
   } catch (const std::exception& error) {
+    if (desk.submitted != 0)
+      return say(fmt::format("{}: error: job {} is submitted, but then: {}", name, desk.submitted,
+                             error.what())),
+             3;
+    const int code = exit_code_of(error);
     say(fmt::format("{}: error: {}{}", name,
-                    name == "sbatch" && desk.is_open() ? "Batch job submission failed: " : "", error.what()));
+                    name == "sbatch" && desk.is_open() && code != 3 ? "Batch job submission failed: " : "",
+                    error.what()));
     // As on a cluster, what the grid refuses is a failure and not wrong usage.
-    const auto* ours = dynamic_cast<const Error*>(&error);
-    return ours != nullptr && ours->kind() == Error::Kind::input && !desk.is_open() ? 2 : 1;
+    return code == 2 && desk.is_open() ? 1 : code;
   }
 }
 

@@ -31,17 +31,11 @@ void Desk::warn_of(const batch::Reading& job) const {
 }
 
 Rows Desk::rows(pb::JobFilter filter, const Words& names) {
-  std::vector<batch::JobName> wanted;
-  for (const std::string& name : names)
-    filter.add_ids(wanted.emplace_back(batch::read_job_name(name)).number);
+  for (const std::string& name : names) filter.add_ids(batch::read_job_name(name).number);
   filter.set_seen_from(batch::home_name());
   Rows all = batch::list_jobs(session(), filter);
   if (std::ranges::any_of(all, &pb::JobRow::awaits_helper)) start_helper();
-  if (std::ranges::any_of(wanted, [](const batch::JobName& name) { return !name.indices.empty(); })) {
-    std::erase_if(all, [&](const pb::JobRow& row) {
-      return std::ranges::none_of(wanted, std::bind_front(batch::is_named, std::cref(row)));
-    });
-  }
+  if (!names.empty()) batch::keep_named(all, names);
   if (const auto row = std::ranges::find_if(all, &pb::JobRow::stranded); row != all.end() && row->yours())
     warn(fmt::format("warning: job {}: {}", row->id(), row->why()));
   if (!filter.ended_too()) std::erase_if(all, std::not_fn(cli::is_open));
@@ -72,6 +66,7 @@ batch::Submission Desk::submission() const {
 
 std::uint64_t Desk::submit(const batch::Reading& job, const batch::Submission& how) {
   const std::uint64_t id = batch::submit(session(), job, how);
+  submitted = id;
   start_helper();
   return id;
 }

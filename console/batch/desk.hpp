@@ -32,6 +32,8 @@ class Desk {
   int await(std::uint64_t job);
   int attend(const batch::Reading& job);
 
+  std::uint64_t submitted = 0;  // the job, once the grid has it
+
  private:
   std::string command_;
   std::shared_ptr<client::Session> session_;

@@ -102,13 +102,9 @@ void print_pbs_queues(const pb::Pool& pool, const Words& names) {
   print(format_table(table));
 }
 
-int report_unknown(const Desk& desk, const Rows& rows, const Words& ids) {
+int report_unknown(const Desk& desk, Rows rows, const Words& ids) {
   int status = 0;
-  for (const std::string& id : ids) {
-    if (std::ranges::any_of(rows, [name = batch::read_job_name(id)](const pb::JobRow& row) {
-          return batch::is_named(row, name);
-        }))
-      continue;
+  for (const std::string& id : batch::keep_named(rows, ids)) {
     desk.warn("Unknown Job Id " + id);
     status = unknown_job_status;
   }

@@ -186,12 +186,7 @@ int scancel(Desk& desk, Words words) {
   filter.set_ended_too(!ids.empty());
   Rows rows = desk.rows(filter, ids);
   int status = 0;
-  for (const std::string& id : ids) {
-    if (options.has("quiet") ||
-        std::ranges::any_of(rows, [name = batch::read_job_name(id)](const pb::JobRow& row) {
-          return batch::is_named(row, name);
-        }))
-      continue;
+  for (const std::string& id : ids.empty() || options.has("quiet") ? Words() : batch::keep_named(rows, ids)) {
     desk.warn(fmt::format("error: Kill job error on job id {}: Invalid job id specified", id));
     status = 1;
   }

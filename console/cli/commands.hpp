@@ -17,6 +17,7 @@ struct UpArguments {
   std::optional<std::uint32_t> cpus;
   std::uint64_t memory = 0;
   std::uint64_t disk = 0;
+  std::uint64_t user_disk = 0;
   std::optional<std::chrono::milliseconds> grace;
   std::optional<std::chrono::milliseconds> heartbeat;
   std::optional<std::chrono::milliseconds> keep_jobs;
@@ -56,6 +57,10 @@ int list(bool json);
 int status(bool json);
 int drain(const std::string& peer, bool undo);
 int pardon(const std::string& peer);
+int trust(const std::string& peer, bool undo);
+int share(const std::string& name, const std::vector<std::string>& users, bool undo);
+// With no name, lists what can be recovered.
+int recover(const std::string& name, const std::string& new_name, bool discard);
 
 int set_replicas(const std::string& name, std::uint32_t replicas);
 

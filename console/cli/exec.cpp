@@ -38,9 +38,10 @@ int exec(const ExecArguments& arguments) {
   for (const std::string& word : arguments.command) jobs::refuse_invitation_in(word, "the command");
   const Grid grid = connect(connect_options());
   const Dataset data = grid.dataset(arguments.name);
-  const Operation op =
-      grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command)).exact();
-  Round round = data.start(op, {}, {.deadline = arguments.timeout, .check = arguments.check});
+  // Asking for a check is what declares a command to be repeatable.
+  const Operation op = grid.deploy(built_in_app("exec")).op("run", exec::pack_command(arguments.command));
+  Round round = data.start(arguments.check != 0 ? op.exact() : op, {},
+                           {.deadline = arguments.timeout, .check = arguments.check});
 
   // The output comes from other people's PCs, so on a terminal it must stay text.
   const bool to_terminal = ::isatty(STDOUT_FILENO) != 0;
@@ -65,6 +66,7 @@ int exec(const ExecArguments& arguments) {
     // A bar would overwrite an unfinished line.
     if (!to_terminal || arguments.reduce == "sum") bar.show("running", round.answered(), round.tasks());
   }
+  grid.close();
   if (arguments.reduce == "sum") print(sums.text());
   if (!unmatched.empty() && !is_grep(arguments.command[0])) {
     say(fmt::format("note: the command exited with status 1 on {} of {}, first on shard {}", unmatched.size(),

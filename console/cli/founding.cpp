@@ -12,8 +12,11 @@ constexpr int most_retired_keys = 8;
 // The coordinator's key file with a new key, at `host`, or the same one if that is empty.
 pb::Credentials next_key(const Credentials& root, const Credentials& present, const std::string& host,
                          std::uint16_t port, pb::Successor& successor) {
-  const Credentials issued = issue(root, pb::ROLE_COORDINATOR, "coordinator", fill_random,
-                                   {.serial = present.self.terms.serial + 1});
+  const std::string& place = present.stored.address();
+  const Credentials issued =
+      issue(root, pb::ROLE_COORDINATOR, "coordinator", fill_random,
+            {.serial = present.self.terms.serial + 1,
+             .address = fmt::format("{}:{}", host.empty() ? place.substr(0, place.rfind(':')) : host, port)});
   *successor.mutable_coordinator() = issued.stored.chain();
   successor.set_host(host);
   successor.set_port(port);

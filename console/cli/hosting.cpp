@@ -88,7 +88,7 @@ int init(const std::string& where) {
     found(home, address);
     LocalSettings::of_pool().save(home.grid / "settings.json");
   }
-  up({});
+  after_change("the grid is founded", [] { up({}); });
   say(
       fmt::format("Other PCs must reach {} on TCP ports {} and {}. `warmgrid invite peer` lets one in.\n"
                   "{} is needed only to rotate keys or move the grid: keep it off this PC.",
@@ -121,7 +121,7 @@ int rotate_coordinator(std::uint16_t port) {
   say(fmt::format(
       "The coordinator has a new key, at {}; open that port too. The old port now only tells members so.",
       address.str()));
-  return up({});
+  return after_change("the key is rotated", [] { return up({}); });
 }
 
 int back_up(const std::string& folder) {
@@ -133,7 +133,9 @@ int back_up(const std::string& folder) {
   backup.seal();
   backup.keep();
   if (!losses.empty())
-    fail("{} can be restored, but lacks {}. {}; then back up again", printable(folder), losses, about_losses);
+    throw Error(Error::Kind::unfinished,
+                fmt::format("{} can be restored, but lacks {}. {}; then back up again", printable(folder),
+                            losses, about_losses));
   say(fmt::format("{} holds the grid's data and its secret keys, but for root.key.", printable(folder)));
   return 0;
 }
@@ -165,11 +167,13 @@ int move_coordinator(const std::string& folder, const std::string& where) {
   } catch (const std::exception& error) {
     fail("{}; the grid has not moved, and `warmgrid up` starts it again", error.what());
   }
-  tell_own_members(home, successor);
-  stop_helper();
-  say(fmt::format("Take {} to the new PC, and run `warmgrid restore` on it there. Then {} may be removed.",
-                  printable(folder), kept.string()));
-  return up({});
+  return after_change("the grid has moved", [&] {
+    tell_own_members(home, successor);
+    stop_helper();
+    say(fmt::format("Take {} to the new PC, and run `warmgrid restore` on it there. Then {} may be removed.",
+                    printable(folder), kept.string()));
+    return up({});
+  });
 }
 
 int restore(const std::string& folder) {
@@ -185,7 +189,7 @@ int restore(const std::string& folder) {
     stop_helper();
   }
   say("The backup is restored. Starting it, as `warmgrid up` does.");
-  return up({});
+  return after_change("the backup is restored", [] { return up({}); });
 }
 
 }  // namespace warmgrid::cli

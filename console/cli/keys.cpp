@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "console/cli/commands.hpp"
+#include "console/cli/daemon.hpp"
 #include "console/cli/founding.hpp"
 #include "console/cli/json.hpp"
 #include "console/cli/keys.hpp"
+#include "console/cli/local_grid.hpp"
 #include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
 #include "protocol/invitation.hpp"
@@ -50,14 +52,40 @@ std::string terms_of(const Key& key) {
 }
 
 void revoke_key(Session& admin, const pb::Reply::Keys& keys, const SigningKey& key) {
-  Revoked list = keys.revocations().has_list()
-                     ? verify_revocations(admin.credentials().grid, keys.revocations(), {})
-                     : Revoked{};
+  RevocationSet known(admin.credentials().grid);
+  known.add_valid(keys.revocations());
+  Revoked list = known.revoked();
   ++list.number;
   list.keys.insert(key);
   pb::Call call;
   *call.mutable_revoke() = sign_revocations(admin.credentials(), list);
   admin.call(std::move(call)).wait_for(call_patience);
+}
+
+}  // namespace
+
+namespace {
+
+Credentials next_admin(const Home& home, const Credentials& before) {
+  pb::Credentials root = load_root(home, before.grid).stored;
+  *root.mutable_coordinator() = before.stored.coordinator();
+  root.set_address(before.stored.address());
+  return issue(Credentials(root), pb::ROLE_ADMIN, before.self.name);
+}
+
+// A backup from before a rotation has the old admin key, which the peers then report as revoked.
+int replace_revoked_admin(const Home& home) {
+  {
+    const Fd lock = lock_home(home);
+    const Credentials next = next_admin(home, load_credentials(home.admin_key()));
+    Credentials coordinator = load_credentials(home.coordinator_key());
+    *coordinator.stored.mutable_founder() = next.stored.chain();
+    save_credentials(home.coordinator_key(), coordinator);
+    save_credentials(home.admin_key(), next);
+    stop_all({Daemon(home.coordinator())});
+  }
+  say("The admin has a new key, in place of the one that was revoked.");
+  return after_change("the admin has a new key", [] { return up({}); });
 }
 
 }  // namespace
@@ -161,17 +189,23 @@ int revoke(const std::string& which) {
 // The new key is enrolled and saved before the old one is revoked, so a failure halfway locks nobody out.
 int rotate_admin() {
   const Home home = Home::find();
-  const auto before = open_as_admin();
-  pb::Credentials root = load_root(home, before->credentials().grid).stored;
-  *root.mutable_coordinator() = before->credentials().stored.coordinator();
-  root.set_address(before->credentials().stored.address());
-  const Credentials next = issue(Credentials(root), pb::ROLE_ADMIN, before->credentials().self.name);
+  std::shared_ptr<Session> before;
+  try {
+    before = open_as_admin();
+  } catch (const Error& error) {
+    if (is_founded(home) && std::string_view(error.what()).ends_with("this key is revoked"))
+      return replace_revoked_admin(home);
+    throw;
+  }
+  const Credentials next = next_admin(home, before->credentials());
   pb::Call call;
   *call.mutable_admit() = next.stored.chain();
   before->call(std::move(call)).wait();
   save_credentials(home.admin_key(), next);
-  const auto admin = open_as_admin();
-  revoke_key(*admin, ask_keys(*admin), before->credentials().self.signing_key);
+  after_change("the admin has a new key, and the old one is yet to be revoked", [&] {
+    const auto admin = open_as_admin();
+    revoke_key(*admin, ask_keys(*admin), before->credentials().self.signing_key);
+  });
   say("The admin has a new key, and the old one is revoked. Its invitations stay good: check `warmgrid keys "
       "ls` for keys that you do "
       "not know.");

@@ -46,7 +46,11 @@ std::string format_answer(const knn::Answer& answer, bool distances) {
 
 void remove_vectors_of(const Grid& grid, const std::string& name) {
   for (const std::string& other : grid.dataset_names()) {
-    if (other.starts_with(vectors_name(name))) grid.remove(other);
+    try {
+      if (other.starts_with(vectors_name(name))) grid.remove(other);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).find("belongs to another user") == std::string_view::npos) throw;
+    }
   }
 }
 
@@ -54,7 +58,10 @@ Dataset vectors_of(const Grid& grid, const std::string& name) {
   Dataset data = grid.dataset(name);
   const pb::Manifest& manifest = data.details().manifest;
   if (manifest.layout().delimiter().empty()) return data;
-  const std::string derived = vectors_name(name) + std::to_string(data.version());
+  // They are their maker's alone, so each user of a shared table needs another name.
+  const Identity& user = data.details().hold.session().credentials().self;
+  const std::string derived = vectors_name(name) + std::to_string(data.version()) +
+                              (user.is_local ? "" : "-" + to_hex(user.short_id()));
   if (std::ranges::count(grid.dataset_names(), derived) > 0) return grid.dataset(derived);
 
   const Fd spool = open_file(std::filesystem::temp_directory_path(), O_RDWR | O_TMPFILE);
@@ -148,6 +155,7 @@ int knn(const KnnArguments& arguments) {
     answered += queries;
     if (reader.rows()) bar.show("searching", answered, *reader.rows());
   }
+  grid.close();
   return 0;
 }
 

@@ -51,10 +51,10 @@ Program coordinator_program(const Home& home, const LocalSettings& settings) {
 
 Program peer_program(const Home& home, const LocalSettings& settings, const Daemon& peer) {
   std::vector<std::string> command = settings.peer_flags();
-  // The local grid runs only its owner's code, so it may do without a sandbox.
+  // The founder's own work may do without a sandbox, and may use this PC's network.
   command.insert(command.begin(),
                  {installed("warmgrid-peer"), "run", "--coordinator", home.address_file(), "--listen",
-                  "127.0.0.1:0", "--allow-unsandboxed", "--dedicated", "--job-network"});
+                  "127.0.0.1:0", "--allow-unsandboxed", "--dedicated", "--job-network", "--founder-only"});
   return {peer, std::move(command)};
 }
 
@@ -111,7 +111,9 @@ class LocalAdmin {
 void enrol(LocalAdmin& admin, const fs::path& key, pb::Role role, const std::string& name) {
   if (!fs::exists(key)) {
     make_private_folder(key.parent_path());
-    save_credentials(key, issue(issue(admin.credentials(), invitation_for(role), "local"), role, name));
+    save_credentials(
+        key,
+        issue(issue(admin.credentials(), invitation_for(role), std::string(local_invitation)), role, name));
   }
   pb::Call call;
   *call.mutable_admit() = load_credentials(key).stored.chain();
@@ -155,12 +157,10 @@ void retire(LocalAdmin& admin, const std::vector<Daemon>& surplus) {
 void discard_revoked_keys(LocalAdmin& admin, const Home& home, const std::vector<Daemon>& peers) {
   pb::Call call;
   call.set_keys(true);
-  const pb::Revocations list = admin.ask(std::move(call)).keys().revocations();
-  if (!list.has_list()) return;
-  const Revoked revoked = verify_revocations(admin.credentials().grid, list, {});
+  RevocationSet revoked(admin.credentials().grid);
+  if (!revoked.add_valid(admin.ask(std::move(call)).keys().revocations())) return;
   const auto discard = [&](const fs::path& key) {
-    return fs::exists(key) && revoked.keys.contains(load_credentials(key).self.signing_key) &&
-           fs::remove(key);
+    return fs::exists(key) && revoked.contains(load_credentials(key).self.signing_key) && fs::remove(key);
   };
   discard(home.user_key());
   for (const Daemon& peer : peers) {

@@ -13,7 +13,7 @@ constexpr int settings_format = 1;
 
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, peers, cpus, memory, disk, grace_ms,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, peers, cpus, memory, disk, user_disk, grace_ms,
                                                 heartbeat_ms, keep_jobs_ms)
 
 LocalSettings LocalSettings::load(const std::filesystem::path& file, const LocalSettings& defaults) {
@@ -47,14 +47,18 @@ LocalSettings LocalSettings::with(const UpArguments& arguments) const {
           .cpus = arguments.cpus.value_or(cpus),
           .memory = arguments.memory != 0 ? arguments.memory : memory,
           .disk = arguments.disk != 0 ? arguments.disk : disk,
+          .user_disk = arguments.user_disk != 0 ? arguments.user_disk : user_disk,
           .grace_ms = arguments.grace.value_or(milliseconds(grace_ms)).count(),
           .heartbeat_ms = heartbeat.count(),
           .keep_jobs_ms = arguments.keep_jobs.value_or(milliseconds(keep_jobs_ms)).count()};
 }
 
 std::vector<std::string> LocalSettings::coordinator_flags() const {
-  return {"--grace",     fmt::format("{}ms", grace_ms),    "--heartbeat", fmt::format("{}ms", heartbeat_ms),
-          "--keep-jobs", fmt::format("{}ms", keep_jobs_ms)};
+  std::vector<std::string> flags{"--grace",     fmt::format("{}ms", grace_ms),
+                                 "--heartbeat", fmt::format("{}ms", heartbeat_ms),
+                                 "--keep-jobs", fmt::format("{}ms", keep_jobs_ms)};
+  if (user_disk != 0) flags.insert(flags.end(), {"--user-disk", std::to_string(user_disk)});
+  return flags;
 }
 
 std::vector<std::string> LocalSettings::peer_flags() const {

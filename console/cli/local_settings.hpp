@@ -10,6 +10,7 @@ struct LocalSettings {
   std::uint32_t cpus = 0;  // 0, here and in the budgets: chosen from what the PC has
   std::uint64_t memory = 0;
   std::uint64_t disk = 0;
+  std::uint64_t user_disk = 0;
   std::int64_t grace_ms = 10'000;
   std::int64_t heartbeat_ms = 5000;
   std::int64_t keep_jobs_ms = std::chrono::milliseconds(std::chrono::days{7}).count();

@@ -14,7 +14,8 @@ class CommandLine {
     program_.require_subcommand(0, 1);
     program_.footer(
         "WARMGRID_HOME names the folder with your keys and local grid (default: the XDG folders).\n"
-        "Exit codes: 0 done, 1 failed, 2 wrong usage or input.");
+        "Exit codes: 0 done, 1 failed, 2 wrong usage or input, 3 a change was made in part, or may have "
+        "been.");
     add_grid_commands();
     add_key_commands();
     add_backup_commands();
@@ -92,6 +93,8 @@ class CommandLine {
         ->type_name("C");
     add_size_option(start, "--memory", up_.memory,
                     "RAM for each peer's shards (default: half of it, shared out)");
+    add_size_option(start, "--user-disk", up_.user_disk,
+                    "Of the coordinator's disk, for each invited user (default: a quarter)");
     add_size_option(start, "--disk", up_.disk, "Disk for each peer's shards (default: half of what is free)");
     add_duration_option(start, "--grace", up_.grace,
                         "How long to wait for a lost peer before rebuilding its replicas (default: 10s)");
@@ -107,14 +110,18 @@ class CommandLine {
       return status(json_);
     }).add_flag("--json", json_, "Print JSON");
 
-    CLI::App& peer =
-        *program_.add_subcommand("peer", "Take a peer out of work, or put it back")->require_subcommand(1);
+    CLI::App& peer = *program_.add_subcommand("peer", "Take a peer out of work, put it back, or trust it")
+                          ->require_subcommand(1);
     add_peer_name(add(peer, "drain", "Move a peer's shards to other peers, and give it no more",
                       [&] { return drain(name_, false); }),
                   name_);
     add_peer_name(
         add(peer, "undrain", "Let a drained peer take shards again", [&] { return drain(name_, true); }),
         name_);
+    add_peer_name(add(peer, "trust", "Take a peer's results without auditing them",
+                      [&] { return trust(name_, false); }),
+                  name_);
+    add_peer_name(add(peer, "untrust", "Audit a peer's results", [&] { return trust(name_, true); }), name_);
     add_peer_name(add(peer, "pardon", "Let a quarantined peer work again", [&] { return pardon(name_); }),
                   name_);
   }
@@ -177,6 +184,13 @@ class CommandLine {
             "--move-to", new_place_,
             "Stop for good, and send members to where the backup will be restored; this needs root.key")
         ->type_name("HOST[:PORT]");
+    CLI::App& back = add(program_, "recover",
+                         "After a restore, list or take back the newer datasets that peers still hold",
+                         [&] { return recover(name_, output_, discard_); });
+    CLI::Option* lost = back.add_option("NAME", name_, "The dataset (default: list them)")->type_name("");
+    CLI::Option* renamed =
+        back.add_option("--as", output_, "Give it another name")->type_name("NEW")->needs(lost);
+    back.add_flag("--discard", discard_, "Let the peers delete it instead")->needs(lost)->excludes(renamed);
     add(program_, "restore", "Start the coordinator from a backup, in a home that has no grid",
         [&] { return restore(output_); })
         .add_option("FOLDER", output_, "From `warmgrid backup`")
@@ -220,6 +234,14 @@ class CommandLine {
         ->required()
         ->transform(decimal(1U, limits::replicas))
         ->type_name("");
+    for (const bool undo : {false, true}) {
+      CLI::App& command =
+          add(program_, undo ? "unshare" : "share",
+              undo ? "Keep other users from reading a dataset" : "Let other users read a dataset",
+              [this, undo] { return share(name_, words_, undo); });
+      add_dataset_name(command, name_);
+      command.add_option("USER", words_, "Their names or ids (default: everyone)")->type_name("");
+    }
     add_dataset_name(add(program_, "rm", "Remove a dataset", [&] { return remove(name_); }), name_);
   }
 
@@ -433,6 +455,7 @@ class CommandLine {
   std::optional<std::chrono::milliseconds> time_limit_;
   std::uint32_t matrix_size_ = 0;
   bool all_ = false;
+  bool discard_ = false;
   bool once_ = false;
   bool json_ = false;
 };

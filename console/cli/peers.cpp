@@ -1,4 +1,4 @@
-// `warmgrid peer pardon`, `drain` and `undrain`.
+// The subcommands of `warmgrid peer`.
 #include "console/cli/commands.hpp"
 #include "console/cli/sessions.hpp"
 #include "console/cli/terminal.hpp"
@@ -10,6 +10,16 @@ int pardon(const std::string& peer) {
   call.set_pardon(peer);
   open_as_admin()->call(std::move(call)).wait();
   say(peer + " is out of quarantine.");
+  return 0;
+}
+
+int trust(const std::string& peer, bool undo) {
+  pb::Call call;
+  call.mutable_trust()->set_peer(peer);
+  call.mutable_trust()->set_undo(undo);
+  open_as_admin()->call(std::move(call)).wait();
+  say(peer + (undo ? "'s results are audited."
+                   : " is trusted: its results are not audited, and its jobs may change programs."));
   return 0;
 }
 

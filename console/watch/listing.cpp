@@ -49,6 +49,9 @@ Json datasets_json(const pb::Status& status) {
                     {"element", element_in(data.layout())},
                     {"row_bytes", data.layout().row_bytes()},
                     {"missing_at_origin", data.missing_at_origin()},
+                    {"owner", data.owner()},
+                    {"private", data.is_private()},
+                    {"readers", std::vector(data.readers().begin(), data.readers().end())},
                     {"states", states}});
   }
   return list;
@@ -76,6 +79,8 @@ Json peers_json(const pb::Status& status, bool is_local) {
                     {"sandboxed", peer.facts().sandboxed()},
                     {"speed", peer.speed()},
                     {"tasks", peer.tasks()},
+                    {"audit", peer.audit()},
+                    {"unconfirmed_tasks", peer.unconfirmed_tasks()},
                     {"note", peer.note()},
                     {"availability", peer.availability()},
                     {"departures", peer.departures()},

@@ -1,5 +1,6 @@
 #include "coordinator/core/batch_jobs.hpp"
 
+#include "protocol/change.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/expression.hpp"
 #include "protocol/tree.hpp"
@@ -22,7 +23,8 @@ constexpr std::size_t most_inherited_bytes = 8 * MiB;
 
 BatchJobs::BatchJobs(const Records& catalog, Parts parts)
     : queues(catalog, parts.journal),
-      units(catalog, parts.book, parts.journal, parts.origin, parts.settings.keep_jobs),
+      units(catalog, parts.book, parts.journal, parts.origin, parts.settings.keep_jobs,
+            [&rights = parts.rights](const SigningKey& user) { return rights.is_short_of_room(user); }),
       the_(parts) {}
 
 // Time limits go by the wall clock across a restart, and that is known only from the first event on.
@@ -44,7 +46,7 @@ void BatchJobs::resume(Time now) {
   }
 }
 
-void BatchJobs::admit(pb::JobOrder& order) {
+void BatchJobs::admit(const Identity& user, pb::JobOrder& order) {
   pb::Batch& batch = *order.mutable_batch();
   if (batch.steps().empty() || batch.steps_size() > 1000 ||
       (batch.steps_size() > 1 && !batch.array().empty()) ||
@@ -65,12 +67,14 @@ void BatchJobs::admit(pb::JobOrder& order) {
     if (units.find(JobId{dependency.job()}) == nullptr)
       fail_input("Job dependency problem: there is no job {}", dependency.job());
   }
-  check_blobs(batch);
+  check_blobs(user, batch.blobs());
 }
 
-void BatchJobs::check_blobs(const pb::Batch& batch) const {
-  for (const pb::BlobRef& blob : batch.blobs()) {
-    if (const auto ref = BlobRef::from(blob); !ref || !the_.origin.has(*ref))
+void BatchJobs::check_blobs(const Identity& user,
+                            const google::protobuf::RepeatedPtrField<pb::BlobRef>& blobs) const {
+  for (const pb::BlobRef& blob : blobs) {
+    if (const auto ref = BlobRef::from(blob);
+        !ref || !the_.origin.has(*ref) || !the_.rights.may_read(user, ref->hash))
       fail("the coordinator lost a file of the job; submit it again");
   }
 }
@@ -80,21 +84,23 @@ void BatchJobs::open(JobId job) {
   for (const Unit* unit : units.named(job, true)) to_reconsider_.insert(to_reconsider_.end(), unit->id);
 }
 
-void BatchJobs::amend(const Unit& unit, const pb::JobOrder& order, Journal::Then then) {
+void BatchJobs::amend(const Identity& user, const Unit& unit, const pb::JobOrder& order, Journal::Then then) {
   const std::vector<Unit*> all = units.named(unit.job, true);
   if (!unit.batch().awaits_files() || std::ranges::all_of(all, has_ended, &Unit::durable)) return then({});
-  check_blobs(order.batch());
-  for (const pb::BlobRef& blob : order.batch().blobs()) the_.origin.hold(BlobRef::from(blob).value().hash);
+  check_blobs(user, order.batch().blobs());
+  for (const pb::BlobRef& blob : order.batch().blobs())
+    the_.origin.hold_for(BlobRef::from(blob).value().hash, unit.owner());
   the_.book.amend(unit.job, order, std::move(then));
   for (const Unit* each : all) to_reconsider_.insert(each->id);
 }
 
 void BatchJobs::reconsider(Unit& unit) {
   if (!unit.is(Stage::PENDING) || unit.progress.held()) return scheduler_.remove(unit.id);
-  if (scheduler_.has(unit.id) || runs_.contains(unit.id) || unit.batch().awaits_files()) return;
+  if (runs_.contains(unit.id) || unit.batch().awaits_files()) return;
   const Units::Readiness readiness = units.readiness(unit);
   if (readiness.verdict == Units::Readiness::never) return leave(unit, Stage::NOT_RUN, readiness.why);
-  if (readiness.verdict == Units::Readiness::waiting) return;
+  if (readiness.verdict == Units::Readiness::waiting) return scheduler_.remove(unit.id);
+  if (scheduler_.has(unit.id)) return;
   if (unit.step->begin() > unix_time()) return void(deferred_.emplace(unit.step->begin(), unit.id));
   scheduler_.add(unit);
   pass_due_ = true;
@@ -155,12 +161,13 @@ void BatchJobs::start(Unit& unit, const std::vector<Share>& shares) {
   take_seats(unit, the_.out.now());
   units.save(unit, [this, &unit, attempt = progress.attempt()] {
     if (unit.is(Stage::RUNNING) && unit.progress.attempt() == attempt) launch(unit);
-    for (const Unit* other : units.dependents(unit)) to_reconsider_.insert(other->id);
   });
 }
 
 void BatchJobs::launch(Unit& unit) {
   if (unit.progress.fate() != Stage::PENDING) return leave(unit, unit.progress.fate(), unit.progress.note());
+  if (const std::int64_t expires = unit.record->order().expires(); expires != 0 && unix_time() >= expires)
+    return leave(unit, Stage::NOT_RUN, "its signature has expired; submit it again");
   const pb::Needs& needs = unit.step->needs();
   pb::Launch launch;
   pb::Placing& placing = *launch.mutable_placing();
@@ -169,17 +176,24 @@ void BatchJobs::launch(Unit& unit) {
   placing.set_attempt(unit.progress.attempt());
   *placing.mutable_nodes() = unit.progress.nodes();
   *placing.mutable_needs() = needs;
-  placing.set_network(placing.nodes_size() > 1 ||
-                      lower_case(needs.requirements()).find("\"network\"") != std::string::npos);
-  // Peers need only the trees.
-  *placing.mutable_checkpoint()->mutable_tree() = unit.progress.checkpoint().tree();
-  for (const pb::Bag* bag : units.inheritance(unit)) *placing.add_inherited()->mutable_tree() = bag->tree();
+  std::set<const pb::Chain*> signers;
+  const auto pass_on = [&](const pb::Bag& bag, pb::Bag& copy) {
+    // Peers need only the tree.
+    *copy.mutable_tree() = bag.tree();
+    copy.set_signer(bag.signer());
+    copy.set_signature(bag.signature());
+    copy.set_trusted(bag.trusted());
+    if (const pb::Chain* signer = units.signer_of(bag); signer != nullptr && signers.insert(signer).second)
+      *placing.add_signers() = *signer;
+  };
+  pass_on(unit.progress.checkpoint(), *placing.mutable_checkpoint());
+  for (const pb::Bag* bag : units.inheritance(unit)) pass_on(*bag, *placing.add_inherited());
   if (placing.ByteSizeLong() > most_inherited_bytes)
     return leave(unit, Stage::NOT_RUN,
                  "the jobs before it left more files than it can be given; fetch them, and submit it again");
   for (int node = 0; node < placing.nodes_size(); ++node) {
     placing.set_node(node);
-    placing.set_memory(memory_for(needs, placing.nodes(node).tasks()));
+
     the_.seating.launch(name_seat(launch, unit.seat(node)), unit.record->order());
   }
 }
@@ -222,7 +236,7 @@ void BatchJobs::leave(Unit& unit, Stage::State state, const std::string& note) {
     for (const SeatKey seat : seats) the_.seating.stop(seat);
     if (!seats.empty() && runs_.erase(unit.id) > 0) scheduler_.on_ended(unit, the_.out.now());
     to_reconsider_.insert(unit.id);
-    for (const Unit* other : units.dependents(unit)) to_reconsider_.insert(other->id);
+
     pass_due_ = true;
   });
 }
@@ -242,10 +256,48 @@ bool BatchJobs::is_whole(const pb::Bag& bag) const {
   });
 }
 
+std::optional<pb::Bag> BatchJobs::take_bag(const Unit& unit, const pb::Bag& bag) {
+  const Peer* first = the_.members.peer_named(unit.progress.nodes(0).name());
+  if (first == nullptr || !is_whole(bag) || !std::ranges::all_of(bag.blobs(), [&](const pb::BlobRef& blob) {
+        return the_.origin.is_given(BlobRef::from(blob).value().hash, first->identity.signing_key);
+      }))
+    return std::nullopt;
+  units.add_signer(first->identity.signing_key, first->record.chain());
+  pb::Bag kept = bag;
+  kept.set_trusted(std::ranges::all_of(unit.progress.nodes(), [&](const pb::Node& node) {
+    const Peer* peer = the_.members.peer_named(node.name());
+    return peer != nullptr && peer->trusted();
+  }));
+  return kept;
+}
+
+// What is lost at the coordinator before it is fetched is made again.
+void BatchJobs::mend_losses() {
+  if (!update(seen_losses_, std::optional(the_.origin.losses())) || the_.origin.missing().empty()) return;
+  for (auto& [id, unit] : units.all()) {
+    Stage& progress = unit.progress;
+    if (!is_whole(progress.checkpoint())) {
+      units.replace(unit, *progress.mutable_checkpoint(), {});
+      units.save(unit);
+    }
+    if (!unit.needs_inputs || progress.fetched() != 0 || !has_ended(progress.state()) ||
+        is_whole(progress.results()) || unit.is(Stage::CANCELLED) || unit.step->no_requeue() ||
+        progress.attempt() >= most_attempts)
+      continue;
+    if (has_ended(unit.durable)) units.reopen(unit);
+    units.replace(unit, *progress.mutable_results(), {});
+    progress.clear_stranded();
+    progress.clear_status();
+    on_lost(unit, "its results were damaged at the coordinator", true);
+  }
+}
+
 void BatchJobs::on_checkpoint(Unit& unit, const pb::SeatReport& news) {
-  if (news.checkpoints() <= unit.checkpoints || !is_whole(news.checkpoint())) return;
+  const auto checkpoint =
+      news.checkpoints() > unit.checkpoints ? take_bag(unit, news.checkpoint()) : std::nullopt;
+  if (!checkpoint) return;
   unit.checkpoints = news.checkpoints();
-  units.replace(unit, *unit.progress.mutable_checkpoint(), news.checkpoint());
+  units.replace(unit, *unit.progress.mutable_checkpoint(), *checkpoint);
   units.save(unit, [this, &unit, attempt = unit.progress.attempt(), count = news.checkpoints()] {
     pb::Nudge receipt;
     receipt.set_saved(count);
@@ -284,10 +336,11 @@ void BatchJobs::judge_failure(Unit& unit, const pb::SeatReport& failure) {
 }
 
 void BatchJobs::conclude(Unit& unit, const pb::SeatReport& news) {
-  if (!is_whole(news.results())) return on_lost(unit, "the coordinator lost its results", true);
+  const auto results = take_bag(unit, news.results());
+  if (!results) return on_lost(unit, "the coordinator lost its results", true);
 
   Stage& progress = unit.progress;
-  units.replace(unit, *progress.mutable_results(), news.results());
+  units.replace(unit, *progress.mutable_results(), *results);
   progress.set_status(news.status());
   progress.set_cpu_micros(news.cpu_micros());
   if (progress.fate() != Stage::PENDING) return leave(unit, progress.fate(), progress.note());
@@ -315,6 +368,7 @@ void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const std::string
   if (kind == pb::JobChange::FETCHED && has_ended(unit.durable) && unit.progress.fetched() == 0) {
     unit.progress.set_fetched(std::max<std::int64_t>(unix_time(), 1));
     unit.progress.set_fetched_after(the_.book.last_id());
+    if (the_.rights.is_short_of_room(unit.owner())) short_of_room_.insert(unit.owner());
     unit.progress.clear_stranded();
     units.save(unit);
   }
@@ -337,6 +391,7 @@ void BatchJobs::change(const pb::JobChange& change, const std::string& by, std::
 void BatchJobs::every_second(Time now) {
   if (!resumed_ && unix_time() != 0) resume(now);
   units.retry_writes();
+  if (!short_of_room_.empty()) units.drop_fetched_results(std::exchange(short_of_room_, {}));
   pass_due_ = true;
   while (!deferred_.empty() && deferred_.begin()->first <= unix_time())
     to_reconsider_.insert(deferred_.extract(deferred_.begin()).value().second);
@@ -370,6 +425,8 @@ void BatchJobs::every_second(Time now) {
 void BatchJobs::flush(Time now) {
   if (!resumed_ && unix_time() == 0) return;
   if (!resumed_) resume(now);
+  mend_losses();
+  units.take_affected(to_reconsider_);
   for (const JobId id : std::exchange(to_reconsider_, {})) {
     if (Unit* unit = units.find(id)) reconsider(*unit);
   }

@@ -14,6 +14,7 @@ class BatchJobs {
     Journal& journal;
     Membership& members;
     Origin& origin;
+    const Rights& rights;
     Outbox& out;
     JobBook& book;
     Seating& seating;
@@ -22,9 +23,11 @@ class BatchJobs {
   BatchJobs(const Records& catalog, Parts parts);
 
   // Settles its queues, or throws what is wrong with it.
-  void admit(pb::JobOrder& order);
+  void admit(const Identity& user, pb::JobOrder& order);
+  // Throws unless they are here, and the user may read them.
+  void check_blobs(const Identity& user, const google::protobuf::RepeatedPtrField<pb::BlobRef>& blobs) const;
   void open(JobId job);
-  void amend(const Unit& unit, const pb::JobOrder& order, Journal::Then then);
+  void amend(const Identity& user, const Unit& unit, const pb::JobOrder& order, Journal::Then then);
   // `then` follows the catalog. Units to which the change does not apply are passed by.
   void change(const pb::JobChange& change, const std::string& by, std::function<void()> then);
   // Why a pending unit waits.
@@ -39,6 +42,7 @@ class BatchJobs {
   Units units;
 
  private:
+  std::set<SigningKey> short_of_room_;  // users who have fetched results since the last second
   struct Run {
     Time deadline = never;
     Time warn_at = never;
@@ -49,7 +53,7 @@ class BatchJobs {
 
   [[nodiscard]] std::int64_t unix_time() const { return the_.members.roster().unix_time; }
   void resume(Time now);
-  void check_blobs(const pb::Batch& batch) const;
+  void mend_losses();
   void reconsider(Unit& unit);
   void take_seats(Unit& unit, Time now);
   void start(Unit& unit, const std::vector<Share>& shares);
@@ -62,14 +66,17 @@ class BatchJobs {
   void conclude(Unit& unit, const pb::SeatReport& news);
   void on_checkpoint(Unit& unit, const pb::SeatReport& news);
   [[nodiscard]] bool is_whole(const pb::Bag& bag) const;
+  // The bag as it is kept. Empty unless the unit's first node has uploaded all of it.
+  std::optional<pb::Bag> take_bag(const Unit& unit, const pb::Bag& bag);
   void apply(Unit& unit, const pb::JobChange& change, const std::string& by);
 
   Parts the_;
-  Scheduler scheduler_{the_.members, the_.seating, queues};
+  Scheduler scheduler_{the_.members, the_.seating, queues, the_.rights};
   std::map<JobId, Run> runs_;
   std::set<JobId> to_reconsider_;
   std::set<std::pair<std::int64_t, JobId>> deferred_;
   bool resumed_ = false;
+  std::optional<std::uint64_t> seen_losses_;
   bool pass_due_ = true;
   Time sweep_at_ = never;
   Time forgive_at_ = never;

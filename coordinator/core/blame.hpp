@@ -14,11 +14,13 @@ struct Trouble {
     PeerId peer;
     pb::TaskFailure failure;
   };
-  std::vector<Try> tries;        // a departure or a refusal is not a try
-  std::vector<PeerId> refusers;  // forgotten every second
+  std::vector<Try> tries;         // a departure or a refusal is not a try
+  std::vector<PeerId> refusers;   // forgotten every second
+  std::vector<PeerId> unwilling;  // those of them that are not
   std::string refusal;
   std::optional<Time> exhausted_at;
 
+  void forget_refusals() { refusers = unwilling; }
   [[nodiscard]] bool tried(PeerId peer) const {
     return std::ranges::find(tries, peer, &Try::peer) != tries.end();
   }

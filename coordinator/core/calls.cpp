@@ -106,8 +106,18 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
                            return room(caller, asked, until);
                          });
     case pb::Call::kCommit:
-      return keep_trying(caller,
-                         [this, caller, user, asked = call.commit()] { return commit(caller, user, asked); });
+      return keep_trying(
+          caller, [this, caller, user, call] { return commit(caller, user, call.commit(), call.resent()); });
+    case pb::Call::kShare:
+      return keep_trying(caller, [this, caller, user, call] { return share(caller, user, call.share()); });
+    case pb::Call::kRecover:
+      need_admin(user);
+      return recover(caller, call.recover());
+    case pb::Call::kConfirm:
+      return confirm(session, caller);
+    case pb::Call::kTrust:
+      need_admin(user);
+      return trust(caller, call.trust());
     case pb::Call::kAwaitResident:
       return keep_trying(caller, [this, caller, id = VersionId{call.await_resident()}] {
         return await_resident(caller, id);
@@ -119,7 +129,8 @@ void Calls::route(Session& session, const Caller& caller, const pb::Call& call) 
     case pb::Call::kMap:
       return look(session, caller, call);
     case pb::Call::kSetReplicas:
-      return set_replicas(caller, user, call.set_replicas());
+      return keep_trying(
+          caller, [this, caller, user, call] { return set_replicas(caller, user, call.set_replicas()); });
     case pb::Call::kCancel:
       return cancel_driver(caller, user, call.cancel());
     case pb::Call::kErrand:
@@ -170,6 +181,7 @@ void Calls::look(const Session& session, const Caller& caller, const pb::Call& c
   pb::Reply reply;
   if (call.has_status()) *reply.mutable_status() = status_of(grid_, session.user);
   if (call.has_events()) *reply.mutable_events() = grid_.out.events_after(call.events());
+  if (call.has_map()) dataset_named(call.map()).check_open_to(session.user);
   if (call.has_map()) *reply.mutable_map() = map_of(grid_, dataset_named(call.map()));
   answer(caller, std::move(reply));
 }
@@ -185,14 +197,18 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
   if (request.version) grid_.datasets.release(*request.version);
   if (request.state) grid_.states.release(session, number, keep_until);
   if (request.grant) grid_.grants.release(*request.grant);
-  for (const Hash& blob : request.blobs) grid_.origin.release(blob, keep_until);
+  for (const Hash& blob : request.blobs) {
+    grid_.origin.lend(blob, session.user.signing_key, -1);
+    grid_.origin.release(blob, keep_until);
+  }
   session.requests.erase(found);
   std::erase_if(session.confinements, [](const auto& entry) { return entry.second.expired(); });
 }
 
 void Calls::flush(Time now) {
   due_ |= update(seen_epoch_, grid_.replicas.epoch());
-  due_ |= update(seen_state_epoch_, grid_.states.epoch());
+  due_ |= update(seen_other_epochs_,
+                 grid_.states.epoch() + grid_.origin.epoch() + grid_.doubts.epoch() + grid_.journal.writes());
   due_ |= update(was_settling_, grid_.members.settling());
   if (waiters_.empty() || !due_) return;
   if (now < polled_ + poll_period) return grid_.out.wake_at(polled_ + poll_period);
@@ -219,16 +235,41 @@ void Calls::use_state(const Caller& caller, const pb::Call& call) {
     const Version* data = grid_.datasets.find(VersionId{call.open_state().version()});
     if (data == nullptr)
       fail("this version of the dataset has been replaced or removed, and its states with it");
+    data->check_open_to(session.user);
     return grid_.states.open(session, caller.number, call.open_state(), *data, since, opened);
   });
 }
 
+void Calls::hold_blob(const Caller& caller, const Hash& blob) {
+  grid_.origin.hold(request_of(caller)->blobs.emplace_back(blob));
+  grid_.origin.lend(blob, grid_.sessions.find(caller.session)->user.signing_key);
+}
+
+void Calls::confirm(Session& session, const Caller& caller) {
+  const Time now = grid_.out.now();
+  const Time give_up_at =
+      now + grid_.doubts.ask_for_checks(session, grid_.replicas) + grid_.rounds.hurry_audits(session, now);
+  keep_trying(caller, [this, caller, give_up_at] {
+    Session& asker = *grid_.sessions.find(caller.session);
+    if (grid_.out.now() < give_up_at && (!asker.awaited_checks.empty() || !asker.audits.empty()))
+      return false;
+    for (const PeerId peer : std::exchange(asker.awaited_checks, {}))
+      grid_.sessions.notify(asker, grid_.members[peer].name() +
+                                       " does not answer, so the last check of its shards is left out");
+    answer(caller, done());
+    return true;
+  });
+}
+
+// To a user who may not read a blob it is absent, so that its hash alone gets nothing.
 void Calls::pin(const Caller& caller, const pb::BlobRef& blob) {
   const auto ref = BlobRef::from(blob);
   if (!ref) fail_input("a blob has at most {}", format_size(limits::blob_bytes));
-  if (auto& held = request_of(caller)->blobs; held.empty()) grid_.origin.hold(held.emplace_back(ref->hash));
+  if (request_of(caller)->blobs.empty()) hold_blob(caller, ref->hash);
+  const Identity& user = grid_.sessions.find(caller.session)->user;
   pb::Reply reply;
-  reply.set_present(grid_.origin.has(*ref));
+  reply.set_present(grid_.origin.has(*ref) && grid_.rights.may_read(user, ref->hash));
+  if (reply.present()) grid_.origin.give(ref->hash, user.signing_key);
   answer(caller, std::move(reply));
 }
 
@@ -240,8 +281,8 @@ void Calls::grant(const Caller& caller, const Identity& user, const pb::GrantPro
     if (grant.user.signing_key != user.signing_key) fail("the grant is signed by another user");
     if (grid_.grants.size() >= most_grants)
       fail("the grid already has {} grants in use, which is the limit", most_grants);
-    request.grant = grid_.grants.open(grant.dataset, proof);
-    grid_.origin.hold(request.blobs.emplace_back(grant.app.hash));
+    request.grant = grid_.grants.open(grant, proof);
+    hold_blob(caller, grant.app.hash);
   }
   answer(caller, done());
 }

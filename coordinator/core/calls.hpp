@@ -45,19 +45,29 @@ class Calls {
   void check_owner(const Identity& user, const std::string& name);
   void hold(const Caller& caller, VersionId version);
   bool open(const Caller& caller, const pb::Call::Open& open);
-  void set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked);
+  bool set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked);
+  bool share(const Caller& caller, const Identity& user, const pb::Call::Share& share);
+  void recover(const Caller& caller, const pb::Call::Recover& recover);
+  void hold_blob(const Caller& caller, const Hash& blob);
+  void confirm(Session& session, const Caller& caller);
   void look(const Session& session, const Caller& caller, const pb::Call& call);
   void use_state(const Caller& caller, const pb::Call& call);
   void pin(const Caller& caller, const pb::BlobRef& blob);
   void grant(const Caller& caller, const Identity& user, const pb::GrantProof& proof);
   bool room(const Caller& caller, const pb::Call::Room& room, Time give_up_at);
   void check_room(const std::string& name, std::uint32_t replicas, std::set<BlobRef> blobs);
-  bool commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit);
+  bool commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit, bool resent);
+  void commit_record(const Caller& caller, const std::string& by, pb::VersionRecord record,
+                     const std::function<void()>& then = {});
   bool await_resident(const Caller& caller, VersionId id);
   void remove(const Caller& caller, const Identity& user, const pb::Call& call);
   Peer& peer_named(const std::string& name);
   void send_errand(const Caller& caller, const pb::Call::Errand& errand);
   void cancel_driver(const Caller& caller, const Identity& user, const std::string& id);
+  // Changes the peer's record if that can be saved, and then calls `then`.
+  void edit_peer(const Caller& caller, Peer& peer, const std::function<void(pb::MemberRecord&)>& change,
+                 std::function<void(Peer&)> then);
+  void trust(const Caller& caller, const pb::Call::Trust& trust);
   void pardon(const Caller& caller, Peer& peer);
   void drain(const Caller& caller, const pb::Call::Drain& drain);
   bool expel(const Caller& caller, const std::string& name);
@@ -66,7 +76,7 @@ class Calls {
   Grid& grid_;
   std::list<Waiter> waiters_;
   std::uint64_t seen_epoch_ = 0;
-  std::uint64_t seen_state_epoch_ = 0;
+  std::uint64_t seen_other_epochs_ = 0;
   bool was_settling_ = true;
   bool due_ = false;
   Time polled_;

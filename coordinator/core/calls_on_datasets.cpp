@@ -8,6 +8,15 @@ namespace warmgrid::coordinator {
 namespace {
 
 constexpr std::size_t most_datasets = 10'000;
+constexpr std::size_t most_readers = 1000;
+
+bool starts_with(const pb::Manifest& manifest, const pb::Manifest& start) {
+  return manifest.shards_size() >= start.shards_size() &&
+         std::equal(start.shards().begin(), start.shards().end(), manifest.shards().begin(),
+                    [](const pb::ShardEntry& a, const pb::ShardEntry& b) {
+                      return a.blob().hash() == b.blob().hash();
+                    });
+}
 
 void check_put(const std::string& name, std::uint32_t replicas) {
   if (const auto problem = name_problem(name); !problem.empty())
@@ -48,8 +57,9 @@ bool Calls::open(const Caller& caller, const pb::Call::Open& open) {
   const VersionId wanted = request.version.value_or(VersionId{open.version()});
   Version* version = raw(wanted) == 0 ? &dataset_named(open.name()) : grid_.datasets.find(wanted);
   if (version == nullptr) fail("this version of \"{}\" has been replaced or removed", printable(open.name()));
-  hold(caller, version->id);
   Session& session = *grid_.sessions.find(caller.session);
+  version->check_open_to(session.user);
+  hold(caller, version->id);
   session.dataset = version->dataset();
   if (open.peers() > 0) {
     if (grid_.members.settling()) return false;
@@ -68,10 +78,76 @@ bool Calls::open(const Caller& caller, const pb::Call::Open& open) {
   return true;
 }
 
-void Calls::set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked) {
+bool Calls::share(const Caller& caller, const Identity& user, const pb::Call::Share& share) {
+  const Version& version = dataset_named(share.name());
+  check_owner(user, share.name());
+  if (grid_.datasets.is_committing(share.name())) return false;
+  if (share.undo() && !share.users().empty() && !version.record.is_private())
+    fail_input("\"{}\" is shared with everyone; unshare it with no user named, and then share it with some",
+               share.name());
+
+  std::set<std::string> readers;
+  if (!share.users().empty())
+    readers.insert(version.record.readers().begin(), version.record.readers().end());
+  for (const std::string& name : share.users()) {
+    std::vector<const Identity*> named = grid_.members.roster().users_named(name);
+    if (named.empty()) fail_input("no user has the name or id \"{}\"", printable(name));
+    if (named.size() > 1 && !share.undo())
+      fail_input("{} are named \"{}\"; give the id that the right one is told on opening \"{}\"",
+                 count_of(named.size(), "user"), name, share.name());
+    for (const Identity* reader : named)
+      share.undo() ? void(readers.erase(reader->signing_key.str()))
+                   : void(readers.insert(reader->signing_key.str()));
+  }
+  if (readers.size() > most_readers)
+    fail_input("a dataset is shared with at most {} users, or else with all", most_readers);
+  const bool is_private = share.users().empty() ? share.undo() : version.record.is_private();
+  const std::vector<Version*> versions = grid_.datasets.versions_of(version);
+  grid_.datasets.edit(
+      versions,
+      [=](pb::VersionRecord& record) {
+        record.set_is_private(is_private);
+        record.clear_readers();
+        if (is_private) record.mutable_readers()->Add(readers.begin(), readers.end());
+      },
+      [this, caller, versions](const std::string& error) {
+        for (const Version* each : versions) grid_.slices.on_readers_changed(*each);
+        grid_.rounds.cancel_unshared(grid_.out.now());
+        answer_when_saved(caller, done())(error);
+      });
+  return true;
+}
+
+void Calls::recover(const Caller& caller, const pb::Call::Recover& recover) {
+  const Hash orphan = grid_.orphans.named(recover.name());
+  if (recover.discard()) return grid_.orphans.forget(orphan, answer_when_saved(caller, done()));
+  pb::VersionRecord record = grid_.orphans.assemble(orphan);
+  if (!recover.as().empty()) record.set_dataset(recover.as());
+  check_put(record.dataset(), record.replicas());
+  // A version that was put since the restore has a higher number, and is not to be lost.
+  if (const Version* current = grid_.datasets.current(record.dataset());
+      current != nullptr && (!recover.as().empty() || raw(current->id) > grid_.orphans.version_of(orphan)))
+    fail_input("\"{}\" now has other data, which would be lost; give the recovered one a free name with --as",
+               record.dataset());
+  for (const pb::ShardEntry& shard : record.manifest().shards())
+    hold_blob(caller, BlobRef::from(shard.blob()).value().hash);
+  keep_trying(caller, [this, caller, orphan, record] {
+    if (const std::size_t missing = grid_.orphans.ask_for_shards(orphan, grid_.out.now()); missing > 0) {
+      const std::size_t all = record.manifest().shards().size();
+      notify(caller, progress(all - std::min(all, missing), all));
+      return false;
+    }
+    commit_record(caller, grid_.sessions.find(caller.session)->user.name, record,
+                  [this, orphan] { grid_.orphans.forget(orphan, {}); });
+    return true;
+  });
+}
+
+bool Calls::set_replicas(const Caller& caller, const Identity& user, const pb::Call::Room& asked) {
   check_put(asked.name(), asked.replicas());
   Version& version = dataset_named(asked.name());
   check_owner(user, asked.name());
+  if (grid_.datasets.is_committing(asked.name())) return false;
   if (asked.replicas() > version.record.replicas() && !grid_.members.settling()) {
     const std::set<BlobRef> blobs(version.blobs.begin(), version.blobs.end());
     std::uint64_t bytes = 0;
@@ -80,14 +156,16 @@ void Calls::set_replicas(const Caller& caller, const Identity& user, const pb::C
     if (bytes > room.bytes)
       fail("{}", too_big_message(asked.name(), bytes, asked.replicas(), room.bytes, room.peers));
   }
-  grid_.datasets.set_replicas(version, asked.replicas(),
-                              [this, caller, &version, by = user.name](const std::string& error) {
-                                grid_.replicas.on_replicas_changed(version);
-                                if (error.empty())
-                                  grid_.out.log("{} set \"{}\" to {}", by, version.dataset(),
-                                                count_of(version.record.replicas(), "replica"));
-                                answer_when_saved(caller, done())(error);
-                              });
+  grid_.datasets.edit(
+      {&version}, [replicas = asked.replicas()](pb::VersionRecord& record) { record.set_replicas(replicas); },
+      [this, caller, &version, by = user.name](const std::string& error) {
+        grid_.replicas.on_replicas_changed(version);
+        if (error.empty())
+          grid_.out.log("{} set \"{}\" to {}", by, version.dataset(),
+                        count_of(version.record.replicas(), "replica"));
+        answer_when_saved(caller, done())(error);
+      });
+  return true;
 }
 
 bool Calls::room(const Caller& caller, const pb::Call::Room& room, Time give_up_at) {
@@ -120,7 +198,7 @@ void Calls::check_room(const std::string& name, std::uint32_t replicas, std::set
        held ? " (a running driver still holds its earlier version)" : "");
 }
 
-bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit) {
+bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::Commit& commit, bool resent) {
   const std::string& name = commit.name();
   check_put(name, commit.replicas());
   check_owner(user, name);
@@ -130,41 +208,58 @@ bool Calls::commit(const Caller& caller, const Identity& user, const pb::Call::C
   std::set<BlobRef> blobs;
   for (const pb::ShardEntry& shard : commit.manifest().shards())
     blobs.insert(BlobRef::from(shard.blob()).value());
-  if (!std::ranges::all_of(blobs, [&](const BlobRef& blob) { return grid_.origin.has(blob); })) {
+  if (grid_.datasets.is_committing(name)) return false;
+  if (!std::ranges::all_of(blobs, [&](const BlobRef& blob) {
+        return grid_.origin.has(blob) && grid_.rights.may_read(user, blob.hash);
+      })) {
     fail("the coordinator lost a shard of \"{}\" while it was being put; put it again", name);
   }
 
   pb::Reply reply;
   const Version* current = grid_.datasets.current(name);
-  if (current != nullptr && current->record.replicas() == commit.replicas() &&
-      current->record.manifest().SerializeAsString() == commit.manifest().SerializeAsString()) {
+  const bool is_stale =
+      commit.replaces() != 0 && (current == nullptr || raw(current->id) != commit.replaces());
+  // An append that is sent again may have been made the first time, and others may have followed it.
+  if (current != nullptr && (is_stale ? resent && starts_with(current->record.manifest(), commit.manifest())
+                                      : current->record.replicas() == commit.replicas() &&
+                                            current->record.manifest().SerializeAsString() ==
+                                                commit.manifest().SerializeAsString())) {
     hold(caller, current->id);
     reply.set_committed(raw(current->id));
     answer(caller, std::move(reply));
     return true;
   }
-  if (commit.replaces() != 0 &&
-      (current == nullptr || raw(current->id) != commit.replaces() || grid_.datasets.is_committing(name)))
-    fail("\"{}\" has changed meanwhile, so nothing was added to it; try again", name);
+  if (is_stale) fail("\"{}\" has changed meanwhile, so nothing was added to it; try again", name);
   if (grid_.members.settling()) return false;
   if (current == nullptr && grid_.datasets.names().size() >= most_datasets) {
     fail("the grid already has {} datasets, which is the limit; remove one", most_datasets);
   }
+  // Uploads that run side by side each find room.
+  if (const std::string excess = grid_.rights.excess(user.signing_key); !excess.empty()) fail("{}", excess);
   check_room(name, commit.replicas(), std::move(blobs));
 
   pb::VersionRecord record;
   record.set_dataset(name);
   record.set_owner(current != nullptr ? current->record.owner() : user.signing_key.str());
+  record.set_is_private(current == nullptr || current->record.is_private());
+  if (current != nullptr) *record.mutable_readers() = current->record.readers();
   record.set_replicas(commit.replicas());
   *record.mutable_manifest() = commit.manifest();
-  grid_.datasets.commit(std::move(record), [this, caller, reply, name, by = user.name](
-                                               VersionId id, const std::string& error) mutable {
+  commit_record(caller, user.name, std::move(record));
+  return true;
+}
+
+void Calls::commit_record(const Caller& caller, const std::string& by, pb::VersionRecord record,
+                          const std::function<void()>& then) {
+  const std::string name = record.dataset();
+  grid_.datasets.commit(std::move(record), [=, this](VersionId id, const std::string& error) {
     if (error.empty()) hold(caller, id);
     if (error.empty()) grid_.out.log("{} put \"{}\"", by, name);
+    if (error.empty() && then) then();
+    pb::Reply reply;
     reply.set_committed(raw(id));
     answer_when_saved(caller, reply)(error);
   });
-  return true;
 }
 
 bool Calls::await_resident(const Caller& caller, VersionId id) {

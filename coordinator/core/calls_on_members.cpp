@@ -11,32 +11,68 @@ Peer& Calls::peer_named(const std::string& name) {
   return *peer;
 }
 
-void Calls::pardon(const Caller& caller, Peer& peer) {
-  peer.record.set_quarantined(false);
-  peer.note.clear();
-  grid_.out.log_of(peer.name(), "is pardoned");
+// The change takes effect at once, since the record is saved whole whenever the peer comes or goes.
+void Calls::edit_peer(const Caller& caller, Peer& peer, const std::function<void(pb::MemberRecord&)>& change,
+                      std::function<void(Peer&)> then) {
+  const pb::MemberRecord before = peer.record;
+  change(peer.record);
   grid_.placement.on_peer_changed(peer.id);
-  grid_.placement.offer_share(peer.id, grid_.out.now());
-  grid_.members.save(peer, answer_when_saved(caller, done()));
+  grid_.members.save(peer,
+                     [this, caller, before, id = peer.id, then = std::move(then)](const std::string& error) {
+                       Peer& changed = grid_.members[id];
+                       if (error.empty()) return then(changed);
+                       changed.record.set_quarantined(before.quarantined());
+                       changed.record.set_draining(before.draining());
+                       changed.record.set_trust(before.trust());
+                       grid_.placement.on_peer_changed(id);
+                       answer_when_saved(caller, {})(error);
+                     });
+}
+
+void Calls::trust(const Caller& caller, const pb::Call::Trust& trust) {
+  const bool undo = trust.undo();
+  edit_peer(
+      caller, peer_named(trust.peer()),
+      [=](pb::MemberRecord& record) {
+        record.set_trust(undo ? pb::MemberRecord::UNTRUSTED : pb::MemberRecord::TRUSTED);
+      },
+      [this, caller, undo](Peer& peer) {
+        grid_.out.log_of(peer.name(), "{}", undo ? "is no longer trusted" : "is trusted");
+        answer(caller, done());
+      });
+}
+
+void Calls::pardon(const Caller& caller, Peer& peer) {
+  if (peer.record.quarantined()) {
+    peer.record.set_refetch(true);
+    grid_.placement.discard_copies(peer);
+  }
+  edit_peer(
+      caller, peer, [](pb::MemberRecord& record) { record.set_quarantined(false); },
+      [this, caller](Peer& pardoned) {
+        pardoned.note.clear();
+        grid_.auditor.forget(pardoned.id);
+        grid_.out.log_of(pardoned.name(), "is pardoned");
+        grid_.placement.offer_share(pardoned.id, grid_.out.now());
+        answer(caller, done());
+      });
 }
 
 void Calls::drain(const Caller& caller, const pb::Call::Drain& drain) {
-  Peer* peer = &peer_named(drain.peer());
-  peer->record.set_draining(!drain.undo());
-  grid_.out.log_of(peer->name(), "{}", drain.undo() ? "takes shards again" : "is being drained");
-  grid_.placement.on_peer_changed(peer->id);
-  if (drain.undo()) {
-    grid_.placement.offer_share(peer->id, grid_.out.now());
-    return grid_.members.save(*peer, answer_when_saved(caller, done()));
-  }
-  const std::size_t held = grid_.replicas.load(peer->id).shards.size();
-  grid_.members.save(*peer, [this, caller, held, id = peer->id](const std::string& error) {
-    if (!error.empty()) return answer_when_saved(caller, {})(error);
-    attempt(caller, [&] {
-      keep_trying(caller, [this, caller, id, held] { return await_drained(caller, id, held); });
-      return true;
-    });
-  });
+  Peer& named = peer_named(drain.peer());
+  const bool undo = drain.undo();
+  const std::size_t held = grid_.replicas.load(named.id).shards.size();
+  edit_peer(
+      caller, named, [=](pb::MemberRecord& record) { record.set_draining(!undo); },
+      [this, caller, undo, held](Peer& peer) {
+        grid_.out.log_of(peer.name(), "{}", undo ? "takes shards again" : "is being drained");
+        if (undo) grid_.placement.offer_share(peer.id, grid_.out.now());
+        if (undo) return answer(caller, done());
+        attempt(caller, [&] {
+          keep_trying(caller, [this, caller, id = peer.id, held] { return await_drained(caller, id, held); });
+          return true;
+        });
+      });
 }
 
 bool Calls::expel(const Caller& caller, const std::string& name) {

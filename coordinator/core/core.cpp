@@ -1,5 +1,8 @@
 #include "coordinator/core/core.hpp"
 
+#include <ranges>
+
+#include "coordinator/core/blob_access.hpp"
 #include "coordinator/core/driver_desk.hpp"
 #include "coordinator/core/peer_desk.hpp"
 #include "coordinator/core/repair_log.hpp"
@@ -39,12 +42,15 @@ class Core::Impl {
     peers_.dismiss_leavers();
     grid_.origin.flush(now);
     grid_.journal.flush(grid_.out);
+    tell_of_catalog_problem();
     grid_.sessions.flush();
     grid_.out.wake_at(std::min(tick_at_, grid_.watchdog.wake_at()));
     Output output = grid_.out.take();
     expected_by_ = std::max(output.wake_at, now);
     return output;
   }
+
+  BlobAccess& access() { return access_; }
 
  private:
   struct Greeting {};
@@ -76,6 +82,19 @@ class Core::Impl {
     for (auto& [key, session] : grid_.sessions.all()) session.last_heard = now;
   }
 
+  // Updates and changes to jobs are tried again until they are saved.
+  void tell_of_catalog_problem() {
+    if (!std::exchange(write_failed_, false)) return;
+    pb::Reply reply;
+    reply.set_notice("the coordinator cannot write its catalog, so changes wait or fail: " +
+                     grid_.catalog_problem);
+    for (auto& [key, session] : grid_.sessions.all()) {
+      if (!session.queue.empty() ||
+          std::ranges::any_of(session.requests | std::views::values, &Request::pending))
+        grid_.sessions.send(session, reply);
+    }
+  }
+
   void every_second(Time now) {
     tick_at_ = now + std::min(tick_period, grid_.settings.heartbeat / 2);
     for (const ConnectionId id : peers_.every_second(now)) cut(id, "it missed its heartbeats", now);
@@ -86,6 +105,7 @@ class Core::Impl {
     if (!grid_.members.settling()) grid_.placement.every_second(now);
     grid_.rounds.every_second(now);
     grid_.errands.every_second(now);
+    grid_.doubts.every_second(now);
     grid_.jobs.every_second(now);
     repairs_.every_second();
   }
@@ -108,7 +128,7 @@ class Core::Impl {
 
   void cut_off_revoked(Time now) {
     const std::vector<Identity> revoked = grid_.members.roster().take_revoked();
-    if (revoked.empty()) return;
+    if (!grid_.members.roster().take_new_lists()) return;
     for (const Identity& who : revoked) {
       grid_.out.log("the key of {} is revoked", who.name);
       std::vector<ConnectionId> theirs;
@@ -172,6 +192,7 @@ class Core::Impl {
     const Identity* member = grid_.members.roster().identify(connection.key);
     if (member == nullptr || !parse(hello, bytes) || hello.nonce().size() != sizeof(Nonce)) return false;
     const Identity& who = *member;
+    if (who.role != pb::ROLE_PEER && grid_.members.may_be_revoked(who)) return false;
     pb::Welcome welcome;
     welcome.set_nonce(hello.nonce());
     welcome.set_refusal(refusal_for(who, hello));
@@ -242,13 +263,21 @@ class Core::Impl {
   void on(const event::Closed& closed, Time now) { forget(closed.connection, "its connection broke", now); }
 
   void on(const event::Persisted& persisted, Time) {
-    if (!persisted.error.empty()) grid_.out.log("cannot write the catalog: {}", persisted.error);
+    write_failed_ = !persisted.error.empty();
+    if (update(grid_.catalog_problem, persisted.error) && write_failed_)
+      grid_.out.log("cannot write the catalog: {}", persisted.error);
     grid_.journal.on_persisted(persisted.error);
   }
 
   void on(const event::BlobStored& stored, Time now) {
     grid_.origin.on_stored(stored.blob, now);
     grid_.placement.on_origin_changed(stored.blob.hash);
+  }
+
+  void on(const event::BlobUploaded& uploaded, Time) {
+    const Identity* sender = grid_.members.roster().identify(uploaded.sender);
+    if (sender != nullptr && grid_.origin.has(uploaded.blob))
+      grid_.origin.give(uploaded.blob, sender->signing_key, sender->role == pb::ROLE_PEER);
   }
 
   void on(const event::BlobDamaged& damaged, Time) {
@@ -266,6 +295,9 @@ class Core::Impl {
   PeerDesk peers_{grid_};
   DriverDesk drivers_{grid_};
   RepairLog repairs_{grid_};
+  BlobAccess access_{
+      {grid_.members, grid_.origin, grid_.rights, grid_.replicas, grid_.slices, grid_.states, grid_.jobs}};
+  bool write_failed_ = false;
   std::unordered_map<ConnectionId, Connection> connections_;
   std::set<ConnectionId> greeting_;
   Time tick_at_;
@@ -277,5 +309,15 @@ Core::Core(const Settings& settings, const Credentials& credentials, const Start
 Core::~Core() = default;
 void Core::handle(const Event& event, Time now) { impl_->handle(event, now); }
 Output Core::flush(Time now) { return impl_->flush(now); }
+
+bool Core::has(const Hash& blob) const { return impl_->access().has(blob); }
+
+bool Core::may_read(const LinkKey& key, const Hash& blob) const {
+  return impl_->access().may_read(key, blob);
+}
+
+std::string Core::refuses_upload(const LinkKey& key, const BlobRef& blob) const {
+  return impl_->access().refuses_upload(key, blob);
+}
 
 }  // namespace warmgrid::coordinator

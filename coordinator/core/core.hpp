@@ -17,6 +17,12 @@ class Core {
   // Call it after each batch of events: rounds that arrived together share a frame.
   Output flush(Time now);
 
+  // For the transfer service.
+  [[nodiscard]] bool has(const Hash& blob) const;
+  [[nodiscard]] bool may_read(const LinkKey& key, const Hash& blob) const;
+  // Why the key may not store the blob; empty if it may.
+  [[nodiscard]] std::string refuses_upload(const LinkKey& key, const BlobRef& blob) const;
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

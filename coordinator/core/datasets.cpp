@@ -1,5 +1,6 @@
 #include "coordinator/core/datasets.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 #include "protocol/errors.hpp"
@@ -23,6 +24,17 @@ pb::VersionRecord read_version(const std::string& key, const std::string& value)
 }
 
 }  // namespace
+
+bool Version::is_open_to(const Identity& user) const {
+  return !record.is_private() || user.is_local || record.owner() == user.signing_key.view() ||
+         std::ranges::count(record.readers(), user.signing_key.view()) > 0;
+}
+
+void Version::check_open_to(const Identity& user) const {
+  if (!is_open_to(user))
+    fail("the dataset \"{}\" is not shared with you; its owner can run `warmgrid share` with your id, {}",
+         dataset(), to_hex(user.short_id()));
+}
 
 std::map<std::string, std::vector<Hash>> shards_by_dataset(const Records& catalog) {
   std::map<std::string, std::vector<Hash>> shards;
@@ -57,6 +69,7 @@ Version Datasets::make_version(VersionId id, pb::VersionRecord record) {
   for (const pb::ShardEntry& shard : version.record.manifest().shards()) {
     version.blobs.push_back(BlobRef::from(shard.blob()).value());
     origin_.hold(version.blobs.back().hash);
+    origin_.give(version.blobs.back().hash, SigningKey::from(version.record.owner()).value_or(SigningKey{}));
   }
   return version;
 }
@@ -101,22 +114,40 @@ void Datasets::commit(pb::VersionRecord record, std::function<void(VersionId, co
 }
 
 void Datasets::remove(const std::string& name, Journal::Then then) {
-  journal_.write({{"dataset/" + name, std::nullopt}},
-                 [this, name, then = std::move(then)](const std::string& error) {
-                   if (error.empty()) retire_current(name);
-                   then(error);
-                 });
+  journal_.write_removal({{"dataset/" + name, std::nullopt}},
+                         [this, name, then = std::move(then)](const std::string& error) {
+                           if (error.empty()) retire_current(name);
+                           then(error);
+                         });
 }
 
-void Datasets::set_replicas(Version& version, std::uint32_t replicas, Journal::Then then) {
-  pb::VersionRecord record = version.record;
-  record.set_replicas(replicas);
-  ++version.holds;
-  journal_.write({{key_of(version.id), record.SerializeAsString()}},
-                 [&version, replicas, then = std::move(then)](const std::string& error) {
-                   if (error.empty()) version.record.set_replicas(replicas);
+std::vector<Version*> Datasets::versions_of(const Version& current) {
+  std::vector<Version*> found{find(current.id)};
+  for (const VersionId id : retired_) {
+    if (find(id)->dataset() == current.dataset() && find(id)->record.owner() == current.record.owner())
+      found.push_back(find(id));
+  }
+  return found;
+}
+
+void Datasets::edit(const std::vector<Version*>& versions,
+                    const std::function<void(pb::VersionRecord&)>& change, Journal::Then then) {
+  RecordChanges changes;
+  for (Version* version : versions) {
+    pb::VersionRecord record = version->record;
+    change(record);
+    changes[key_of(version->id)] = record.SerializeAsString();
+    ++version->holds;
+  }
+  committing_.insert(versions.front()->dataset());
+  journal_.write(std::move(changes),
+                 [this, versions, change, then = std::move(then)](const std::string& error) {
+                   committing_.erase(committing_.find(versions.front()->dataset()));
+                   for (Version* version : versions) {
+                     if (error.empty()) change(version->record);
+                   }
                    then(error);
-                   --version.holds;
+                   for (Version* version : versions) --version->holds;
                  });
 }
 

@@ -7,6 +7,7 @@
 #include "coordinator/core/journal.hpp"
 #include "coordinator/core/origin.hpp"
 #include "coordinator/core/records.pb.h"
+#include "protocol/trust.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -18,6 +19,9 @@ struct Version {
   Time keep_until;
 
   [[nodiscard]] const std::string& dataset() const { return record.dataset(); }
+  [[nodiscard]] bool is_open_to(const Identity& user) const;
+  // Throws unless it is.
+  void check_open_to(const Identity& user) const;
 };
 
 // Of each dataset's current version.
@@ -42,7 +46,12 @@ class Datasets {
   // The origin has every blob of `record`.
   void commit(pb::VersionRecord record, std::function<void(VersionId, const std::string& error)> then);
   void remove(const std::string& name, Journal::Then then);
-  void set_replicas(Version& version, std::uint32_t replicas, Journal::Then then);
+  // Edits the records of these versions, once that is durable. One dataset has one commit or edit under way
+  // at a time.
+  void edit(const std::vector<Version*>& versions, const std::function<void(pb::VersionRecord&)>& change,
+            Journal::Then then);
+  // The current version of a name, and its owner's earlier ones that are still held.
+  std::vector<Version*> versions_of(const Version& current);
 
   // A replaced or removed version lives on while it is held.
   void release(VersionId id);

@@ -5,6 +5,8 @@ namespace {
 
 // How long a task that is out of tries waits for its round to show whether its peers were at fault.
 constexpr Duration doubt_period = 5s;
+// Every peer of a batch gets the audits that share its frame. Beyond this in all, a signature is cheaper.
+constexpr std::size_t most_shared_bytes = 32 * KiB;
 
 }  // namespace
 
@@ -77,6 +79,18 @@ bool Dispatcher::is_doomed(const Round& round, Trouble& trouble, Time now) const
          std::ranges::none_of(round.tasks, &Task::is_running);
 }
 
+pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {
+  const auto batch = round.is_audit ? batches_.find(round.version->id) : batches_.end();
+  if (batch == batches_.end() ||
+      (batch->second.bytes + round.run.ByteSizeLong()) * batch->second.peers.size() > most_shared_bytes ||
+      std::ranges::count(batch->second.peers, members_[peer].connection) == 0)
+    return *members_.frame_to(peer).add_runs() = round.run;
+  pb::Run& run = *batch->second.frame.add_runs() = round.run;
+  run.set_to(members_[peer].identity.link_key.str());
+  batch->second.bytes += run.ByteSizeLong();
+  return run;
+}
+
 Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
   const Assignment& assignment = serving_.assignment(*round.version);
   const auto is_sound = [&](PeerId peer) { return peer != no_peer && !members_[peer].suspect; };
@@ -89,12 +103,16 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
     const ShardIndex shard = round.shard_at(position);
     Trouble* trouble = round.trouble(shard);
     if (trouble != nullptr) blame_.discount_benched(*trouble);
-    const PeerId peer =
-        choose(round, shard, task, trouble,
-               round.confinement ? round.confinement->server(shard) : assignment.server[shard]);
+    const PeerId peer = choose(round, shard, task, trouble,
+                               round.preferred != no_peer ? round.preferred
+                               : round.confinement        ? round.confinement->server(shard)
+                                                          : assignment.server[shard]);
     outcome.stuck |= !is_sound(peer);
     if (peer == no_peer) {
-      if (!task.is_running()) unplaced.push_back(shard);
+      if (!task.is_running())
+        unplaced.push_back(shard);
+      else if (round.ballots.contains(shard))
+        outcome.late.push_back(shard);
       continue;
     }
     // A suspect keeps its task, and whichever copy answers first counts.
@@ -104,7 +122,7 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
     orders[peer].push_back(shard);
   }
   for (const auto& [peer, shards] : orders) {
-    pb::Run& run = *members_.frame_to(peer).add_runs() = round.run;
+    pb::Run& run = add_run(round, peer);
     run.mutable_shards()->Add(shards.begin(), shards.end());
     run.set_urgent(urgent);
     watch(round, peer, shards.size(), urgent, now);

@@ -22,6 +22,7 @@ class Dispatcher {
   struct Outcome {
     std::vector<ShardIndex> failed;       // out of tries
     std::vector<ShardIndex> unwitnessed;  // to be checked, but held by no other peer that can work
+    std::vector<ShardIndex> late;         // to be checked, and held only by peers that are late with it
     std::optional<ShardIndex> waiting;    // one that no peer runs, and none can
     bool stuck = false;                   // it must be looked at again when something changes
   };
@@ -32,6 +33,8 @@ class Dispatcher {
   // The peer need no longer run the task.
   void withdraw(Round& round, ShardIndex shard, PeerId peer, Time now);
   void withdraw_all(Round& round, Time now);
+  // Whether whole rounds wait for `flush`. An audit that is placed meanwhile shares their frame.
+  [[nodiscard]] bool has_batch() const { return !batches_.empty(); }
   void flush();
 
   [[nodiscard]] std::uint64_t backups() const { return backups_; }
@@ -44,6 +47,7 @@ class Dispatcher {
   };
 
   Outcome place(Round& round, bool urgent, Time now);
+  pb::Run& add_run(const Round& round, PeerId peer);
   PeerId choose(const Round& round, ShardIndex shard, const Task& task, const Trouble* trouble,
                 PeerId server);
   bool is_doomed(const Round& round, Trouble& trouble, Time now) const;

@@ -25,6 +25,7 @@ void DriverDesk::on_joined(Session& session, ConnectionId connection, const pb::
   }
   for (const RequestNumber number : stale) calls_.release(session, number, now);
   grid_.rounds.on_session_ready(session);
+  grid_.doubts.on_joined(session);
 }
 
 DriverDesk::Verdict DriverDesk::on_message(Session& session, std::string_view bytes, Time now) {
@@ -63,6 +64,7 @@ void DriverDesk::end(Session& session, Time now, Time keep_until) {
   while (!session.requests.empty()) {
     calls_.release(session, session.requests.begin()->first, now, keep_until);
   }
+  grid_.rounds.cancel_audits(session, now);
   grid_.sessions.erase(Session::Key(session.key));
 }
 

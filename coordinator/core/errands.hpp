@@ -14,21 +14,21 @@ class Errands {
   explicit Errands(Membership& members) : members_(members) {}
 
   // `then` is called once, with an error if the peer goes or takes too long.
-  void send(const Peer& peer, const pb::Call::Errand& asked, const Peer* partner, Time now, Then then) {
+  void send(Peer& peer, const pb::Call::Errand& asked, const Peer* partner, Time now, Then then) {
     if (asked.bytes() > limits::ping_bytes)
       fail_input("a message has at most {}", format_size(limits::ping_bytes));
-    for (const Peer* player : {&peer, partner}) {
+    for (const Peer* player : {&std::as_const(peer), partner}) {
       if (player != nullptr && !player->connected()) fail("{} is not connected", player->name());
       if (player != nullptr && player->paused() && asked.bytes() > 0) fail("{} is paused", player->name());
     }
     if (partner != nullptr && partner->facts.transfer_port() == 0)
       fail("{} accepts no connections", partner->name());
+    if (partner != nullptr) members_.introduce(*partner, peer);
     pb::Errand& errand = open(peer, now, std::move(then));
     if (asked.ping_pong()) errand.mutable_ping_pong()->set_bytes(asked.bytes());
     if (asked.ping_pong() && partner != nullptr) {
       pb::PingPong& game = *errand.mutable_ping_pong();
-      game.set_host(partner->host);
-      game.set_port(partner->facts.transfer_port());
+
       game.set_link_key(partner->identity.link_key.str());
       pb::Change::Permit& permit = *members_.change_for(partner->id).mutable_permit();
       permit.set_hash(Hash{}.str());

@@ -12,10 +12,10 @@ class Grants {
   explicit Grants(Slices& slices) : slices_(slices) {}
 
   // The caller holds the new grant.
-  GrantId open(const std::string& dataset, const pb::GrantProof& proof) {
+  GrantId open(const Grant& grant, const pb::GrantProof& proof) {
     const GrantId id = next_id(last_id_);
-    grants_[id].dataset = dataset;
-    slices_.open_grant(id, dataset, proof);
+    grants_[id].dataset = grant.dataset;
+    slices_.open_grant(id, grant, proof);
     return id;
   }
   void hold(GrantId id) { ++grants_.at(id).holds; }

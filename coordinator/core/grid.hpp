@@ -3,6 +3,7 @@
 
 #include "coordinator/core/errands.hpp"
 #include "coordinator/core/jobs.hpp"
+#include "coordinator/core/orphans.hpp"
 #include "coordinator/core/placement.hpp"
 #include "coordinator/core/rounds.hpp"
 
@@ -14,6 +15,7 @@ struct Grid {
         started(now),
         id(credentials.grid),
         out(credentials, startup.incarnation),
+        labels(credentials),
         members(settings, credentials, startup.catalog, journal, out, now),
         origin(startup.blobs, out, now),
         datasets(startup.catalog, journal, origin,
@@ -25,10 +27,13 @@ struct Grid {
                         serving.on_version_removed(version.id);
                       }},
                  now),
-        states(id, startup.catalog, datasets, {journal, origin, members, replicas, serving, sessions, out},
-               now),
-        jobs(id, startup.catalog, {settings, journal, members, origin, replicas, errands, sessions, out},
-             now) {
+        auditor(members, out,
+                hash_of(credentials.stored.signing_seed() + startup.incarnation.str()).prefix()),
+        orphans(startup.catalog, labels, datasets, members, origin, journal),
+        states(id, startup.catalog, datasets,
+               {journal, origin, rights, members, replicas, serving, sessions, out}, now),
+        jobs(id, startup.catalog,
+             {settings, journal, members, origin, rights, replicas, errands, sessions, out}, now) {
     for (const auto& [number, version] : datasets.versions()) replicas.add_version(version, false);
   }
   Grid(const Grid&) = delete;
@@ -46,25 +51,31 @@ struct Grid {
   SigningKey id;
   Outbox out;
   Journal journal;
+  Labels labels;
   Membership members;
   Origin origin;
   Datasets datasets;
-  Slices slices{members};
+  Slices slices{members, labels};
   Replicas replicas{members, slices};
+  Rights rights{settings, members.roster(), origin, replicas};
   Placement placement{settings, members, replicas, origin, out};
   Serving serving{members, replicas};
   Watchdog watchdog{members, out};
   Blame blame{members, out};
   Jury jury{members, replicas, out};
+  Auditor auditor;
+  Orphans orphans;
   Errands errands{members};
   Grants grants{slices};
   Dispatcher dispatcher{members, replicas, serving, watchdog, blame, grants, out};
   Sessions sessions{out};
+  Doubts doubts{members, sessions, out};
   States states;
-  Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, blame, jury, grants, dispatcher,
-                 states, sessions, out}};
+  Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, blame, jury, auditor, doubts, rights,
+                 grants, dispatcher, states, sessions, out}};
   Jobs jobs;
   event::Gauges traffic;
+  std::string catalog_problem;  // of the latest write
 };
 
 }  // namespace warmgrid::coordinator

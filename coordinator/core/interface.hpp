@@ -22,11 +22,16 @@ struct Settings {
   std::uint16_t transfer_port = 0;
   bool repair = true;  // the simulator turns it off, to show what replicas alone achieve
   std::string era;
+  std::uint64_t peer_disk = UINT64_MAX;  // what a peer's uploads may take, until they are somebody's results
+  std::uint64_t user_disk = UINT64_MAX;  // what each invited member's blobs may take
   Duration keep_jobs = std::chrono::days{7};  // from their end, if their files have been fetched
 };
 
 using Records = std::map<std::string, std::string>;
 using RecordChanges = std::map<std::string, std::optional<std::string>>;
+
+// `restore` writes this record, and the coordinator erases it once its peers have reported.
+inline constexpr const char* restored_key = "restored";
 
 // What the coordinator finds when it starts.
 struct Startup {
@@ -54,6 +59,11 @@ struct Persisted {
 struct BlobStored {
   BlobRef blob;
 };
+// It follows BlobStored, or stands alone if the blob was there.
+struct BlobUploaded {
+  Hash blob;
+  LinkKey sender;
+};
 struct BlobDamaged {
   Hash blob;
 };
@@ -68,7 +78,7 @@ struct Gauges {
 };
 }  // namespace event
 using Event = std::variant<event::Opened, event::Received, event::Closed, event::Persisted, event::BlobStored,
-                           event::BlobDamaged, event::BlobRemoved, event::Gauges>;
+                           event::BlobUploaded, event::BlobDamaged, event::BlobRemoved, event::Gauges>;
 
 enum class Access {
   none,
@@ -88,6 +98,7 @@ struct Cut {
 // Answered by event::Persisted. At most one is under way.
 struct Persist {
   RecordChanges changes;
+  bool frees_room = false;  // so it may use the disk's reserve
 };
 // Answered by event::BlobRemoved.
 struct RemoveBlob {

@@ -51,6 +51,7 @@ void Jobs::describe(const Unit& unit, const Identity& asker, pb::JobRow& row) {
   }
   row.set_why(progress.stranded().empty() ? progress.note()
                                           : "its files are not back: " + progress.stranded());
+  row.set_trusted(progress.results().trusted());
   row.set_stranded(!progress.stranded().empty());
   row.set_started(progress.started());
   row.set_ended(progress.ended());

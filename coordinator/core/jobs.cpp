@@ -20,8 +20,47 @@ Jobs::Jobs(const SigningKey& grid, const Records& catalog, Parts parts, Time now
     : the_(parts),
       book_(grid, catalog, parts.journal),
       steered_(book_, seating_, parts.members, parts.sessions, parts.out, now),
-      batch_(catalog,
-             {parts.settings, parts.journal, parts.members, parts.origin, parts.out, book_, seating_}) {}
+      batch_(catalog, {parts.settings, parts.journal, parts.members, parts.origin, parts.rights, parts.out,
+                       book_, seating_}) {
+  for (const auto& [id, record] : book_.all()) lend_files(record);
+}
+
+// Those of a job that is no batch job, which its submitter holds.
+void Jobs::lend_files(const pb::JobRecord& record) {
+  for (const pb::BlobRef& blob : record.order().blobs()) {
+    if (const auto ref = BlobRef::from(blob); ref && the_.origin.has(*ref))
+      the_.origin.give(ref->hash, SigningKey::from(record.owner()).value());
+  }
+}
+
+void Jobs::lend_bodies(const pb::Parcel& parcel, const SigningKey& sender) {
+  for (const pb::Packet& packet : parcel.packets()) {
+    const auto body = BlobRef::from(packet.body().blob());
+    if (!body || !the_.origin.has(*body) || !the_.origin.is_given(body->hash, sender)) continue;
+    const SigningKey owner = SigningKey::from(record_of(JobId{parcel.job()})->owner()).value();
+    the_.origin.give(body->hash, owner);
+    the_.origin.lend(body->hash, owner);
+  }
+}
+
+const pb::JobRecord* Jobs::record_of(JobId id) {
+  const Unit* unit = batch_.units.find(id);
+  return unit != nullptr ? unit->record : book_.find(id);
+}
+
+bool Jobs::works_for(PeerId peer, const SigningKey& user) {
+  return std::ranges::any_of(seating_.use(peer).seats,
+                             [&](SeatKey seat) { return record_of(seat.job)->owner() == user.view(); });
+}
+
+bool Jobs::shows(PeerId peer, const Version& version) {
+  return std::ranges::any_of(seating_.use(peer).seats, [&](SeatKey seat) {
+    const pb::JobRecord& record = *record_of(seat.job);
+    const Identity* user = the_.members.roster().identify(SigningKey::from(record.owner()).value());
+    return user != nullptr && std::ranges::count(record.order().datasets(), version.dataset()) > 0 &&
+           version.is_open_to(*user);
+  });
+}
 
 void Jobs::handle(const Identity& user, const pb::Call& call, const Answer& answer) {
   pb::Reply reply;
@@ -30,7 +69,7 @@ void Jobs::handle(const Identity& user, const pb::Call& call, const Answer& answ
   if (call.has_job()) return submit(user, call.job(), answer);
   if (call.has_amend()) {
     const Unit& unit = own_unit(user, call.amend().job());
-    return batch_.amend(unit, book_.draft(user, call.amend().order(), 0).order(), when_saved);
+    return batch_.amend(user, unit, book_.draft(user, call.amend().order(), 0).order(), when_saved);
   }
   if (call.has_change_jobs()) return change(user, call.change_jobs(), answer);
   if (call.has_peek()) return peek(own_unit(user, call.peek().job()), call.peek(), answer);
@@ -59,7 +98,8 @@ void Jobs::submit(const Identity& user, pb::JobOrder order, const Answer& answer
   const bool is_batch = order.has_batch();
   if (!is_batch && steered_.ids().size() >= most_steered_jobs)
     fail("the grid already runs {} resilient jobs, which is the limit", most_steered_jobs);
-  if (is_batch && !book_.has_seen(order)) batch_.admit(order);
+  if (!book_.has_seen(order)) batch_.check_blobs(user, order.blobs());
+  if (is_batch && !book_.has_seen(order)) batch_.admit(user, order);
   book_.add(
       book_.draft(user, order, the_.members.roster().unix_time), is_batch ? unit_count(order.batch()) : 1,
       [this, is_batch, answer](JobId id, bool is_new, const std::string& error) {
@@ -112,8 +152,9 @@ void Jobs::peek(const Unit& unit, pb::Peek peek, const Answer& answer) {
 void Jobs::on_talk(Session& session, pb::JobTalk& talk) {
   if (talk.has_steering()) steered_.steer(session, talk.steering());
   for (pb::Parcel& parcel : *talk.mutable_parcels()) {
-    if (parcel.from() == submitter_seat && steered_.submitter_of(JobId{parcel.job()}) == &session)
-      seating_.pass_on(parcel);
+    if (parcel.from() != submitter_seat || steered_.submitter_of(JobId{parcel.job()}) != &session) continue;
+    lend_bodies(parcel, session.user.signing_key);
+    seating_.pass_on(parcel);
   }
 }
 
@@ -128,6 +169,7 @@ void Jobs::on_message(PeerId peer, pb::FromPeer& message) {
     const JobId job{parcel.job()};
     const Seating::Seat* sender = seating_.find({job, parcel.from()});
     if (sender == nullptr || sender->peer != peer) continue;
+    lend_bodies(parcel, the_.members[peer].identity.signing_key);
     if (!steered_.has(job)) seating_.pass_on(parcel);
     Session* session = parcel.to() == submitter_seat ? steered_.submitter_of(job) : nullptr;
     const std::size_t size = parcel.ByteSizeLong();

@@ -14,6 +14,7 @@ class Jobs {
     Journal& journal;
     Membership& members;
     Origin& origin;
+    const Rights& rights;
     Replicas& replicas;
     Errands& errands;
     Sessions& sessions;
@@ -31,6 +32,9 @@ class Jobs {
   void on_message(PeerId peer, pb::FromPeer& message);
   void on_lost(PeerId peer) { seating_.on_lost(peer); }
   void on_revoked(const Identity& user);
+  // Whether the peer has a seat of one of the user's jobs, or of a job that may see the version as files.
+  bool works_for(PeerId peer, const SigningKey& user);
+  bool shows(PeerId peer, const Version& version);
 
   void every_second(Time now);
   void flush(Time now);
@@ -39,6 +43,9 @@ class Jobs {
   void submit(const Identity& user, pb::JobOrder order, const Answer& answer);
   void change(const Identity& user, const pb::JobChange& change, const Answer& answer);
   void peek(const Unit& unit, pb::Peek peek, const Answer& answer);
+  const pb::JobRecord* record_of(JobId id);
+  void lend_files(const pb::JobRecord& record);
+  void lend_bodies(const pb::Parcel& parcel, const SigningKey& sender);
   Unit& own_unit(const Identity& user, std::uint64_t id);
 
   void describe(const Unit& unit, const Identity& asker, pb::JobRow& row);

@@ -13,10 +13,6 @@ constexpr std::uint64_t most_kept_bytes = 256 * MiB;  // beyond it a first resul
 constexpr Duration witness_period = 10min;
 constexpr std::string_view unrepeatable = "the operation is not as repeatable as it is declared to be";
 
-bool is_tolerant(const pb::Check& check) {
-  return check.numbers() == pb::ELEMENT_FLOAT32 || check.numbers() == pb::ELEMENT_FLOAT64;
-}
-
 template <class Number>
 bool are_close(const pb::Check& check, std::string_view first, std::string_view second) {
   if (first.size() != second.size() || first.size() % sizeof(Number) != 0) return false;
@@ -33,15 +29,19 @@ bool are_close(const pb::Check& check, std::string_view first, std::string_view 
   return true;
 }
 
-bool agree(const pb::Check& check, const Vote& a, const Vote& b) {
-  if (a.large != b.large) return false;
-  if (a.digest == b.digest) return true;
-  if (a.large || !is_tolerant(check)) return false;
-  return check.numbers() == pb::ELEMENT_FLOAT32 ? are_close<float>(check, a.numbers, b.numbers)
-                                                : are_close<double>(check, a.numbers, b.numbers);
+}  // namespace
+
+bool is_tolerant(const pb::Check& check) {
+  return check.numbers() == pb::ELEMENT_FLOAT32 || check.numbers() == pb::ELEMENT_FLOAT64;
 }
 
-}  // namespace
+bool agree(const pb::Check& check, const Vote& a, const Vote& b) {
+  if (a.large.has_value() != b.large.has_value()) return false;
+  if (a.digest == b.digest) return true;
+  if (a.large || !is_tolerant(check)) return false;
+  return check.numbers() == pb::ELEMENT_FLOAT32 ? are_close<float>(check, a.data, b.data)
+                                                : are_close<double>(check, a.data, b.data);
+}
 
 void Jury::check_terms(const pb::Check& check) {
   if (!(check.share() >= 0 && check.share() <= 1)) fail_input("the share of tasks to check is from 0 to 1");
@@ -50,19 +50,32 @@ void Jury::check_terms(const pb::Check& check) {
 }
 
 bool Jury::picks(const pb::Check& check, ShardIndex shard) {
-  if (check.share() >= 1) return true;
+  if (check.share() >= 1 || check.share() <= 0) return check.share() > 0;
   const std::uint64_t draw = hash_of(fmt::format("{} {}", check.seed(), shard)).prefix();
   return std::ldexp(static_cast<double>(draw), -64) < check.share();
 }
 
-Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result) {
-  Vote vote{result.peer, result.large ? result.large->hash : hash_of(result.data), result.large.has_value(),
-            std::string(is_tolerant(check) ? result.data : "")};
+void Jury::drop_void_votes(Ballot& ballot) {
   std::erase_if(ballot, [&](const Vote& earlier) {
     const bool void_vote = members_[earlier.peer].record.quarantined();
-    if (void_vote) kept_bytes_ -= earlier.numbers.size();
+    if (void_vote) kept_bytes_ -= earlier.data.size();
     return void_vote;
   });
+}
+
+bool Jury::add_vote(Ballot& ballot, const Result& result) {
+  drop_void_votes(ballot);
+  if (ballot.empty() && kept_bytes_ + result.data.size() > most_kept_bytes) return false;
+  kept_bytes_ += result.data.size();
+  ballot.push_back({result.peer, result.large ? result.large->hash : hash_of(result.data), result.large,
+                    std::string(result.data)});
+  return true;
+}
+
+Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result) {
+  Vote vote{result.peer, result.large ? result.large->hash : hash_of(result.data), result.large,
+            std::string(is_tolerant(check) ? result.data : "")};
+  drop_void_votes(ballot);
   Verdict verdict;
   for (const Vote& earlier : ballot) {
     if (agree(check, earlier, vote)) {
@@ -90,8 +103,8 @@ Jury::Verdict Jury::hear(const pb::Check& check, Ballot& ballot, Findings& findi
     return {true, std::move(verdict.liars)};
   }
   verdict.liars.clear();
-  if (ballot.empty() && kept_bytes_ + vote.numbers.size() > most_kept_bytes) return verdict;
-  kept_bytes_ += vote.numbers.size();
+  if (ballot.empty() && kept_bytes_ + vote.data.size() > most_kept_bytes) return verdict;
+  kept_bytes_ += vote.data.size();
   ballot.push_back(std::move(vote));
   if (ballot.size() >= most_votes) {
     verdict.deadlock = "three peers gave three different results; " + std::string(unrepeatable);
@@ -114,7 +127,7 @@ void Jury::acquit(Findings& findings) {
 }
 
 void Jury::discard(Ballot& ballot) {
-  for (const Vote& vote : std::exchange(ballot, {})) kept_bytes_ -= vote.numbers.size();
+  for (const Vote& vote : std::exchange(ballot, {})) kept_bytes_ -= vote.data.size();
 }
 
 pb::TaskFailure Jury::failure(const Ballot& ballot, ShardIndex shard, const std::string& why) const {
@@ -149,6 +162,15 @@ std::optional<std::string> Jury::call_witness(const Ballot& ballot, std::set<Pee
   return std::nullopt;
 }
 
+bool Jury::has_witness(const Ballot& ballot, const std::set<PeerId>& failed, const Hash& hash) {
+  Shard& shard = *replicas_.find(hash);
+  return members_.settling() || std::ranges::any_of(members_.peers(), [&](const Peer& peer) {
+           return peer.stays() && !failed.contains(peer.id) &&
+                  std::ranges::count(ballot, peer.id, &Vote::peer) == 0 &&
+                  (shard.holder(peer.id) != nullptr || (peer.takes_shards() && replicas_.fits(peer, shard)));
+         });
+}
+
 void Jury::dismiss_witnesses(Time now) {
   std::erase_if(witnessed_until_, [&](const auto& entry) {
     if (now < entry.second) return false;
@@ -164,6 +186,7 @@ void Jury::quarantine(PeerId liar, const std::string& dataset, ShardIndex shard)
   Peer& peer = members_[liar];
   if (peer.presence == Peer::Presence::expelled) return;
   peer.record.set_quarantined(true);
+  peer.record.set_confirmed(0);
   peer.note = fmt::format("gave a wrong result for shard {} of \"{}\"", shard, dataset);
   out_.log_of(peer.name(), "is quarantined: it {}", peer.note);
   members_.save(peer);

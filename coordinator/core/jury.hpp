@@ -11,10 +11,13 @@ namespace warmgrid::coordinator {
 struct Vote {
   PeerId peer;
   Hash digest;
-  bool large = false;
-  std::string numbers;  // kept only where results need not be the same bytes
+  std::optional<BlobRef> large;
+  std::string data;  // for a check, kept only where results need not be the same bytes
 };
 using Ballot = std::vector<Vote>;  // no two agree
+
+bool is_tolerant(const pb::Check& check);
+bool agree(const pb::Check& check, const Vote& a, const Vote& b);
 
 // What one round's mismatches have shown.
 struct Findings {
@@ -44,6 +47,8 @@ class Jury {
     std::optional<std::string> deadlock;
   };
   Verdict hear(const pb::Check& check, Ballot& ballot, Findings& findings, const Result& result);
+  // Drops the votes of quarantined peers first. False if there is no memory for a first vote.
+  bool add_vote(Ballot& ballot, const Result& result);
   // The operation has shown itself not to be repeatable, so its mismatches prove nothing, later ones too.
   void acquit(Findings& findings);
   void discard(Ballot& ballot);
@@ -52,6 +57,8 @@ class Jury {
   // Has the shard copied to one more peer, for a while. Returns why not, if the pool has no such peer.
   std::optional<std::string> call_witness(const Ballot& ballot, std::set<PeerId> failed, const Hash& shard,
                                           Time now);
+  // Whether a further peer could run the task without anybody's return being waited for.
+  bool has_witness(const Ballot& ballot, const std::set<PeerId>& failed, const Hash& shard);
   void dismiss_witnesses(Time now);
 
   void quarantine(PeerId liar, const std::string& dataset, ShardIndex shard);
@@ -59,6 +66,8 @@ class Jury {
   std::vector<PeerId> take_judged() { return std::exchange(judged_, {}); }
 
  private:
+  void drop_void_votes(Ballot& ballot);
+
   Membership& members_;
   Replicas& replicas_;
   Outbox& out_;

@@ -1,5 +1,8 @@
 #include "coordinator/core/membership.hpp"
 
+#include "protocol/change.hpp"
+#include "protocol/messages.hpp"
+
 namespace warmgrid::coordinator {
 namespace {
 
@@ -21,7 +24,9 @@ double Peer::weight() const {
 Membership::Membership(const Settings& settings, const Credentials& credentials, const Records& catalog,
                        Journal& journal, Outbox& out, Time now)
     : settings_(settings),
+      journal_(journal),
       out_(out),
+      restored_(catalog.contains(restored_key)),
       started_(now),
       roster_(
           credentials, journal, out,
@@ -80,7 +85,8 @@ void Membership::save(const Peer& peer, Journal::Then then) {
 }
 
 void Membership::on_joined(Peer& peer, ConnectionId connection, const std::string& host,
-                           const pb::PeerFacts& facts, Time now) {
+                           const pb::PeerHello& hello, Time now) {
+  const pb::PeerFacts& facts = hello.facts();
   if (peer.presence == Peer::Presence::away && !peer.reported) --unreported_;
   if (peer.record.departures() > 0)
     peer.record.set_seconds_away(peer.record.seconds_away() + (now - peer.absent_since) / 1s);
@@ -90,6 +96,13 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.connection = connection;
   peer.host = host;
   peer.standing.clear();
+  peer.introduced.clear();
+  peer.address.Clear();
+  for (const pb::Signed& offered : hello.addresses()) {
+    pb::PeerAddress address;
+    if (offered.ByteSizeLong() < KiB && parse(address, offered.payload()) && address.host() == host)
+      peer.address = offered;
+  }
   peer.unacknowledged_bytes = 0;
   if (!peer.record.quarantined()) peer.note.clear();
 
@@ -98,12 +111,14 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.facts.set_memory(std::min(facts.memory(), most_budget));
   peer.facts.set_disk(std::min(facts.disk(), most_budget));
   peer.facts.set_machine(facts.machine().substr(0, sizeof(Hash)));
-  peer.facts.set_transfer_port(static_cast<std::uint16_t>(facts.transfer_port()));
+  peer.facts.set_transfer_port(
+      peer.address.payload().empty() ? 0 : static_cast<std::uint16_t>(facts.transfer_port()));
   peer.facts.set_pid(facts.pid());
   peer.facts.set_sandboxed(facts.sandboxed());
   peer.facts.set_version(facts.version().substr(0, 32));
   peer.facts.set_system(facts.system().substr(0, 96));
   peer.facts.mutable_platform()->set_processor(facts.platform().processor().substr(0, 32));
+  peer.facts.set_arithmetic(facts.arithmetic().substr(0, 96));
   peer.facts.mutable_platform()->set_glibc(facts.platform().glibc());
   const auto take = [](const auto& from, auto& into, std::size_t most_bytes) {
     into.Clear();
@@ -115,6 +130,15 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
     peer.record.set_expected(true);
     save(peer);
   }
+}
+
+void Membership::introduce(const Peer& other, Peer& peer) {
+  if (const auto [entry, is_new] = peer.introduced.try_emplace(other.id, other.connection);
+      !update(entry->second, other.connection) && !is_new)
+    return;
+  pb::Change::Introduce& change = *change_for(peer.id).mutable_introduce();
+  *change.mutable_peer() = other.record.chain();
+  *change.mutable_address() = other.address;
 }
 
 void Membership::on_lost(Peer& peer, Time now) {
@@ -162,6 +186,7 @@ void Membership::end_settling_if_due(Time now) {
   });
   if (awaited && now < *settling_until_) return out_.wake_at(*settling_until_);
   settling_until_.reset();
+  if (std::exchange(restored_, false)) journal_.write({{restored_key, std::nullopt}});
 }
 
 }  // namespace warmgrid::coordinator

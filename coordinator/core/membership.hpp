@@ -34,6 +34,8 @@ struct Peer {
   std::string host;
   pb::PeerFacts facts;
   pb::Vitals vitals;
+  pb::Signed address;  // at which it listens, if it has signed the one that it connects from
+  std::map<PeerId, ConnectionId> introduced;  // the others whose addresses it has been told
   std::uint64_t unacknowledged_bytes = 0;
 
   bool suspect = false;      // late with a task or a probe
@@ -54,8 +56,13 @@ struct Peer {
   double speed = 1;           // of one of its cores, against the pool's
   double assigned_speed = 1;  // as it was when its shards were last reconsidered
   std::uint64_t tasks_done = 0;
+  std::uint64_t unconfirmed_tasks = 0;
 
   [[nodiscard]] const std::string& name() const { return identity.name; }
+  [[nodiscard]] bool trusted() const {
+    return record.trust() == pb::MemberRecord::IF_LOCAL ? identity.is_local
+                                                        : record.trust() == pb::MemberRecord::TRUSTED;
+  }
   [[nodiscard]] bool connected() const { return presence == Presence::connected; }
   [[nodiscard]] bool paused() const { return !vitals.paused().empty(); }
   // It may be asked to move or to warm shards.
@@ -96,8 +103,10 @@ class Membership {
   }
   pb::Change& change_for(PeerId id) { return *frame_to(id).add_changes(); }
 
-  void on_joined(Peer& peer, ConnectionId connection, const std::string& host, const pb::PeerFacts& facts,
+  void on_joined(Peer& peer, ConnectionId connection, const std::string& host, const pb::PeerHello& hello,
                  Time now);
+  // Tells `peer` where `other` listens, unless it knows.
+  void introduce(const Peer& other, Peer& peer);
   void on_lost(Peer& peer, Time now);
   void write_off(Peer& peer);
   // It is not connected, and is never to be waited for again.
@@ -110,13 +119,18 @@ class Membership {
   [[nodiscard]] bool settling() const { return settling_until_.has_value(); }
   // Whether a peer that may hold replicas has yet to say which.
   [[nodiscard]] bool awaits_reports() const { return unreported_ > 0; }
+  // After a restore, only the peers know who has been revoked since the backup. Others wait until they have
+  // reported.
+  [[nodiscard]] bool may_be_revoked(const Identity& who) const { return restored_ && !who.is_local; }
 
  private:
   PeerId take_slot();
   void add(const Identity& identity, const pb::MemberRecord& record);
 
   const Settings& settings_;
+  Journal& journal_;
   Outbox& out_;
+  bool restored_;
   Time started_;
   Roster roster_;
   std::unordered_map<LinkKey, PeerId> ids_;

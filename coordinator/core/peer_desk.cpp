@@ -16,7 +16,8 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
                          const pb::PeerHello& hello, Time now) {
   const bool within_grace = peer.presence == Peer::Presence::away;
   grid_.placement.forget(peer.id);
-  grid_.members.on_joined(peer, connection, host, hello.facts(), now);
+  grid_.members.on_joined(peer, connection, host, hello, now);
+  grid_.members.roster().learn(hello.revocations());
   take_vitals(peer, hello.vitals(), now);
   tell_revocations(peer);
   grid_.placement.adopt(peer, hello, within_grace, now);
@@ -27,8 +28,9 @@ void PeerDesk::on_joined(Peer& peer, ConnectionId connection, const std::string&
 }
 
 void PeerDesk::tell_revocations(const Peer& peer) {
-  const pb::Revocations& list = grid_.members.roster().revocations();
-  if (peer.connected() && list.has_list()) *grid_.members.change_for(peer.id).mutable_revocations() = list;
+  if (!peer.connected()) return;
+  for (const pb::Revocations& list : grid_.members.roster().revocations().lists())
+    *grid_.members.change_for(peer.id).mutable_revocations() = list;
 }
 
 void PeerDesk::take_pause(Peer& peer, const std::string& reason, Time now) {
@@ -73,6 +75,9 @@ bool PeerDesk::on_message(Peer& peer, std::string_view bytes, Time now) {
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) grid_.placement.on_holding(peer, holding, now);
   for (const pb::Results& results : message.results()) grid_.rounds.on_results(peer, results, now);
+  for (const pb::Doubt& doubt : message.doubts()) grid_.rounds.on_doubt(peer, doubt);
+  for (const std::uint64_t driver : message.checked()) grid_.doubts.on_checked(peer.id, driver);
+  for (const pb::HeldVersion& orphan : message.orphans()) grid_.orphans.on_report(peer.id, orphan);
   for (const pb::StateVote& vote : message.votes()) grid_.states.on_vote(peer.id, vote, now);
   for (const std::uint64_t grant : message.probe_answers())
     grid_.watchdog.on_probe_answered(peer.id, GrantId{grant}, now);
@@ -95,6 +100,8 @@ void PeerDesk::on_lost(Peer& peer, std::string_view cause, Time now) {
   grid_.out.log_of(peer.name(), "is gone: {}", peer.note);
   grid_.members.on_lost(peer, now);
   grid_.jobs.on_lost(peer.id);
+  grid_.orphans.on_lost(peer.id);
+  grid_.doubts.on_lost(peer.id);
   grid_.slices.on_lost(peer.id);
   grid_.serving.on_lost(peer.id);
   grid_.rounds.on_peer_lost(peer.id);

@@ -51,10 +51,20 @@ void Placement::adopt(Peer& peer, const pb::PeerHello& hello, bool within_grace,
       members_.change_for(peer.id).set_drop(holding.hash());
     }
   }
+  if (peer.record.refetch()) discard_copies(peer);
   members_.change_for(peer.id).set_slice_complete(true);
   on_fetch_progress(peer.id, now);
   on_peer_changed(peer.id);
   if (!within_grace || replicas_.load(peer.id).shards.empty()) offer_share(peer.id, now);
+}
+
+void Placement::discard_copies(Peer& peer) {
+  for (const Hash& hash : std::set(replicas_.load(peer.id).shards)) {
+    if (origin_.has(hash)) replicas_.remove_holder(*replicas_.find(hash), peer.id);
+  }
+  if (!peer.connected()) return;
+  peer.record.set_refetch(false);
+  members_.save(peer);
 }
 
 void Placement::offer_share(PeerId peer, Time now) {
@@ -78,7 +88,8 @@ void Placement::on_holding(Peer& peer, const pb::Holding& holding, Time now) {
   const std::string cause = printable(holding.cause().substr(0, limits::error_text_bytes));
   replicas_.remove_holder(*shard, peer.id);
   if (holding.state() == pb::Holding::DAMAGED) {
-    out_.log_of(peer.name(), "lost its copy of a shard of \"{}\": {}", shard->group, cause);
+    out_.log_of(peer.name(), "lost its copy of {}: {}",
+                shard->group.empty() ? "a snapshot" : "a shard of \"" + shard->group + '"', cause);
   } else {
     give_up_fetches(peer, cause, now);
   }
@@ -257,20 +268,16 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   }
   for (Holder& holder : shard.holders) {
     if (holder.copy != Copy::planned || (sources.empty() && on_its_way)) continue;
-    const Peer& target = members_[holder.peer];
+    Peer& target = members_[holder.peer];
     for (const Peer* source : sources) {
+      members_.introduce(*source, target);
       auto& permit = *members_.change_for(source->id).mutable_permit();
       permit.set_hash(shard.blob.hash.str());
       permit.set_link_key(target.identity.link_key.str());
     }
     auto& fetch = *members_.change_for(target.id).mutable_fetch();
     shard.blob.write_to(*fetch.mutable_blob());
-    for (const Peer* source : sources) {
-      pb::Source& entry = *fetch.add_sources();
-      entry.set_host(source->host);
-      entry.set_port(source->facts.transfer_port());
-      entry.set_link_key(source->identity.link_key.str());
-    }
+    for (const Peer* source : sources) fetch.add_sources(source->identity.link_key.str());
     if (replicas_.load(target.id).fetching == 0) on_fetch_progress(target.id, now);
     replicas_.set_copy(shard, holder, Copy::fetching);
     on_its_way |= target.facts.transfer_port() != 0 && !target.silent && !target.vitals.throttled();

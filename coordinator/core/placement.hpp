@@ -15,6 +15,8 @@ class Placement {
   void forget(PeerId peer);
   // Takes a connected peer's word for what it holds.
   void adopt(Peer& peer, const pb::PeerHello& hello, bool within_grace, Time now);
+  // After a pardon the peer fetches all anew, since a copy of its own may be what made it wrong.
+  void discard_copies(Peer& peer);
   void on_holding(Peer& peer, const pb::Holding& holding, Time now);
   void on_fetch_progress(PeerId peer, Time now) { fetch_progress_[peer] = now; }
   // Its presence, or one of its flags, has changed.

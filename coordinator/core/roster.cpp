@@ -8,17 +8,19 @@
 namespace warmgrid::coordinator {
 namespace {
 
+constexpr const char* lists_key = "revocation-lists";
+
 std::string member_key(const Identity& identity) { return "member/" + identity.link_key.hex(); }
 
 }  // namespace
 
 void Roster::load(const Records& catalog) {
-  if (catalog.contains("revocations")) {
-    if (!parse(revocations_, catalog.at("revocations")))
-      fail("the catalog's list of revoked keys is malformed");
-    revoked_ = verify_revocations(credentials_.grid, revocations_, {});
-    promised_number_ = revoked_.number;
-  }
+  pb::RevocationLists lists;
+  if ((catalog.contains(lists_key) && !parse(lists, catalog.at(lists_key))) ||
+      (catalog.contains("revocations") && !parse(*lists.add_lists(), catalog.at("revocations"))))
+    fail("the catalog's list of revoked keys is malformed");
+  for (const pb::Revocations& list : lists.lists()) revoked_.add(list);
+  promised_number_ = revoked_.revoked().number;
   if (const auto founder = verify_chain(credentials_.grid, credentials_.stored.founder());
       founder && founder->may_drive())
     add(*founder, {});
@@ -43,6 +45,7 @@ void Roster::add(const Identity& identity, const pb::MemberRecord& record) {
                         Entry{identity, identity.is_invitation() ? record : pb::MemberRecord{}})
            .second)
     return;
+  by_signing_key_[identity.signing_key] = identity.link_key;
   tell_shell(identity);
   if (identity.role == pb::ROLE_PEER && !is_revoked(identity)) observer_.on_peer_added(identity, record);
 }
@@ -50,6 +53,22 @@ void Roster::add(const Identity& identity, const pb::MemberRecord& record) {
 const Identity* Roster::identify(const LinkKey& key) const {
   const auto entry = entries_.find(key);
   return entry == entries_.end() ? nullptr : &entry->second.identity;
+}
+
+const Identity* Roster::identify(const SigningKey& key) const {
+  const auto entry = by_signing_key_.find(key);
+  return entry == by_signing_key_.end() ? nullptr : identify(entry->second);
+}
+
+std::vector<const Identity*> Roster::users_named(const std::string& name) const {
+  std::vector<const Identity*> users;
+  for (const auto& [key, entry] : entries_) {
+    const Identity& who = entry.identity;
+    if (!who.may_drive() || is_revoked(who)) continue;
+    if (to_hex(who.short_id()) == name) return {&who};
+    if (who.name == name) users.push_back(&who);
+  }
+  return users;
 }
 
 void Roster::insert(const Identity& identity, const pb::Chain& chain, RecordChanges changes,
@@ -129,31 +148,38 @@ void Roster::enrol(const Identity& invitation, const pb::Chain& chain, Journal::
   entry.record = std::move(used);
 }
 
+void Roster::learn(const pb::RevocationLists& lists) {
+  if (lists.lists().empty()) return;
+  const std::set<SigningKey> before = revoked_.revoked().keys;
+  if (!revoked_.add_valid(lists)) return;
+  has_new_lists_ = true;
+  promised_number_ = std::max(promised_number_, revoked_.revoked().number);
+  for (const auto& [key, entry] : entries_) {
+    if (!is_revoked(entry.identity) || before.contains(entry.identity.signing_key)) continue;
+    tell_shell(entry.identity);
+    newly_revoked_.push_back(entry.identity);
+  }
+  journal_.write({{lists_key, revoked_.lists().SerializeAsString()}, {"revocations", std::nullopt}});
+}
+
 void Roster::revoke(const pb::Revocations& list, Journal::Then then) {
-  if (list.list().payload() == revocations_.list().payload()) return then("");
-  Revoked next = verify_revocations(credentials_.grid, list, revoked_);
-  if (next.number != revoked_.number + 1 || next.number <= promised_number_)
+  RevocationSet next = revoked_;
+  if (!next.add(list)) return then("");
+  const std::uint64_t number = next.revoked().number;
+  if (number != revoked_.revoked().number + 1 || number <= promised_number_)
     fail("another admin has just revoked a key; try again");
-  promised_number_ = next.number;
-  journal_.write({{"revocations", list.SerializeAsString()}},
-                 [this, list, next = std::move(next), then = std::move(then)](const std::string& error) {
-                   if (error.empty()) {
-                     const Revoked before = std::exchange(revoked_, next);
-                     revocations_ = list;
-                     for (const auto& [key, entry] : entries_) {
-                       if (!is_revoked(entry.identity) || before.keys.contains(entry.identity.signing_key))
-                         continue;
-                       tell_shell(entry.identity);
-                       newly_revoked_.push_back(entry.identity);
-                     }
-                   }
-                   promised_number_ = revoked_.number;
+  promised_number_ = number;
+  journal_.write({{lists_key, next.lists().SerializeAsString()}, {"revocations", std::nullopt}},
+                 [this, lists = next.lists(), then = std::move(then)](const std::string& error) {
+                   if (error.empty()) learn(lists);
+                   promised_number_ = revoked_.revoked().number;
                    then(error);
                  });
 }
 
 void Roster::forget(const Identity& peer, Journal::Then then) {
   entries_.erase(peer.link_key);
+  by_signing_key_.erase(peer.signing_key);
   out_.add(action::Admit{peer.link_key, Access::none});
   journal_.write({{member_key(peer), std::nullopt}}, std::move(then));
 }
@@ -164,7 +190,7 @@ void Roster::save(const Identity& who, const pb::MemberRecord& record, Journal::
 
 pb::Reply::Keys Roster::describe() const {
   pb::Reply::Keys keys;
-  *keys.mutable_revocations() = revocations_;
+  *keys.mutable_revocations() = revoked_.lists();
   for (const auto& [link_key, entry] : entries_) {
     pb::Reply::Keys::Key& key = *keys.add_keys();
     key.set_signing_key(entry.identity.signing_key.str());

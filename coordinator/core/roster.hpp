@@ -19,13 +19,24 @@ class Roster {
   };
 
   Roster(const Credentials& credentials, Journal& journal, Outbox& out, Observer observer)
-      : credentials_(credentials), journal_(journal), out_(out), observer_(std::move(observer)) {}
+      : credentials_(credentials),
+        journal_(journal),
+        out_(out),
+        observer_(std::move(observer)),
+        revoked_(credentials.grid) {}
   void load(const Records& catalog);
 
   // Null for a key that the grid does not know.
   [[nodiscard]] const Identity* identify(const LinkKey& key) const;
-  [[nodiscard]] bool is_revoked(const Identity& who) const { return revoked_.keys.contains(who.signing_key); }
-  [[nodiscard]] const pb::Revocations& revocations() const { return revocations_; }
+  [[nodiscard]] const Identity* identify(const SigningKey& key) const;
+  // The users and admins in force who have this name, or the one with this id.
+  [[nodiscard]] std::vector<const Identity*> users_named(const std::string& name) const;
+  [[nodiscard]] bool is_revoked(const Identity& who) const { return revoked_.contains(who.signing_key); }
+  [[nodiscard]] const pb::RevocationLists& revocations() const { return revoked_.lists(); }
+  // A peer may know of revocations that a restored catalog lacks.
+  void learn(const pb::RevocationLists& lists);
+  // Whether peers have yet to be told of some.
+  bool take_new_lists() { return std::exchange(has_new_lists_, false); }
   [[nodiscard]] pb::Reply::Keys describe() const;
 
   // Each throws its refusal, or calls `then` when the change is durable.
@@ -57,8 +68,9 @@ class Roster {
   Observer observer_;
   std::unordered_map<LinkKey, Entry> entries_;
   std::map<LinkKey, Identity> arriving_;  // being written
-  pb::Revocations revocations_;
-  Revoked revoked_;
+  std::map<SigningKey, LinkKey> by_signing_key_;
+  RevocationSet revoked_;
+  bool has_new_lists_ = false;
   std::uint64_t promised_number_ = 0;
   std::vector<Identity> newly_revoked_;
 };

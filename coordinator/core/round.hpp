@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "coordinator/core/auditor.hpp"
 #include "coordinator/core/blame.hpp"
 #include "coordinator/core/confinement.hpp"
 #include "coordinator/core/jury.hpp"
@@ -44,6 +45,11 @@ struct Round {
   std::optional<pb::Check> check;
   std::map<ShardIndex, Ballot> ballots;  // of checked tasks that have a result, but not two that agree
   Findings findings;
+  std::shared_ptr<OperationRecord> operation;
+  bool is_audit = false;       // the driver knows nothing of it
+  PeerId preferred = no_peer;  // to give its second result
+  bool is_retry = false;       // that peer has lost this task before
+  Time given_up_at = never;
   std::string waiting;  // what the driver was last told
 
   bool explained = false;  // nothing has changed since

@@ -44,6 +44,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
   const Version* version = the_.datasets.find(VersionId{submit.version()});
   if (version == nullptr)
     fail("this version of the dataset has been replaced or removed; open the dataset again");
+  version->check_open_to(session.user);
   const auto call = session.requests.find(RequestNumber{submit.grant()});
   if (call == session.requests.end() || !call->second.grant ||
       the_.grants.dataset(*call->second.grant) != version->dataset()) {
@@ -76,6 +77,9 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
     round.run.set_is_update(submit.is_update());
   }
   round.run.set_round(raw(round.id));
+  round.run.set_driver(session.tag);
+  round.run.set_ordinal(submit.ordinal());
+  round.operation = the_.auditor.record_of(the_.grants.proof(round.grant), submit.operation());
   round.run.set_grant(raw(round.grant));
   round.run.set_version(submit.version());
   round.run.set_operation(submit.operation());
@@ -103,6 +107,7 @@ bool Rounds::reopen(Round& round, const pb::Submit& submit) {
 
 void Rounds::submit(Session& session, const pb::Submit& submit, Time now) {
   const RequestNumber number{submit.number()};
+  if (session.first_ordinal == 0) session.first_ordinal = submit.ordinal();
   if (const auto known = session.requests.find(number);
       known != session.requests.end() && known->second.round) {
     if (reopen(rounds_.at(*known->second.round), submit)) return;
@@ -145,13 +150,28 @@ void Rounds::cancel_all(Session& session, const std::string& by, Time now) {
   }
 }
 
+void Rounds::cancel_unshared(Time now) {
+  std::set<RoundId> barred;
+  for (const auto& [id, round] : rounds_) {
+    if (!round.version->is_open_to(round.session->user)) barred.insert(id);
+  }
+  for (const RoundId id : barred) {
+    const Round& round = rounds_.at(id);
+    if (!round.is_audit)
+      the_.sessions.send(
+          *round.session,
+          failure_reply(round.number, {Error::Kind::failed, "the dataset is not shared with you any more"}));
+    cancel(id, now);
+  }
+}
+
 void Rounds::count(pb::Status& status) const {
   status.set_tasks(tasks_done_);
   status.mutable_rounds_by_latency()->Add(by_latency_.begin(), by_latency_.end());
   status.set_round_seconds(std::chrono::duration<double>(time_in_rounds_).count());
 }
 
-void Rounds::erase(Round& round) {
+void Rounds::erase_request(Round& round) {
   Session& session = *round.session;
   --session.rounds;
   if (!round.waiting.empty()) session.waiting.clear();
@@ -163,6 +183,10 @@ void Rounds::erase(Round& round) {
   const auto request = session.requests.find(round.number);
   request->second.round.reset();
   if (request->second.empty()) session.requests.erase(request);
+}
+
+void Rounds::erase(Round& round) {
+  round.is_audit ? erase_audit(round) : erase_request(round);
 
   for (auto& [shard, ballot] : round.ballots) the_.jury.discard(ballot);
   the_.datasets.release(round.version->id);
@@ -179,23 +203,36 @@ void Rounds::on_session_ready(Session& session) {
   }
 }
 
-// The first result for a task counts. Returns false if this one has to be dropped.
-bool Rounds::accept(Round& round, Peer& peer, ShardIndex shard, Time now) {
+// Makes the result count. Returns false if it has to be dropped.
+bool Rounds::take(Round& round, ShardIndex shard, const Jury::Result& result, Time now) {
   if (!round.session->connection || round.session->backlog() >= most_backlog) {
     stuck_.insert(round.id);
     round.explained = false;
     return false;
   }
-  Task& task = *round.task(shard);
-  while (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
-  task.finished = true;
-  --round.unfinished;
-  ++peer.tasks_done;
+  Session& session = *round.session;
+  if (const std::string excess =
+          result.large ? the_.rights.excess(session.user.signing_key, result.large->size) : "";
+      !excess.empty()) {
+    fail_task(round,
+              the_.jury.failure({{result.peer}}, shard, "its result cannot wait to be taken: " + excess),
+              now);
+    return false;
+  }
+  ++the_.members[result.peer].tasks_done;
   ++tasks_done_;
   if (round.run.state() != 0) the_.states.on_result(round.run, shard);
-  if (const Trouble* trouble = round.trouble(shard)) tell_of_failures(*round.session, *trouble);
-  the_.blame.on_success(peer.id, round.trouble(shard), now);
-  round.troubles.erase(shard);
+  if (const Trouble* trouble = round.trouble(shard)) tell_of_failures(session, *trouble);
+  the_.blame.on_success(result.peer, round.trouble(shard), now);
+  end_task(round, shard, now);
+  if (!result.large) return gather(round, add_result(round.gathered, shard, result.data)), true;
+
+  the_.origin.hold_for(result.large->hash, session.user.signing_key);
+  session.requests.at(round.number).blobs.push_back(result.large->hash);
+  pb::Results::Large& kept = *round.gathered.add_large();
+  kept.set_shard(shard);
+  result.large->write_to(*kept.mutable_blob());
+  gather(round, kept.ByteSizeLong());
   return true;
 }
 
@@ -215,35 +252,17 @@ void Rounds::tell_of_failures(Session& session, const Trouble& trouble) {
   }
 }
 
-// Whether the result may count: it is not to be checked, or another peer has given the same.
-bool Rounds::is_confirmed(Round& round, ShardIndex shard, const Jury::Result& result, Time now) {
-  if (!round.check || !Jury::picks(*round.check, shard)) return true;
-  const Jury::Verdict verdict = the_.jury.hear(*round.check, round.ballots[shard], round.findings, result);
-  if (!verdict.confirmed) the_.blame.on_success(result.peer, round.trouble(shard), now);
-  if (verdict.deadlock) the_.jury.acquit(round.findings);
-  for (const PeerId liar : verdict.liars) {
-    the_.jury.quarantine(liar, round.version->dataset(), shard);
-    pb::Reply reply;
-    reply.set_number(raw(round.number));
-    reply.mutable_liar()->set_peer(the_.members[liar].name());
-    reply.mutable_liar()->set_shard(shard);
-    the_.sessions.send(*round.session, std::move(reply));
-  }
-  if (verdict.deadlock)
-    fail_task(round, the_.jury.failure(round.ballots[shard], shard, *verdict.deadlock), now);
-  if (round.ballots[shard].empty()) round.ballots.erase(shard);
-  if (!verdict.confirmed) due_.insert(round.id);
-  return verdict.confirmed;
-}
-
-void Rounds::fail_task(Round& round, pb::TaskFailure failure, Time now) {
-  const ShardIndex shard = failure.shard();
+void Rounds::end_task(Round& round, ShardIndex shard, Time now) {
   Task& task = *round.task(shard);
   while (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
   task.finished = true;
   --round.unfinished;
   round.troubles.erase(shard);
   if (auto ballot = round.ballots.extract(shard)) the_.jury.discard(ballot.mapped());
+}
+
+void Rounds::fail_task(Round& round, pb::TaskFailure failure, Time now) {
+  end_task(round, failure.shard(), now);
   const std::size_t bytes = failure.ByteSizeLong();
   *round.gathered.add_failures() = std::move(failure);
   gather(round, bytes);
@@ -251,7 +270,8 @@ void Rounds::fail_task(Round& round, pb::TaskFailure failure, Time now) {
 
 void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now) {
   Trouble& trouble = round.troubles[failure.shard()];
-  if (failure.kind() == pb::TaskFailure::REFUSED) {
+  if (failure.kind() == pb::TaskFailure::UNWILLING) trouble.unwilling.push_back(peer);
+  if (failure.kind() == pb::TaskFailure::REFUSED || failure.kind() == pb::TaskFailure::UNWILLING) {
     trouble.refusers.push_back(peer);
     trouble.refusal = fmt::format("{} refused it: {}", the_.members[peer].name(),
                                   printable(failure.message().substr(0, 200)));
@@ -275,29 +295,21 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   };
 
   for_each_result(results, [&](ShardIndex shard, std::string_view data) {
-    if (was_asked(shard) && is_confirmed(*round, shard, {peer.id, data}, now) &&
-        accept(*round, peer, shard, now))
-      gather(*round, add_result(round->gathered, shard, data));
+    if (was_asked(shard)) on_result(*round, shard, {peer.id, data}, now);
   });
   for (const pb::Results::Large& large : results.large()) {
     const auto blob = BlobRef::from(large.blob());
     if (!was_asked(large.shard())) continue;
-    if (!blob || !the_.origin.has(*blob)) {
+    if (blob && the_.origin.has(*blob) && the_.origin.is_given(blob->hash, peer.identity.signing_key))
+      on_result(*round, large.shard(), {peer.id, {}, blob}, now);
+    else
       round->troubles[large.shard()].refusers.push_back(peer.id);
-    } else if (is_confirmed(*round, large.shard(), {peer.id, {}, blob}, now) &&
-               accept(*round, peer, large.shard(), now)) {
-      the_.origin.hold(blob->hash);
-      round->session->requests.at(round->number).blobs.push_back(blob->hash);
-      pb::Results::Large& kept = *round->gathered.add_large();
-      kept.set_shard(large.shard());
-      blob->write_to(*kept.mutable_blob());
-      gather(*round, kept.ByteSizeLong());
-    }
   }
   for (const pb::TaskFailure& failure : results.failures()) {
     if (was_asked(failure.shard())) take_failure(*round, peer.id, failure, now);
   }
   if (answered == 0) return;
+  round->session->relies_on[peer.id];
 
   if (round->tracer) round->tracer->on_answered(peer.id, results, answered, bytes, now);
   const Duration waited = the_.watchdog.on_answered(peer.id, round->grant, round->id, answered, now);
@@ -329,6 +341,7 @@ void Rounds::finish_if_done(Round& round, Time now) {
     deliver_at_ = std::min(deliver_at_, now + delivery_period);
     return;
   }
+  if (round.is_audit) return erase(round);
   if (round.tracer) *round.gathered.mutable_trace() = round.tracer->finish(now);
   deliver(round);
   ++by_latency_[latency::bucket_of(now - round.submitted)];
@@ -378,10 +391,12 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
   else
     stuck_.erase(round.id);
   round.explained = explain_;
-  if (explain_ || (!outcome.waiting && outcome.unwitnessed.empty() && !round.waiting.empty()))
+  if (!round.is_audit &&
+      (explain_ || (!outcome.waiting && outcome.unwitnessed.empty() && !round.waiting.empty())))
     explain(round, outcome);
   const std::size_t unfinished = round.unfinished;
   for (const ShardIndex shard : outcome.failed) {
+    if (waive(round, shard, now)) continue;
     Trouble& trouble = round.troubles.at(shard);
     pb::TaskFailure failure = the_.blame.verdict(trouble);
     if (!the_.states.skip_failed(round.run, failure)) {
@@ -394,18 +409,8 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
     trouble.exhausted_at.reset();
     stuck_.insert(round.id);
   }
-  for (const ShardIndex shard : outcome.unwitnessed) {
-    const Ballot& ballot = round.ballots.at(shard);
-    const Trouble* trouble = round.trouble(shard);
-    std::set<PeerId> failed;
-    for (std::size_t i = 0; trouble != nullptr && i < trouble->tries.size(); ++i)
-      failed.insert(trouble->tries[i].peer);
-    const auto why = the_.jury.call_witness(ballot, failed, round.version->blobs[shard].hash, now);
-    if (!why) continue;
-    if (ballot.size() > 1) the_.jury.acquit(round.findings);
-    fail_task(round, failed.empty() ? the_.jury.failure(ballot, shard, *why) : the_.blame.verdict(*trouble),
-              now);
-  }
+  for (const ShardIndex shard : outcome.unwitnessed) find_witness(round, shard, now);
+  for (const ShardIndex shard : outcome.late) replace_witness(round, shard, now);
   if (round.unfinished == unfinished) return;
   if (round.unfinished > 0) deliver(round);
   finish_if_done(round, now);
@@ -437,6 +442,7 @@ void Rounds::start_queued(Time now) {
       return false;
     });
   }
+  share_frames_with_audits(now);
   the_.dispatcher.flush();
 }
 
@@ -445,7 +451,7 @@ void Rounds::every_second(Time now) {
   explain_ = true;
   for (const RoundId id : stuck_) {
     Round& round = rounds_.at(id);
-    for (auto& [shard, trouble] : round.troubles) trouble.refusers.clear();
+    for (auto& [shard, trouble] : round.troubles) trouble.forget_refusals();
     // A round that waits only for a change of plan can wait all night at no cost.
     if (!round.explained || !round.troubles.empty() || !round.ballots.empty()) due_.insert(id);
   }
@@ -456,7 +462,7 @@ void Rounds::follow_states(Time now) {
   if (news.written) queueing_.merge(std::exchange(logging_, {}));
   for (const RoundId id : stuck_) {
     if (!news.skipped) break;
-    for (auto& [shard, trouble] : rounds_.at(id).troubles) trouble.refusers.clear();
+    for (auto& [shard, trouble] : rounds_.at(id).troubles) trouble.forget_refusals();
     due_.insert(id);
   }
   std::set<RoundId> lost;
@@ -476,9 +482,11 @@ void Rounds::follow_states(Time now) {
 
 void Rounds::flush(Time now) {
   follow_states(now);
+  start_audits(now);
   const bool settled = update(was_settling_, the_.members.settling());
   if (update(seen_epoch_, the_.replicas.epoch()) || settled) due_.insert(stuck_.begin(), stuck_.end());
-  for (const RoundId id : std::exchange(due_, {})) {
+  while (!due_.empty()) {
+    const RoundId id = due_.extract(due_.begin()).value();
     Round& round = rounds_.at(id);
     if (can_receive(*round.session))
       settle(round, the_.dispatcher.advance(round, now), now);
@@ -492,7 +500,7 @@ void Rounds::flush(Time now) {
     for (const RoundId id : std::exchange(gathering_, {})) deliver(rounds_.at(id));
   }
   if (gathering_.empty()) deliver_at_ = never;
-  the_.out.wake_at(deliver_at_);
+  the_.out.wake_at(std::min(deliver_at_, audit_at_));
   // Last, so that no later change of plan can overtake the frames of whole rounds.
   start_queued(now);
 }

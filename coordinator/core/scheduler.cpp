@@ -93,6 +93,9 @@ std::string Scheduler::obstacle(const Unit& unit, const Peer& peer) const {
 }
 
 std::optional<Reason> Scheduler::limit_on(const Unit& unit) const {
+  if (std::string excess = rights_.excess(SigningKey::from(unit.record->owner()).value_or(SigningKey{}));
+      !excess.empty())
+    return Reason{"AssocGrpBBLimit", std::move(excess)};
   const std::string& name = unit.step->needs().queue();
   const pb::Queue& queue = queues_.named(name);
   const auto reached = [](std::uint32_t running, std::uint32_t most) { return most != 0 && running >= most; };

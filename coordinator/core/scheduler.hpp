@@ -13,6 +13,7 @@
 #include "coordinator/core/fitting.hpp"
 #include "coordinator/core/queues.hpp"
 #include "coordinator/core/records.pb.h"
+#include "coordinator/core/rights.hpp"
 #include "coordinator/core/seating.hpp"
 
 namespace warmgrid::coordinator {
@@ -31,8 +32,8 @@ class Scheduler {
     const pb::Step* step;
   };
 
-  Scheduler(Membership& members, Seating& seating, const Queues& queues)
-      : members_(members), seating_(seating), queues_(queues) {}
+  Scheduler(Membership& members, Seating& seating, const Queues& queues, const Rights& rights)
+      : members_(members), seating_(seating), queues_(queues), rights_(rights) {}
 
   void add(const Unit& unit);
   void remove(JobId id);
@@ -78,6 +79,7 @@ class Scheduler {
   Membership& members_;
   Seating& seating_;
   const Queues& queues_;
+  const Rights& rights_;
   Lines lines_;
   std::map<JobId, std::pair<Lines::iterator, int>> places_;
   std::map<std::string, Account> accounts_;

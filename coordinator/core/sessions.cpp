@@ -8,11 +8,14 @@ Session* Sessions::find(const Session::Key& key) {
 }
 
 Session& Sessions::open(const Session::Key& key, const Identity& user) {
-  return sessions_.try_emplace(key, Session{.key = key, .user = user}).first->second;
+  const std::uint64_t tag = hash_of("tag" + key.first.str() + key.second.str()).prefix();
+  return *(tags_[tag] =
+               &sessions_.try_emplace(key, Session{.key = key, .user = user, .tag = tag}).first->second);
 }
 
 void Sessions::erase(const Session::Key& key) {
   drafting_.erase(key);
+  tags_.erase(sessions_.at(key).tag);
   sessions_.erase(key);
 }
 
@@ -39,6 +42,18 @@ void Sessions::send(Session& session, pb::Results results) {
   if (!session.connection) return;
   grow(session, results.ByteSizeLong());
   session.draft.mutable_results()->Add(std::move(results));
+}
+
+void Sessions::send(Session& session, const pb::Doubt& doubt) {
+  if (!session.connection) return;
+  grow(session, doubt.ByteSizeLong());
+  *session.draft.add_doubts() = doubt;
+}
+
+void Sessions::notify(Session& session, const std::string& text) {
+  pb::Reply reply;
+  reply.set_notice(text);
+  send(session, std::move(reply));
 }
 
 pb::JobTalk& Sessions::talk_to(Session& session, std::size_t bytes) {
@@ -68,6 +83,7 @@ pb::Reply failure_reply(RequestNumber number, const Error& error) {
   reply.set_number(raw(number));
   reply.mutable_failure()->set_bad_input(error.kind() == Error::Kind::input);
   reply.mutable_failure()->set_cancelled(error.kind() == Error::Kind::cancelled);
+  reply.mutable_failure()->set_unfinished(error.kind() == Error::Kind::unfinished);
   reply.mutable_failure()->set_message(error.what());
   return reply;
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "coordinator/core/membership.hpp"
 #include "coordinator/core/outbox.hpp"
 #include "protocol/limits.hpp"
 #include "warmgrid/error.hpp"
@@ -19,7 +20,7 @@ struct Request {
   std::optional<GrantId> grant;
   std::optional<RoundId> round;
   std::optional<StateId> state;
-  std::vector<Hash> blobs;
+  std::vector<Hash> blobs;                   // held, and lent by the session's user
   std::shared_ptr<Confinement> confinement;  // of `version`
   bool pending = false;                      // a call that has not been answered
 
@@ -34,6 +35,7 @@ struct Session {
 
   Key key;
   Identity user;
+  std::uint64_t tag = 0;  // names it to peers
   std::optional<ConnectionId> connection;
   Time last_heard;  // or when the connection broke
   std::map<RequestNumber, Request> requests;
@@ -49,6 +51,17 @@ struct Session {
   std::set<std::string> passed_over;  // as the driver has been told
   Time opened = never;
   std::uint64_t rounds_done = 0;
+
+  // Rounds, as the driver counts them, in which a peer's results counted unconfirmed.
+  struct Reliance {
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    bool warned = false;
+  };
+  std::map<PeerId, Reliance> relies_on;  // every peer that has answered
+  std::uint64_t first_ordinal = 0;       // that this run of the coordinator has seen
+  std::set<PeerId> awaited_checks;
+  std::set<RoundId> audits;
 
   std::deque<RoundId> queue;  // not started yet
   std::size_t rounds = 0;     // these three count queued and started rounds
@@ -70,6 +83,7 @@ class Sessions {
 
   std::map<Session::Key, Session>& all() { return sessions_; }
   Session* find(const Session::Key& key);
+  Session* with_tag(std::uint64_t tag) { return tags_.contains(tag) ? tags_.at(tag) : nullptr; }
   Session& open(const Session::Key& key, const Identity& user);
   void erase(const Session::Key& key);
   // What was not sent, or not acknowledged, is lost with the connection. The driver asks again.
@@ -77,6 +91,8 @@ class Sessions {
 
   void send(Session& session, pb::Reply reply);
   void send(Session& session, pb::Results results);
+  void send(Session& session, const pb::Doubt& doubt);
+  void notify(Session& session, const std::string& text);
   // The session is connected, and the caller adds about `bytes`.
   pb::JobTalk& talk_to(Session& session, std::size_t bytes);
   void echo_heartbeat(Session& session);
@@ -89,6 +105,7 @@ class Sessions {
   Outbox& out_;
   std::map<Session::Key, Session> sessions_;
   std::set<Session::Key> drafting_;
+  std::map<std::uint64_t, Session*> tags_;
 };
 
 pb::Reply failure_reply(RequestNumber number, const Error& error);

@@ -1,5 +1,9 @@
 #include "coordinator/core/slices.hpp"
 
+#include <algorithm>
+
+#include "protocol/change.hpp"
+
 namespace warmgrid::coordinator {
 
 void Slices::tell(PeerId peer, GrantId id, GrantEntry& grant) {
@@ -9,14 +13,32 @@ void Slices::tell(PeerId peer, GrantId id, GrantEntry& grant) {
   *change.mutable_proof() = grant.proof;
 }
 
+void Slices::open_version(PeerId peer, const Version& version) {
+  auto& open = *members_.change_for(peer).mutable_open_version();
+  open.set_version(raw(version.id));
+  open.set_dataset(version.dataset());
+  *open.mutable_layout() = version.record.manifest().layout();
+  open.set_label(versions_.at(version.id).label);
+  if (!version.record.is_private()) return;
+  *open.mutable_readers() = version.record.readers();
+  open.add_readers(version.record.owner());
+}
+
+void Slices::on_readers_changed(const Version& version) {
+  for (const PeerId peer : versions_[version.id].told) open_version(peer, version);
+}
+
+bool Slices::works_for(PeerId peer, const SigningKey& user) const {
+  return std::ranges::any_of(grants_, [&](const auto& entry) {
+    return entry.second.user == user && entry.second.told.contains(peer);
+  });
+}
+
 void Slices::add_shard(PeerId peer, const Version& version, ShardIndex index) {
   VersionEntry& entry = versions_[version.id];
   if (entry.told.insert(peer).second) {
-    entry.dataset = version.dataset();
-    auto& open = *members_.change_for(peer).mutable_open_version();
-    open.set_version(raw(version.id));
-    open.set_dataset(version.dataset());
-    *open.mutable_layout() = version.record.manifest().layout();
+    if (update(entry.dataset, version.dataset())) entry.label = labels_.of(version);
+    open_version(peer, version);
     for (auto& [id, grant] : grants_) {
       if (grant.dataset == version.dataset()) tell(peer, id, grant);
     }
@@ -33,10 +55,10 @@ void Slices::close_version(const Version& version) {
   versions_.erase(version.id);
 }
 
-void Slices::open_grant(GrantId id, const std::string& dataset, const pb::GrantProof& proof) {
-  GrantEntry& grant = grants_[id] = {dataset, proof};
+void Slices::open_grant(GrantId id, const Grant& terms, const pb::GrantProof& proof) {
+  GrantEntry& grant = grants_[id] = {terms.dataset, terms.user.signing_key, proof};
   for (const auto& [version, entry] : versions_) {
-    if (entry.dataset != dataset) continue;
+    if (entry.dataset != terms.dataset) continue;
     for (const PeerId peer : entry.told) tell(peer, id, grant);
   }
 }

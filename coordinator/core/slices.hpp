@@ -5,7 +5,9 @@
 #include <set>
 
 #include "coordinator/core/datasets.hpp"
+#include "coordinator/core/labels.hpp"
 #include "coordinator/core/membership.hpp"
+#include "protocol/grant.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -13,11 +15,14 @@ namespace warmgrid::coordinator {
 // its workers running before it is needed.
 class Slices {
  public:
-  explicit Slices(Membership& members) : members_(members) {}
+  Slices(Membership& members, const Labels& labels) : members_(members), labels_(labels) {}
 
   void add_shard(PeerId peer, const Version& version, ShardIndex index);
+  void on_readers_changed(const Version& version);
   void close_version(const Version& version);
-  void open_grant(GrantId id, const std::string& dataset, const pb::GrantProof& proof);
+  void open_grant(GrantId id, const Grant& grant, const pb::GrantProof& proof);
+  // Whether the peer has been told of one of the user's grants.
+  [[nodiscard]] bool works_for(PeerId peer, const SigningKey& user) const;
   void close_grant(GrantId id);
   [[nodiscard]] const pb::GrantProof& proof(GrantId id) const { return grants_.at(id).proof; }
   // Its next connection starts from nothing.
@@ -26,17 +31,21 @@ class Slices {
  private:
   struct GrantEntry {
     std::string dataset;
+    SigningKey user;
     pb::GrantProof proof;
     std::set<PeerId> told;
   };
   struct VersionEntry {
     std::string dataset;
+    std::string label;
     std::set<PeerId> told;
   };
 
   void tell(PeerId peer, GrantId id, GrantEntry& grant);
+  void open_version(PeerId peer, const Version& version);
 
   Membership& members_;
+  const Labels& labels_;
   std::map<VersionId, VersionEntry> versions_;
   std::map<GrantId, GrantEntry> grants_;
 };

@@ -29,7 +29,24 @@ std::string StateLog::proof_key(const std::string& hash) const {
 }
 
 void StateLog::hold(const pb::Payload& payload) {
-  if (const auto blob = BlobRef::from(payload.blob())) origin_.hold(blob->hash);
+  if (const auto blob = BlobRef::from(payload.blob())) origin_.hold_for(blob->hash, user_);
+}
+
+std::vector<BlobRef> StateLog::snapshot_blobs() const {
+  std::vector<BlobRef> blobs;
+  for (const pb::Payload& snapshot : snapshots_) {
+    if (const auto blob = BlobRef::from(snapshot.blob())) blobs.push_back(*blob);
+  }
+  return blobs;
+}
+
+bool StateLog::is_whole() const {
+  const auto is_here = [&](const pb::Payload& payload) {
+    const auto blob = BlobRef::from(payload.blob());
+    return !blob || origin_.has(blob->hash);
+  };
+  return origin_.missing().empty() || (std::ranges::all_of(snapshots_, is_here) &&
+                                       std::ranges::all_of(updates_, is_here, &pb::Update::parameters));
 }
 
 void StateLog::release(const pb::Payload& payload) {
@@ -145,6 +162,7 @@ void StateLog::trim(std::uint64_t new_base, std::vector<pb::Payload> snapshots, 
     for (const pb::Payload& snapshot : std::exchange(snapshots_, snapshots)) release(snapshot);
     for (; !updates_.empty() && updates_.front().version() <= record.base(); updates_.pop_front())
       release(updates_.front().parameters());
+    ++trims_;
     record_ = record;
     skips_.erase(skips_.begin(), skips_.upper_bound(base()));
     new_skips_.erase(new_skips_.begin(), new_skips_.upper_bound(base()));
@@ -168,13 +186,13 @@ void StateLog::erase(Journal::Then then) {
     for (const auto& [version, entry] : *skips) changes[key("skip", version)] = std::nullopt;
   }
   for (std::size_t shard = 0; shard < shards_; ++shard) changes[key("snapshot", shard)] = std::nullopt;
-  journal_.write(std::move(changes),
-                 [self = shared_from_this(), then = std::move(then)](const std::string& error) {
-                   for (std::uint64_t version = self->base() + 1; version <= self->accepted(); ++version)
-                     self->release(self->at(version).parameters());
-                   for (const pb::Payload& snapshot : self->snapshots_) self->release(snapshot);
-                   if (then) then(error);
-                 });
+  journal_.write_removal(
+      std::move(changes), [self = shared_from_this(), then = std::move(then)](const std::string& error) {
+        for (std::uint64_t version = self->base() + 1; version <= self->accepted(); ++version)
+          self->release(self->at(version).parameters());
+        for (const pb::Payload& snapshot : self->snapshots_) self->release(snapshot);
+        if (then) then(error);
+      });
 }
 
 }  // namespace warmgrid::coordinator

@@ -13,8 +13,14 @@ namespace warmgrid::coordinator {
 // again.
 class StateLog : public std::enable_shared_from_this<StateLog> {
  public:
-  StateLog(StateId id, pb::StateRecord record, std::size_t shards, Journal& journal, Origin& origin)
-      : id_(id), record_(std::move(record)), shards_(shards), journal_(journal), origin_(origin) {}
+  StateLog(StateId id, pb::StateRecord record, const SigningKey& user, std::size_t shards, Journal& journal,
+           Origin& origin)
+      : id_(id),
+        record_(std::move(record)),
+        user_(user),
+        shards_(shards),
+        journal_(journal),
+        origin_(origin) {}
   void load(const Records& catalog);
 
   [[nodiscard]] const pb::StateRecord& record() const { return record_; }
@@ -27,6 +33,12 @@ class StateLog : public std::enable_shared_from_this<StateLog> {
   [[nodiscard]] const pb::GrantProof& proof(const std::string& hash) const { return proofs_.at(hash); }
   [[nodiscard]] const std::map<std::uint64_t, pb::Skip>& skips() const { return skips_; }
   [[nodiscard]] const pb::Payload& snapshot(ShardIndex shard) const { return snapshots_.at(shard); }
+  // Those of the snapshots that are not in the catalog itself.
+  [[nodiscard]] std::vector<BlobRef> snapshot_blobs() const;
+  // Whether the origin has every blob of the snapshots and of the updates since.
+  [[nodiscard]] bool is_whole() const;
+  // Rises whenever the snapshots are replaced.
+  [[nodiscard]] std::uint64_t trims() const { return trims_; }
   // About the memory that the updates take on a peer, with a share of their large parameters.
   [[nodiscard]] std::uint64_t weight() const { return weight_; }
   // As write_waiting() was last told before the start.
@@ -58,6 +70,7 @@ class StateLog : public std::enable_shared_from_this<StateLog> {
 
   StateId id_;
   pb::StateRecord record_;
+  SigningKey user_;
   std::size_t shards_;
   std::uint64_t reached_ = 0;
   Journal& journal_;
@@ -71,6 +84,7 @@ class StateLog : public std::enable_shared_from_this<StateLog> {
   std::vector<pb::Payload> snapshots_;
   std::uint64_t weight_ = 0;
   std::uint64_t skip_writes_ = 0;
+  std::uint64_t trims_ = 0;
   bool writing_ = false;
   bool erased_ = false;
 };

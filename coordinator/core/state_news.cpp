@@ -53,7 +53,8 @@ void StateCrier::tell(PeerId peer, Audience& audience, const StateLog& log, cons
   for (const auto& [version, skip] : log.skips()) {
     if (!audience.knows || known.skip_writes != log.skip_writes()) *room_for(skip)->add_skips() = skip;
   }
-  for (const ShardIndex shard : known.base != log.base() ? audience.shards : audience.new_shards) {
+  for (const ShardIndex shard :
+       known.base != log.base() || known.trims != log.trims() ? audience.shards : audience.new_shards) {
     if (log.base() == 0) break;
     pb::Snapshot& snapshot = *room_for(log.snapshot(shard))->add_snapshots();
     snapshot.set_shard(shard);
@@ -72,7 +73,7 @@ void StateCrier::tell(PeerId peer, Audience& audience, const StateLog& log, cons
 
 void StateCrier::tell(const StateLog& log, const StatePoll* poll, std::uint64_t stable) {
   const bool moved = update(figures_, Figures{log.base(), log.head(), log.skip_writes(),
-                                              poll != nullptr ? poll->attempt : 0, stable});
+                                              poll != nullptr ? poll->attempt : 0, stable, log.trims()});
   if (!moved && epoch_ == replicas_.epoch()) return;
   if (epoch_ != replicas_.epoch()) find_audience();
   pb::StateNews common;

@@ -15,6 +15,7 @@ class StateCrier {
   // The peer forgets what it has made of the state. The next tell() starts it afresh.
   void dismiss(PeerId peer);
   void dismiss_all();
+  [[nodiscard]] bool tells(PeerId peer) const { return audience_.contains(peer); }
 
  private:
   struct Figures {
@@ -23,6 +24,7 @@ class StateCrier {
     std::uint64_t skip_writes = 0;
     std::uint64_t attempt = 0;
     std::uint64_t stable = 0;
+    std::uint64_t trims = 0;
     bool operator==(const Figures&) const = default;
   };
   struct Audience {

@@ -33,13 +33,15 @@ States::States(const SigningKey& grid, const Records& catalog, Datasets& dataset
     if (!parse(record, value)) fail("the catalog's state {} is malformed", number);
     const StateId id{catalog_number(number)};
     const Version* data = datasets.find(VersionId{record.version()});
-    const auto log = data != nullptr ? add(id, record, *data, now).log
-                                     : std::make_shared<StateLog>(id, record, limits::shards_per_dataset,
-                                                                  the_.journal, the_.origin);
+    const auto log = data != nullptr
+                         ? add(id, record, *data, now).log
+                         : std::make_shared<StateLog>(id, record, SigningKey{}, limits::shards_per_dataset,
+                                                      the_.journal, the_.origin);
     log->load(catalog);
     if (data == nullptr) return log->erase({});
     State& state = states_.at(id);
-    the_.origin.hold(state.owner.app.hash);
+    the_.origin.hold_for(state.owner.app.hash, state.owner.user.signing_key);
+    place_copies(id, state);
     std::ranges::fill(state.reached, std::max(log->reached(), log->base()));
     state.stable = log->base();
     state.kept_until = now + Origin::resume_period;
@@ -48,11 +50,12 @@ States::States(const SigningKey& grid, const Records& catalog, Datasets& dataset
 
 States::State& States::add(StateId id, const pb::StateRecord& record, const Version& data, Time now) {
   busy_.insert(id);
+  const Grant owner = verify_grant(grid_, record.owner());
   return states_
       .emplace(id, State{.data = data,
-                         .owner = verify_grant(grid_, record.owner()),
-                         .log = std::make_shared<StateLog>(id, record, data.blobs.size(), the_.journal,
-                                                           the_.origin),
+                         .owner = owner,
+                         .log = std::make_shared<StateLog>(id, record, owner.user.signing_key,
+                                                           data.blobs.size(), the_.journal, the_.origin),
                          .crier = {id, data, the_.members, the_.replicas},
                          .reached = std::vector<std::uint64_t>(data.blobs.size()),
                          .trimmed = now})
@@ -77,8 +80,41 @@ std::optional<StateId> States::held_by(const Session& session, RequestNumber cal
              : std::nullopt;
 }
 
+// The version belongs to no dataset, so no worker sees it. Its id follows from its content, as peers keep ids
+// across restarts.
+void States::place_copies(StateId id, State& state) {
+  auto next = std::make_unique<Version>(Version{.blobs = state.log->snapshot_blobs()});
+  next->record.set_replicas(1);
+  next->record.set_is_private(true);
+  next->record.set_owner(state.owner.user.signing_key.str());
+  for (const BlobRef& blob : next->blobs)
+    blob.write_to(*next->record.mutable_manifest()->add_shards()->mutable_blob());
+  next->id =
+      VersionId{hash_of(std::to_string(raw(id)) + next->record.SerializeAsString()).prefix() | 1ULL << 63U};
+  if (state.copies && state.copies->id == next->id) return;
+  if (next->blobs.empty()) next.reset();
+  if (next) the_.replicas.add_version(*next, state.log->trims() > 0);
+  if (state.copies) the_.replicas.remove_version(*state.copies);
+  state.copies = std::move(next);
+}
+
+// Or no peer has room for those that are lacking.
+bool States::has_copies(const State& state) {
+  return !state.copies || std::ranges::none_of(state.copies->blobs, [&](const BlobRef& blob) {
+    const auto& holders = the_.replicas.at(blob.hash).holders;
+    return std::ranges::none_of(holders, [](const Holder& holder) { return holder.copy >= Copy::stored; }) &&
+           (!holders.empty() || the_.replicas.unplaced().contains(blob.hash));
+  });
+}
+
+bool States::works_for(PeerId peer, const SigningKey& user) const {
+  return std::ranges::any_of(busy_, [&](StateId id) {
+    return states_.at(id).owner.user.signing_key == user && states_.at(id).crier.tells(peer);
+  });
+}
+
 bool States::has_snapshot_of(State& state, std::uint64_t version, std::optional<std::uint64_t>& since) {
-  if (state.log->base() >= version) return true;
+  if (state.log->base() >= version && state.log->is_whole()) return has_copies(state);
   if (!since) since = state.polls_ended;
   if (state.polls_ended > *since && !state.problem.empty())
     fail("the state \"{}\" has no new snapshot, since {}", state.log->record().name(), state.problem);
@@ -112,6 +148,8 @@ bool States::open(const Session& session, RequestNumber call, const pb::Call::Op
   if (owner.user.signing_key != session.user.signing_key || owner.dataset != data.dataset() ||
       !owner.code.empty())
     fail("the state's grant is malformed");
+  // Its driver is uploading it again.
+  if (!the_.rights.may_read(session.user, owner.app.hash)) return false;
   if (!known && states_.size() >= most_states)
     fail("the grid already has {} states, which is the limit; remove one", most_states);
   pb::StateRecord record;
@@ -121,7 +159,7 @@ bool States::open(const Session& session, RequestNumber call, const pb::Call::Op
   const StateId id = known ? *known : next_id(last_id_);
   if (!known) the_.journal.write({{"states", std::to_string(raw(id))}});
   State& state = known ? states_.at(id) : add(id, record, data, the_.out.now());
-  if (!known) the_.origin.hold(owner.app.hash);
+  if (!known) the_.origin.hold_for(owner.app.hash, owner.user.signing_key);
   busy_.insert(id);
   if (state.log->is_writing() || state.log->accepted() > state.log->head()) return false;
   // The logged updates are for the old app to apply.
@@ -137,7 +175,7 @@ bool States::open(const Session& session, RequestNumber call, const pb::Call::Op
   state.log->write_record(record, [this, id, owner, grant_it](const std::string& error) {
     if (State* opened = error.empty() ? &states_.at(id) : nullptr;
         opened != nullptr && opened->owner.app != owner.app) {
-      the_.origin.hold(owner.app.hash);
+      the_.origin.hold_for(owner.app.hash, owner.user.signing_key);
       the_.origin.release(std::exchange(opened->owner, owner).app.hash);
       opened->crier.dismiss_all();
     }
@@ -149,6 +187,7 @@ bool States::open(const Session& session, RequestNumber call, const pb::Call::Op
 void States::erase(StateId id, Journal::Then then) {
   State& state = states_.at(id);
   state.crier.dismiss_all();
+  if (state.copies) the_.replicas.remove_version(*state.copies);
   state.log->erase(std::move(then));
   the_.origin.release(state.owner.app.hash);
   states_.erase(id);
@@ -207,6 +246,9 @@ StateId States::admit(const Session& session, const pb::Submit& submit, const pb
     fail("the state's log is full, and cannot be trimmed since {}", state.problem);
   if (log.accepted() - log.head() >= 2 * limits::rounds_in_flight)
     fail("the driver has too many updates in flight");
+  if (const auto blob = BlobRef::from(submit.parameters().blob());
+      blob && !the_.rights.may_read(session.user, blob->hash))
+    fail("the coordinator has lost the update's parameters; open the state again");
   pb::Update update;
   update.set_version(version);
   update.set_operation(submit.operation());
@@ -263,8 +305,16 @@ void States::on_vote(PeerId peer, const pb::StateVote& vote, Time now) {
   if (found == states_.end() || !found->second.poll ||
       vote.snapshot().shard() >= found->second.reached.size())
     return;
-  if (the_.replicas.find(found->second.data.blobs[vote.snapshot().shard()].hash)->holder(peer) != nullptr)
-    found->second.poll->add(peer, vote, now);
+  if (the_.replicas.find(found->second.data.blobs[vote.snapshot().shard()].hash)->holder(peer) == nullptr)
+    return;
+  pb::StateVote checked = vote;
+  if (const auto blob = BlobRef::from(vote.snapshot().content().blob())) {
+    if (!the_.origin.is_given(blob->hash, the_.members[peer].identity.signing_key))
+      checked.set_problem("its snapshot did not arrive");
+    if (const std::string excess = the_.rights.excess(found->second.owner.user.signing_key); !excess.empty())
+      checked.set_problem(excess);
+  }
+  found->second.poll->add(peer, checked, now);
 }
 
 void States::end_poll(State& state, const std::string& problem) {
@@ -293,10 +343,13 @@ void States::poll(StateId id, State& state, Time now) {
   StateLog& log = *state.log;
   if (the_.members.settling() || state.trimming || log.has_skips_to_write()) return;
   if (log.head() == log.base()) state.trimmed = now;
+  const bool is_lost = !state.poll && !log.is_whole();
   const bool is_ripe = log.head() - log.base() >= updates_per_snapshot ||
                        log.weight() >= weight_per_snapshot || now >= state.trimmed + snapshot_period;
-  const bool is_wanted = (state.wanted > log.base() && state.wanted <= log.head()) ||
-                         (log.weight() >= most_log_weight && state.problem.empty());
+  const bool is_wanted =
+      (is_lost && (state.wanted > 0 || state.problem.empty() || now >= state.poll_after)) ||
+      (state.wanted > log.base() && state.wanted <= log.head()) ||
+      (log.weight() >= most_log_weight && state.problem.empty());
   if (!state.poll && (is_wanted || (is_ripe && now >= state.poll_after)))
     state.poll = std::make_unique<StatePoll>(state.data, log.head(),
                                              log.head() << 16U | (++attempts_ & 0xffffU), the_.origin, now);
@@ -310,8 +363,9 @@ void States::poll(StateId id, State& state, Time now) {
   if (state.stable < state.poll->version) return;
   state.trimming = true;
   log.trim(state.poll->version, state.poll->snapshots, [this, id](const std::string& error) {
-    if (states_.contains(id))
-      end_poll(states_.at(id), error.empty() ? "" : "the coordinator could not save it: " + error);
+    if (!states_.contains(id)) return;
+    place_copies(id, states_.at(id));
+    end_poll(states_.at(id), error.empty() ? "" : "the coordinator could not save it: " + error);
   });
 }
 
@@ -339,7 +393,9 @@ void States::flush(Time now) {
     poll(id, state, now);
     write(id, state, now);
     const bool rests = !state.driver && !log.is_writing() && log.accepted() == log.head() &&
-                       state.wanted == 0 && (log.head() == log.base() || (is_free && !state.problem.empty()));
+                       state.wanted == 0 &&
+                       ((log.head() == log.base() && log.is_whole() && has_copies(state)) ||
+                        (is_free && !state.problem.empty()));
     if (rests) state.poll.reset();
     rests ? state.crier.dismiss_all() : state.crier.tell(log, state.poll.get(), state.stable);
     return rests;

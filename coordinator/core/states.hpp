@@ -5,6 +5,7 @@
 // may still ask for.
 #pragma once
 
+#include "coordinator/core/rights.hpp"
 #include "coordinator/core/sessions.hpp"
 #include "coordinator/core/state_news.hpp"
 #include "protocol/grant.hpp"
@@ -16,6 +17,7 @@ class States {
   struct Parts {
     Journal& journal;
     Origin& origin;
+    const Rights& rights;
     Membership& members;
     Replicas& replicas;
     Serving& serving;
@@ -54,6 +56,7 @@ class States {
   News take_news() { return std::exchange(news_, {}); }
   // Rises whenever a call that waits may have its answer.
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  [[nodiscard]] bool works_for(PeerId peer, const SigningKey& user) const;
   void describe(VersionId version, pb::DatasetStatus& status) const;
   void flush(Time now);
 
@@ -76,12 +79,16 @@ class States {
     Time poll_after;
     Time trimmed;
     Time write_after;
+    // Its snapshots' blobs, in the form in which a peer is given a copy of each, to mend the origin's from.
+    std::unique_ptr<Version> copies;
   };
 
   State& add(StateId id, const pb::StateRecord& record, const Version& data, Time now);
   std::optional<StateId> named(const Identity& user, const pb::Call::OpenState& open) const;
   std::optional<StateId> held_by(const Session& session, RequestNumber call) const;
   void erase(StateId id, Journal::Then then);
+  void place_copies(StateId id, State& state);
+  bool has_copies(const State& state);
   bool has_snapshot_of(State& state, std::uint64_t version, std::optional<std::uint64_t>& since);
   bool skip(State& state, std::uint64_t version, ShardIndex shard, const std::string& message,
             bool is_awaited);

@@ -50,6 +50,8 @@ void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   *status.mutable_facts() = peer.facts;
   *status.mutable_vitals() = peer.vitals;
   status.set_tasks(peer.tasks_done);
+  status.set_audit(peer.trusted() ? "trusted" : Auditor::is_proven(peer) ? "proven" : "new");
+  status.set_unconfirmed_tasks(peer.unconfirmed_tasks);
   status.set_speed(peer.speed);
   status.set_availability(availability_of(peer, grid.out.now()));
   status.set_draining(peer.record.draining());
@@ -64,7 +66,14 @@ void describe(Grid& grid, const Peer& peer, pb::PeerStatus& status) {
   }
 }
 
-void describe(const Grid& grid, const Version& version, pb::DatasetStatus& status) {
+void describe(Grid& grid, const Version& version, pb::DatasetStatus& status) {
+  const auto name_of = [&](const std::string& key) {
+    const Identity* user = grid.members.roster().identify(SigningKey::from(key).value_or(SigningKey{}));
+    return user != nullptr ? user->name : to_hex(key.substr(0, short_id_bytes));
+  };
+  status.set_owner(name_of(version.record.owner()));
+  status.set_is_private(version.record.is_private());
+  for (const std::string& reader : version.record.readers()) status.add_readers(name_of(reader));
   const pb::Manifest& manifest = version.record.manifest();
   status.set_name(version.dataset());
   status.set_version(raw(version.id));
@@ -122,8 +131,12 @@ pb::ShardMap map_of(const Grid& grid, const Version& version) {
 pb::Status status_of(Grid& grid, const Identity& asker) {
   pb::Status status;
   for (const Peer* peer : grid.members.by_name()) describe(grid, *peer, *status.add_peers());
-  for (const auto& [name, id] : grid.datasets.names())
-    describe(grid, *grid.datasets.find(id), *status.add_datasets());
+  for (const auto& [name, id] : grid.datasets.names()) {
+    if (const Version& version = *grid.datasets.find(id); version.is_open_to(asker))
+      describe(grid, version, *status.add_datasets());
+  }
+  if (asker.is_local) grid.orphans.describe(status);
+  status.set_catalog_problem(grid.catalog_problem);
   status.set_settling(grid.members.settling());
   status.set_drivers(static_cast<std::uint32_t>(grid.sessions.all().size()));
   for (const auto& [key, session] : grid.sessions.all()) {

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "coordinator/core/core.hpp"
+#include "coordinator/server/catalog_writer.hpp"
 #include "coordinator/server/signpost.hpp"
 #include "protocol/link/control.hpp"
 #include "protocol/link/lock_watch.hpp"
@@ -62,16 +63,33 @@ class Server {
       : credentials_(load_credentials(options.folder / "coordinator.key")),
         options_(with_defaults(options, credentials_.stored)),
         lock_(options.folder),
-        catalog_(catalog_in(options.folder)),
+        catalog_(catalog_in(options.folder), lock_),
         logging_(options.log),
         keeper_(options.folder / "blobs", storage::BlobKeeper::Use::origin,
                 [this](const storage::BlobEvent& news) { on_blob(news); }),
         blobs_(keeper_, credentials_.link, {options_.listen->host, options_.transfer_port},
                {.admits = [this](const LinkKey& key) { return known_.has(key, Access::full); },
-                .may_read = [](const LinkKey&, const Hash&) { return true; },
-                .takes_uploads = true}),
-        core_(settings(), credentials_, {catalog_.read(), keeper_.found(), random_bytes<Nonce>()},
-              std::chrono::steady_clock::now()) {
+                .may_read =
+                    [this](const LinkKey& key, const Hash& blob) {
+                      const std::scoped_lock lock(core_mutex_);
+                      return core_->may_read(key, blob);
+                    },
+                .takes_uploads = true,
+                .has =
+                    [this](const Hash& blob) {
+                      const std::scoped_lock lock(core_mutex_);
+                      return core_->has(blob);
+                    },
+                .refuses_upload =
+                    [this](const LinkKey& key, const BlobRef& blob) {
+                      const std::scoped_lock lock(core_mutex_);
+                      return core_->refuses_upload(key, blob);
+                    },
+                .on_uploaded = [this](const LinkKey& key,
+                                      const BlobRef& blob) { post(event::BlobUploaded{blob.hash, key}); }}) {
+    core_.emplace(settings(), credentials_,
+                  Startup{catalog_.records(), keeper_.found(), random_bytes<Nonce>()},
+                  std::chrono::steady_clock::now());
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { loop_.stop(); });
     // The first flush admits the known keys, which must come before the first handshake.
     flush(std::chrono::steady_clock::now());
@@ -85,6 +103,10 @@ class Server {
   Settings settings() {
     Settings settings = options_.settings;
     settings.transfer_port = blobs_.port();
+    std::uint64_t room = fs::space(options_.folder).available;
+    for (const BlobRef& blob : keeper_.found()) room += blob.size;
+    settings.user_disk = options_.user_disk != 0 ? options_.user_disk : room / 4;
+    settings.peer_disk = std::max(settings.user_disk, room / 2);
     if (fs::exists(options_.folder / "era")) settings.era = read_file(options_.folder / "era", KiB);
     return settings;
   }
@@ -135,9 +157,10 @@ class Server {
   }
 
   void handle(const Event& event) {
+    const std::scoped_lock lock(core_mutex_);
     const Time now = std::chrono::steady_clock::now();
-    core_.handle(event::Gauges{blobs_.bytes_sent(), blobs_.bytes_received(), std::time(nullptr)}, now);
-    core_.handle(event, now);
+    core_->handle(event::Gauges{blobs_.bytes_sent(), blobs_.bytes_received(), std::time(nullptr)}, now);
+    core_->handle(event, now);
     pump_.request();
   }
   // From any thread.
@@ -163,7 +186,9 @@ class Server {
   }
 
   Time flush(Time now) {
-    Output output = core_.flush(now);
+    std::unique_lock lock(core_mutex_);
+    Output output = core_->flush(now);
+    lock.unlock();
     for (Action& action : output.actions) std::visit([this](auto& kind) { act(kind); }, action);
     return output.wake_at;
   }
@@ -175,20 +200,13 @@ class Server {
   static void act(action::Log& log) { log_line(log.text); }
 
   void act(action::Persist& persist) {
-    writer_.post([this, changes = std::move(persist.changes)] {
-      try {
-        catalog_.write(changes);
-        post(event::Persisted{});
-      } catch (const Error& error) {
-        post(event::Persisted{error.what()});
-      }
-    });
+    writer_.post([this, persist = std::move(persist)] { post(event::Persisted{catalog_.write(persist)}); });
   }
 
   Credentials credentials_;
   ServerOptions options_;
   FolderLock lock_;
-  storage::Catalog catalog_;  // before anything that starts a thread
+  CatalogWriter catalog_;  // before anything that starts a thread
   LogScope logging_;
   link::Loop loop_;
   link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
@@ -197,8 +215,10 @@ class Server {
   std::vector<Event> posted_;
   TaskThread writer_;
   storage::BlobKeeper keeper_;
+  // The transfer service asks it too, but admits nobody before it has been made and flushed.
+  std::mutex core_mutex_;
+  std::optional<Core> core_;
   storage::BlobServer blobs_;
-  Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
   std::optional<link::Listener> listener_;
   std::deque<Signpost> signposts_;

@@ -15,6 +15,7 @@ struct ServerOptions {
   std::optional<link::Address> listen;  // with port 0: the port of the last run if it is free, or else any
   std::uint16_t transfer_port = 0;
   Settings settings;
+  std::uint64_t user_disk = 0;  // 0: a quarter of the room that there is at the start
   std::string log;
 };
 

@@ -9,13 +9,18 @@
 #include "peer/agent/errands.hpp"
 #include "peer/agent/owner_desk.hpp"
 #include "peer/agent/permits.hpp"
+#include "peer/agent/saved_files.hpp"
 #include "peer/agent/seat_hall.hpp"
 #include "peer/agent/workshop.hpp"
+#include "peer/core/address_book.hpp"
 #include "peer/core/core.hpp"
+#include "peer/core/inventory.hpp"
 #include "peer/platform/machine.hpp"
 #include "peer/sandbox/cgroup.hpp"
+#include "protocol/change.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/link/control.hpp"
+#include "protocol/link/interfaces.hpp"
 #include "protocol/link/lock_watch.hpp"
 #include "protocol/log.hpp"
 #include "protocol/platform.hpp"
@@ -38,7 +43,9 @@ Event event_of(const storage::BlobEvent& news) {
     case Kind::cold:
       return event::BlobCold{news.blob.hash};
     case Kind::damaged:
-      return event::BlobDamaged{news.blob.hash, news.cause};
+      return event::BlobDamaged{news.blob.hash, news.cause, news.was_misread};
+    case Kind::checked:
+      return event::BlobChecked{news.blob.hash, news.cpu};
     case Kind::removed:
       break;
   }
@@ -61,8 +68,9 @@ class Agent {
         core_(credentials_, startup()),
         dialer_(loop_, credentials_.link, link::control_bounds,
                 {.locate = [this] { return locator_.locate(); },
-                 .on_opened = [this] { handle(event::Connected{}); },
-                 .on_message = [this](std::string_view bytes) { handle(event::Received{bytes}); },
+                 .on_opened = [this] { on_connected(); },
+                 .on_message =
+                     [this](std::string_view bytes) { handle(event::Received{bytes, std::time(nullptr)}); },
                  .on_lost = [this](link::Dialer::Loss loss) { on_lost(loss); }}) {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
     if (options.farewell) give_up_.set(Time::clock::now() + farewell_patience);
@@ -105,6 +113,12 @@ class Agent {
 
   Startup startup() {
     Startup startup{.blobs = keeper_.found(), .entropy = random_bytes<Seed>(), .paused = allowed_.pause};
+    startup.revocations = saved_.load<pb::RevocationLists>(revocations_file);
+    startup.inventory = saved_.load<pb::ShardInventory>(inventory_file);
+    if (startup.inventory.format() > inventory_format)
+      fail("{} is from a newer warmgrid; upgrade this one", (options_.folder / inventory_file).string());
+    startup.founder_only = options_.founder_only;
+    startup.folder = options_.folder;
     pb::PeerFacts& facts = startup.facts;
     facts.set_cpus(allowed_.cpus);
     facts.set_memory(allowed_.shard_memory);
@@ -116,6 +130,7 @@ class Agent {
     facts.set_pid(::getpid());
     facts.set_version(WARMGRID_VERSION);
     facts.set_system(system_description());
+    facts.set_arithmetic(this_arithmetic());
     *facts.mutable_platform() = this_platform();
     const std::vector<std::string> offered = features();
     facts.mutable_features()->Assign(offered.begin(), offered.end());
@@ -163,6 +178,12 @@ class Agent {
     return output.wake_at;
   }
 
+  void on_connected() {
+    const std::string coordinator = locator_.at_port(0).address.host;
+    handle(event::Connected{coordinator == "localhost" || kind_of_host(coordinator) == HostKind::loopback,
+                            server_ ? link::own_addresses() : std::vector<std::string>()});
+  }
+
   void on_lost(link::Dialer::Loss loss) {
     if (loss == link::Dialer::Loss::broken) return handle(event::Lost{});
     if (std::exchange(last_loss_, loss) == loss) return;
@@ -187,8 +208,15 @@ class Agent {
   void act(action::Redial&) { dialer_.redial(); }
   static void act(action::Log& log) { log_line(log.text); }
   void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
-  void act(action::RunErrand& run) { errands_.run(run.errand, origin_, steward_.sandbox_trouble()); }
+  void act(action::RunErrand& run) {
+    errands_.run(run.errand, run.partner.value_or(origin_), steward_.sandbox_trouble());
+  }
   void act(action::Verify& verify) { keeper_.verify(verify.blob); }
+  void act(action::Check& check) { keeper_.check(check.blob); }
+  void act(action::Save& save) { saved_.save(save.file, std::move(save.bytes)); }
+  void act(action::Refused& refused) {
+    if (update(diary_.refusal, refused.reason)) log_line(refused.reason + "; still trying");
+  }
   void act(action::Hide& hide) { workshop_.hide(hide.worker, hide.blob); }
 
   void act(action::Welcomed& welcomed) {
@@ -343,6 +371,7 @@ class Agent {
   link::LockWatch lock_watch_{loop_, lock_, [this] { loop_.stop(); }};
   link::Locator locator_{options_.coordinator.empty() ? credentials_.stored.address() : options_.coordinator,
                          credentials_.coordinator.link_key};
+  SavedFiles saved_{options_.folder};
   Permits permits_;
   transfer::Throttle throttle_;
   storage::BlobKeeper keeper_;
@@ -363,7 +392,7 @@ class Agent {
                         [this](pb::ErrandReport report) { post(event::ErrandDone{std::move(report)}); }};
   TaskThread hasher_;
   SeatHall seats_{options_.folder,
-                  {loop_, credentials_.link, keeper_, throttle_, warden_, options_.shared,
+                  {loop_, credentials_, keeper_, throttle_, warden_, options_.shared,
                    [this](const Event& event) { handle(event); }}};
   std::unique_ptr<storage::BlobServer> server_;
   Core core_;

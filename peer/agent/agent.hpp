@@ -24,7 +24,8 @@ struct AgentOptions {
   std::vector<std::string> shared;  // folders that batch jobs use in place
   bool job_network = false;         // for batch jobs, whatever the preferences say
   bool allow_unsandboxed = false;
-  bool dedicated = false;  // the PC has no owner to give way to
+  bool founder_only = false;  // these two hold for the founder's own work alone
+  bool dedicated = false;     // the PC has no owner to give way to
   std::filesystem::path sysfs = "/sys";
   bool farewell = false;  // only tell the coordinator that this peer leaves for good
 };

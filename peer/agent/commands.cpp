@@ -25,8 +25,9 @@ constexpr std::chrono::seconds leave_patience{30};
 // All that a peer keeps in its folder, beside its preferences and the marker of its pause. The key goes last,
 // so leaving can be repeated.
 constexpr std::array own_files{
-    "shards",         "job-files", "run",   "control", "peer.key.new", "state.json",
-    "state.json.new", "log",       "log.1", "log.2",   "peer.key",     "lock"};
+    "shards",         "job-files", "run",           "control",     "peer.key.new",    "state.json",
+    "state.json.new", "inventory", "inventory.new", "revocations", "revocations.new", "log",
+    "log.1",          "log.2",     "peer.key",      "lock"};
 
 void say(const std::string& line) { fmt::print(stderr, "{}\n", printable_lines(line)); }
 
@@ -66,7 +67,7 @@ std::string state_of(const Json& status) {
     return "not running; `warmgrid-peer install` or `warmgrid-peer run` starts it";
   }
   if (!refusal.empty()) return (pause.empty() ? "" : pause + ", and ") + "waiting to be let in: " + refusal;
-  if (!pause.empty()) return pause;
+  if (!pause.empty()) return {pause};
   if (const std::string reason = status.at("paused"); !reason.empty()) return "paused, since " + reason;
   if (!status.at("connected")) return "trying to reach the coordinator";
   if (const std::string standing = status.at("standing"); !standing.empty())
@@ -173,7 +174,9 @@ void need_peer(const Folder& folder) {
 int join(const Folder& folder, const std::string& invitation, const std::string& name) {
   if (fs::exists(folder / "peer.key")) {
     fail_input(
-        "this PC has joined a grid already; run `warmgrid-peer leave` first, or give --dir for another grid");
+        "this PC has joined a grid already. To join it again and keep its data, as after a restore, remove "
+        "{} first. For another grid, run `warmgrid-peer leave`, which deletes the data, or give --dir",
+        (folder / "peer.key").string());
   }
   // `leave` would remove them. A folder whose key alone has been removed is a peer's already.
   std::vector<fs::path> own = Diary::markers_in(folder);

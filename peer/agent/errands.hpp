@@ -20,7 +20,8 @@ class ErrandRunner {
       : keys_(keys), folder_(std::move(folder)), throttle_(throttle), done_(std::move(done)) {}
   ~ErrandRunner() { stop_.request_stop(); }
 
-  void run(const pb::Errand& errand, const link::Endpoint& origin, const std::string& sandbox_problem) {
+  // `partner` is the other end of a ping-pong.
+  void run(const pb::Errand& errand, const link::Endpoint& partner, const std::string& sandbox_problem) {
     pb::ErrandReport report;
     report.set_id(errand.id());
     if (waiting_ >= most_waiting) {
@@ -31,7 +32,7 @@ class ErrandRunner {
     thread_.post([=, this]() mutable {
       try {
         if (errand.has_ping_pong())
-          time(errand.ping_pong(), origin, report);
+          time(errand.ping_pong(), partner, report);
         else
           take_inventory(sandbox_problem, *report.mutable_inventory());
       } catch (const std::exception& error) {
@@ -45,11 +46,9 @@ class ErrandRunner {
  private:
   static constexpr int most_waiting = 8;
 
-  void time(const pb::PingPong& game, const link::Endpoint& origin, pb::ErrandReport& report) {
-    const link::Endpoint other{{game.host(), static_cast<std::uint16_t>(game.port())},
-                               LinkKey::from(game.link_key()).value_or(LinkKey{})};
-    const transfer::Rally rally = transfer::play_ping_pong(keys_, game.host().empty() ? origin : other,
-                                                           game.bytes(), throttle_, stop_.get_token());
+  void time(const pb::PingPong& game, const link::Endpoint& partner, pb::ErrandReport& report) {
+    const transfer::Rally rally =
+        transfer::play_ping_pong(keys_, partner, game.bytes(), throttle_, stop_.get_token());
     report.set_repetitions(rally.repetitions);
     report.set_round_trip_seconds(std::chrono::duration<double>(rally.time).count() / rally.repetitions);
   }

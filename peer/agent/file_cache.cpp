@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "protocol/checksum.hpp"
 #include "protocol/errors.hpp"
 
 namespace warmgrid::peer {
@@ -32,18 +33,25 @@ FileCache::FileCache(std::filesystem::path folder, std::size_t most_files)
   make_private_folder(folder_);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     struct stat facts{};
-    if (!is_sealed(entry.path(), facts)) {
+    const std::string key = entry.path().stem();
+    const std::string extension = entry.path().extension();
+    const std::uint64_t checksum = extension.empty() ? 0 : std::strtoull(extension.c_str() + 1, nullptr, 16);
+    if (!is_sealed(entry.path(), facts) || entry.path() != path_of(key, checksum) || entries_.contains(key)) {
       ::unlink(entry.path().c_str());
       continue;
     }
     // Making a link sets the time of change.
-    entries_[entry.path().filename()] = {room_for(facts.st_size), facts.st_ctime};
+    entries_[key] = {room_for(facts.st_size), facts.st_ctime, false, checksum};
     bytes_ += room_for(facts.st_size);
   }
 }
 
+std::filesystem::path FileCache::path_of(const std::string& key, std::uint64_t checksum) const {
+  return folder_ / fmt::format("{}.{:x}", key, checksum);
+}
+
 void FileCache::erase(const std::string& name) {
-  ::unlink((folder_ / name).c_str());
+  ::unlink(path_of(name, entries_.at(name).checksum).c_str());
   bytes_ -= entries_.extract(name).mapped().room;
 }
 
@@ -58,7 +66,9 @@ void FileCache::make_room(std::uint64_t needed) {
     const bool fits = bytes_ + needed <= budget_ && entries_.size() <= most;
     if (fits && used + unused_seconds > std::time(nullptr)) break;
     // One that a job has a link to would take its room anyway.
-    if (struct stat facts{}; !is_sealed(folder_ / name, facts) || facts.st_nlink == 1) erase(name);
+    if (struct stat facts{};
+        !is_sealed(path_of(name, entries_.at(name).checksum), facts) || facts.st_nlink == 1)
+      erase(name);
   }
 }
 
@@ -67,24 +77,55 @@ void FileCache::trim() {
   make_room(0);
 }
 
-void FileCache::fill(const pb::Tree::File& file, const std::filesystem::path& path,
-                     const Fetch& fetch) const {
+// It is written under the name for a checksum of 0, which its entry has until then.
+std::uint64_t FileCache::fill(const pb::Tree::File& file, const std::string& key, const Fetch& fetch) const {
+  const std::filesystem::path path = path_of(key, 0);
   const Fd out = open_file(path, O_WRONLY | O_CREAT | O_EXCL, file.executable() ? 0500 : 0400);
-  unpack_file(file, fetch, [&](std::string_view bytes) { write_all(out.get(), bytes, path.string()); });
+  Checksum sum;
+  unpack_file(file, fetch, [&](std::string_view bytes) {
+    sum.add(bytes);
+    write_all(out.get(), bytes, path.string());
+  });
   const std::array times{sealed_time, sealed_time};
-  if (::fdatasync(out.get()) != 0 || ::futimens(out.get(), times.data()) != 0)
+  if (::fdatasync(out.get()) != 0 || ::futimens(out.get(), times.data()) != 0 ||
+      ::rename(path.c_str(), path_of(key, sum.value()).c_str()) != 0)
     fail_errno("cannot write to {}", folder_.string());
+  return sum.value();
 }
 
-void FileCache::link(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
-                     const std::stop_token& stop) {
+bool FileCache::check(const Link& link) {
+  const Fd file(::open(link.path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct stat facts{};
+  // The job may have removed its link, or put a file of its own there.
+  if (::fstat(file.get(), &facts) != 0 || facts.st_ino != link.inode) return true;
+  if (std::uint64_t(facts.st_size) == link.size && checksum_of(file.get(), 0, link.size) == link.checksum)
+    return true;
+  const std::scoped_lock lock(mutex_);
+  if (::lstat(path_of(link.key, link.checksum).c_str(), &facts) == 0 && facts.st_ino == link.inode &&
+      entries_.contains(link.key) && !entries_.at(link.key).filling)
+    erase(link.key);
+  return false;
+}
+
+FileCache::Link FileCache::link(const pb::Tree::File& file, const std::filesystem::path& path,
+                                const Fetch& fetch, const std::stop_token& stop) {
+  for (int tries = 0; tries < 2; ++tries) {
+    if (Link made = link_unchecked(file, path, fetch, stop); check(made)) return made;
+    ::unlink(path.c_str());
+  }
+  fail("its disk does not keep {} as it was written", printable(file.path()));
+}
+
+FileCache::Link FileCache::link_unchecked(const pb::Tree::File& file, const std::filesystem::path& path,
+                                          const Fetch& fetch, const std::stop_token& stop) {
   const std::string name = content_key(file).hex();
   const std::uint64_t size = size_of(file);
   std::unique_lock lock(mutex_);
   if (!filled_.wait(lock, stop, [&] { return !entries_.contains(name) || !entries_.at(name).filling; }))
     fail("it was stopped");
   if (struct stat facts{};
-      entries_.contains(name) && (!is_sealed(folder_ / name, facts) || std::uint64_t(facts.st_size) != size))
+      entries_.contains(name) &&
+      (!is_sealed(path_of(name, entries_.at(name).checksum), facts) || std::uint64_t(facts.st_size) != size))
     erase(name);
   if (!entries_.contains(name)) {
     const std::uint64_t room = room_for(size);
@@ -96,13 +137,15 @@ void FileCache::link(const pb::Tree::File& file, const std::filesystem::path& pa
     bytes_ += room;
     lock.unlock();
     std::exception_ptr failure;
+    std::uint64_t checksum = 0;
     try {
-      fill(file, folder_ / name, fetch);
+      checksum = fill(file, name, fetch);
     } catch (const Error&) {
       failure = std::current_exception();
     }
     lock.lock();
     entries_.at(name).filling = false;
+    entries_.at(name).checksum = checksum;
     filled_.notify_all();
     if (failure) {
       erase(name);
@@ -110,8 +153,11 @@ void FileCache::link(const pb::Tree::File& file, const std::filesystem::path& pa
     }
   }
   entries_.at(name).used = std::time(nullptr);
-  if (::link((folder_ / name).c_str(), path.c_str()) != 0)
+  const std::uint64_t checksum = entries_.at(name).checksum;
+  struct stat facts{};
+  if (::link(path_of(name, checksum).c_str(), path.c_str()) != 0 || ::lstat(path.c_str(), &facts) != 0)
     fail_errno("cannot make {}", printable(file.path()));
+  return {name, path, facts.st_ino, size, checksum};
 }
 
 }  // namespace warmgrid::peer

@@ -26,18 +26,34 @@ class FileCache {
   // Removes what has not been used for a week, or is beyond the budget or the most files.
   void trim();
 
-  // Makes `path` a hard link to the file, which is read-only. Throws if it cannot be had or does not fit.
-  void link(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
+  struct Link {
+    std::string key;
+    std::filesystem::path path;
+    ino_t inode = 0;
+    std::uint64_t size = 0;
+    std::uint64_t checksum = 0;
+  };
+  // Makes `path` a hard link to the file, which is read-only and has just been checked. Throws if it cannot
+  // be had or does not fit.
+  Link link(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
             const std::stop_token& stop);
+  // Whether the file still has its content. If not, it leaves the cache.
+  bool check(const Link& link);
 
  private:
   struct Entry {
     std::uint64_t room = 0;
     std::time_t used = 0;
     bool filling = false;
+    std::uint64_t checksum = 0;
   };
 
-  void fill(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch) const;
+  [[nodiscard]] std::filesystem::path path_of(const std::string& key, std::uint64_t checksum) const;
+  // Returns its checksum.
+  [[nodiscard]] std::uint64_t fill(const pb::Tree::File& file, const std::string& key,
+                                   const Fetch& fetch) const;
+  Link link_unchecked(const pb::Tree::File& file, const std::filesystem::path& path, const Fetch& fetch,
+                      const std::stop_token& stop);
   void make_room(std::uint64_t needed);
   void erase(const std::string& name);
 

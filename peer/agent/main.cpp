@@ -121,6 +121,8 @@ class PeerCommandLine {
                  "Let batch jobs use the network, as MPI across peers must");
     run.add_flag("--allow-unsandboxed", options_.allow_unsandboxed,
                  "Work even if bubblewrap does not work here");
+    run.add_flag("--founder-only", options_.founder_only,
+                 "Let the last two hold only for the work of the grid's founder");
     run.add_option("--sysfs", options_.sysfs, "Where to look for batteries and screens (default: /sys)")
         ->type_name("DIR");
     run.add_option("--log", log_, "Log to this file, rotated, instead of stderr")->type_name("FILE");

@@ -20,6 +20,7 @@ constexpr Duration trim_period = 1min;
 struct SeatHall::Seat {
   std::vector<action::WriteSeat> early;  // bounded by the streams' windows
   bool held = false;
+  bool is_ending = false;
   std::optional<SeatProcess> process;
   std::optional<SeatTender> tender;
 
@@ -57,7 +58,7 @@ std::filesystem::path SeatHall::root_of(WorkerId id) const {
 }
 
 void SeatHall::start(action::StartSeat& start, const Confinement& terms) {
-  if (!transfers_) transfers_.emplace(the_.keys, nullptr, &the_.throttle).set_origin(origin_.value());
+  if (!transfers_) transfers_.emplace(the_.keys.link, nullptr, &the_.throttle).set_origin(origin_.value());
   const WorkerId id = start.process;
   Seat& seat = *(seats_[id] = std::make_unique<Seat>());
   if (start.placing) seat.memory = start.placing->memory();
@@ -69,8 +70,9 @@ void SeatHall::start(action::StartSeat& start, const Confinement& terms) {
       if (const auto started = child.lock()) on_started(id, started);
     });
   };
-  seat.tender.emplace(std::move(start), terms, root_of(id),
-                      SeatTender::Parts{cache_, the_.shards, *transfers_, the_.shared, emit, on_child});
+  seat.tender.emplace(
+      std::move(start), terms, root_of(id),
+      SeatTender::Parts{the_.keys.grid, cache_, the_.shards, *transfers_, the_.shared, emit, on_child});
 }
 
 void SeatHall::on_started(WorkerId id, const std::shared_ptr<Child>& child) {
@@ -87,6 +89,9 @@ void SeatHall::on_started(WorkerId id, const std::shared_ptr<Child>& child) {
 void SeatHall::on_event(WorkerId id, Event event) {
   if (std::holds_alternative<event::SeatCleared>(event)) seats_.erase(id);
   const auto* sent = std::get_if<event::SeatPacket>(&event);
+  if (sent != nullptr && !seats_.at(id)->memory && sent->packet.kind() == pb::Packet::END &&
+      !std::exchange(seats_.at(id)->is_ending, true))
+    return seats_.at(id)->tender->finish(std::move(event));
   if (sent == nullptr || !seats_.at(id)->memory || (sent->to != submitter_seat && sent->to != peer_seat))
     return the_.emit(std::move(event));
   on_own_packet(id, *seats_.at(id), sent->packet, sent->to);
@@ -119,7 +124,7 @@ void SeatHall::on_own_packet(WorkerId id, Seat& seat, const pb::Packet& packet, 
   news.report.set_out_of_memory(ending.out_of_memory());
   news.report.set_cpu_micros(the_.warden.usage_of(id).cpu / 1us);
   if (was_killed) return the_.emit(news);
-  seat.tender->finish(news.report);
+  seat.tender->finish(news);
 }
 
 void SeatHall::act(action::PeekSeat& peek) {

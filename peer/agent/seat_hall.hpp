@@ -18,7 +18,7 @@ class SeatHall {
  public:
   struct Parts {
     link::Loop& loop;
-    const LinkKeyPair& keys;
+    const Credentials& keys;
     storage::BlobKeeper& shards;
     transfer::Throttle& throttle;
     Warden& warden;

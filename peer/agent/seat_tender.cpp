@@ -3,11 +3,13 @@
 #include "peer/agent/seat_process.hpp"
 #include "protocol/batch.hpp"
 #include "protocol/errors.hpp"
+#include "protocol/placing.hpp"
 
 namespace warmgrid::peer {
 namespace {
 
 constexpr Duration disk_patrol = 5s;
+constexpr int check_rest = 50;  // times as long as a check of the job's files took, for 2% of a core
 constexpr std::size_t inline_bag_bytes = 2 * KiB;
 
 // A value that one thread waits for, and another gives.
@@ -49,9 +51,9 @@ void SeatTender::save() {
   asked_.notify_all();
 }
 
-void SeatTender::finish(const pb::SeatReport& report) {
+void SeatTender::finish(Event ending) {
   const std::scoped_lock lock(mutex_);
-  ending_ = report;
+  ending_ = std::move(ending);
   asked_.notify_all();
 }
 
@@ -107,13 +109,27 @@ std::string SeatTender::fill(pb::Bag& bag, const std::function<void(Packer&)>& p
 }
 
 void SeatTender::serve(const Stage& stage) {
+  Time check_at = Time::clock::now();
   std::unique_lock lock(mutex_);
   for (std::uint32_t saved = 0; !stop_.stop_requested(); lock.lock()) {
     asked_.wait_for(lock, stop_, disk_patrol, [&] { return saves_ > saved || ending_; });
     const std::uint32_t saves = saves_;
-    event::SeatNews news{order_.process, ending_.value_or(pb::SeatReport())};
+    const std::optional<Event> ending = ending_;
     lock.unlock();
     if (stop_.stop_requested()) return;
+
+    event::SeatNews news{order_.process};
+    if (const Time start = Time::clock::now(); ending || saves > saved || start >= check_at) {
+      if (const std::string damaged = stage.find_damage(); !damaged.empty()) {
+        news.report.set_state(pb::SeatReport::LOST);
+        news.report.set_cause(fmt::format("its copy of {} was damaged", printable(damaged)));
+        return the_.emit(news);
+      }
+      check_at = start + check_rest * (Time::clock::now() - start);
+    }
+    if (!order_.placing && ending) return the_.emit(*ending);
+    if (!order_.placing) continue;
+    if (ending) news = std::get<event::SeatNews>(*ending);
     if (news.report.state() == pb::SeatReport::ENDED) {
       const bool leads = order_.placing->node() == 0;
       const std::string problem =
@@ -137,15 +153,16 @@ void SeatTender::serve(const Stage& stage) {
 
 void SeatTender::run() {
   try {
+    if (order_.placing) check_bags(the_.grid, order_.job, *order_.placing);
     Stage stage(root_, the_.cache, [this](const BlobRef& blob) { return fetch(blob); }, the_.shared, stop_);
     Child::Spec spec{root_.string().append(kit_folder), "runner", root_, terms_,
-                     stage.lay_out(order_.grant, order_.placing)};
+                     stage.lay_out(order_.job.grant, order_.placing)};
     if (order_.placing && order_.placing->node() < std::uint32_t(order_.placing->nodes_size()))
       spec.host = node_name(order_.placing->nodes(static_cast<int>(order_.placing->node())).name());
     const auto child = std::make_shared<Child>(spec);
     the_.on_child(child);
     try {
-      if (order_.placing) serve(stage);
+      serve(stage);
     } catch (const std::exception& error) {
       the_.emit(unfit(order_.process, error.what()));
     }

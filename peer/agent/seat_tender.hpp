@@ -15,6 +15,7 @@ class SeatTender {
  public:
   // The two functions are called on the tender's thread. The last event is SeatCleared.
   struct Parts {
+    SigningKey grid;
     FileCache& cache;
     storage::BlobKeeper& shards;
     transfer::Client& transfers;
@@ -26,8 +27,8 @@ class SeatTender {
   SeatTender(action::StartSeat order, Confinement terms, std::filesystem::path root, Parts parts);
 
   void save();
-  // The report goes out with the results.
-  void finish(const pb::SeatReport& report);
+  // The event goes out if the job's files are still sound, and a report goes with the results.
+  void finish(Event ending);
   void stop() { thread_.request_stop(); }
   [[nodiscard]] bool is_stopping() const { return thread_.get_stop_token().stop_requested(); }
 
@@ -49,7 +50,7 @@ class SeatTender {
   std::mutex mutex_;
   std::condition_variable_any asked_;
   std::uint32_t saves_ = 0;
-  std::optional<pb::SeatReport> ending_;
+  std::optional<Event> ending_;
   std::jthread thread_;
 };
 

@@ -63,7 +63,9 @@ void Stage::put_file(const TreeFile& file, bool writable) {
     write_all(open_file(path, O_WRONLY | O_CREAT | O_EXCL, file.executable() ? 0700 : 0600).get(),
               file.head(), printable(file.path()));
   } else if (!writable) {
-    return cache_.link(file, path, fetch_, stop_);
+    const Hash content = content_key(file);
+    if (!links_.contains(content) || ::link(links_.at(content).path.c_str(), path.c_str()) != 0)
+      links_[content] = cache_.link(file, path, fetch_, stop_);
   } else {
     const std::filesystem::path link = root_.string() + ".copy";
     cache_.link(file, link, fetch_, stop_);
@@ -106,7 +108,7 @@ void Stage::mount(const pb::Tree& tree) {
 }
 
 // The user has not signed these files, so they go only where the job itself could have written them.
-void Stage::overlay(const pb::Bag& bag, const std::set<std::string>& folders) {
+void Stage::overlay(const pb::Bag& bag, const std::set<std::string>& folders, bool replaces_programs) {
   const pb::Tree tree = load(bag.tree());
   for (const TreeFile& file : tree.files()) {
     if (file.kind() == TreeFile::LINK || !is_within_any(file.path(), folders) ||
@@ -116,6 +118,11 @@ void Stage::overlay(const pb::Bag& bag, const std::set<std::string>& folders) {
     if (std::error_code in_the_way; file.kind() == TreeFile::FOLDER)
       std::filesystem::create_directories(at(file.path()), in_the_way);
     if (file.kind() == TreeFile::FOLDER || std::filesystem::is_directory(at(file.path()))) continue;
+    if (!replaces_programs && signed_.contains(file.path()) &&
+        is_program(open_file(at(file.path()), O_RDONLY).get(), file.path())) {
+      kept_programs_.insert(file.path());
+      continue;
+    }
     if (file.appended() && given_.contains(file.path())) {
       append(file);
       continue;
@@ -130,6 +137,7 @@ void Stage::put_placing(const pb::Placing& placing) {
   pb::Placing told = placing;
   told.clear_checkpoint();
   told.clear_inherited();
+  told.clear_signers();
   put_text(std::string(kit_folder) + "/placing", told.SerializeAsString());
   std::string hosts = "127.0.0.1 localhost\n::1 localhost\n";
   for (const pb::Node& node : placing.nodes())
@@ -168,6 +176,7 @@ std::vector<Child::Mount> Stage::lay_out(const pb::JobGrant& grant,
     for (const TreeFile& file : tree.files()) {
       if (shared_root(file.path()) != nullptr) continue;
       if (file.kind() == TreeFile::PLAIN) put_file(file, tree.writable());
+      if (file.kind() == TreeFile::PLAIN && tree.writable()) signed_.insert(file.path());
       if (file.kind() == TreeFile::FOLDER) folders_.insert(file.path());
       if (file.kind() != TreeFile::PLAIN)
         std::filesystem::create_directories(file.kind() == TreeFile::FOLDER ? at(file.path())
@@ -176,8 +185,12 @@ std::vector<Child::Mount> Stage::lay_out(const pb::JobGrant& grant,
     mount(tree);
   }
   if (placing) {
-    for (const pb::Bag& bag : placing->inherited()) overlay(bag, returning_);
-    overlay(placing->checkpoint(), {std::string(checkpoint_folder)});
+    for (const pb::Bag& bag : placing->inherited())
+      overlay(bag, returning_, bag.trusted() || grant.accepts_programs());
+    overlay(placing->checkpoint(), {std::string(checkpoint_folder)}, true);
+    if (!kept_programs_.empty())
+      put_text(std::string(kit_folder) + "/kept-programs",
+               fmt::format("{}", fmt::join(kept_programs_, ", ")));
     returning_.emplace(spool_folder);
   }
   for (const pb::Tree& tree : trees) {
@@ -244,6 +257,15 @@ void Stage::pack(const std::set<std::string>& folders, Packer& packer) const {
 void Stage::pack_results(Packer& packer) const { pack(returning_, packer); }
 
 void Stage::pack_checkpoint(Packer& packer) const { pack({std::string(checkpoint_folder)}, packer); }
+
+std::string Stage::find_damage() const {
+  std::string damaged;
+  for (const auto& [content, link] : links_) {
+    if (!stop_.stop_requested() && !cache_.check(link))
+      damaged = link.path.string().substr(root_.string().size());
+  }
+  return damaged;
+}
 
 std::uint64_t Stage::written_bytes() const {
   std::set<std::string> folders;

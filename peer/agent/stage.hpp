@@ -28,6 +28,8 @@ class Stage {
   void pack_results(Packer& packer) const;
   void pack_checkpoint(Packer& packer) const;
   [[nodiscard]] std::uint64_t written_bytes() const;
+  // The path of a read-only file that has changed since it was laid out, or nothing.
+  [[nodiscard]] std::string find_damage() const;
 
  private:
   [[nodiscard]] std::filesystem::path at(std::string_view path) const { return root_.string().append(path); }
@@ -36,7 +38,7 @@ class Stage {
   void put_file(const pb::Tree::File& file, bool writable);
   void append(const pb::Tree::File& file);
   void mount(const pb::Tree& tree);
-  void overlay(const pb::Bag& bag, const std::set<std::string>& folders);
+  void overlay(const pb::Bag& bag, const std::set<std::string>& folders, bool replaces_programs);
   void put_placing(const pb::Placing& placing);
   [[nodiscard]] const std::string* shared_root(const std::string& path) const;
   using Visit = std::function<void(const std::string& path, std::uint64_t size)>;  // also for new folders
@@ -50,7 +52,10 @@ class Stage {
   std::stop_token stop_;
   std::set<Child::Mount> mounts_;
   std::set<std::string> returning_;
-  std::set<std::string> read_only_;  // files
+  std::set<std::string> read_only_;        // files
+  std::map<Hash, FileCache::Link> links_;  // one for each content among those
+  std::set<std::string> signed_;           // the writable files that the user sent
+  std::set<std::string> kept_programs_;    // of those, the ones that an earlier job has changed in vain
   struct Given {
     PartRefs content;
     std::int64_t modified;

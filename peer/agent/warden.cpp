@@ -44,7 +44,7 @@ std::optional<event::Measured> Warden::take_news() {
   if (!has_news_) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   has_news_ = false;
-  event::Measured news{cpu_time_, 0};
+  event::Measured news{cpu_time_, 0, std::exchange(read_disk_, false)};
   for (const auto& [id, ward] : wards_) news.memory += ward.usage.memory;
   return news;
 }
@@ -117,6 +117,7 @@ void Warden::patrol(const std::stop_token& stop) {
       const Usage before = std::exchange(wards_.at(id).usage, measured.usage);
       cpu_time_ += measured.usage.cpu - before.cpu;
       if (measured.usage.cpu > before.cpu) last_busy = now;
+      read_disk_ |= measured.usage.major_faults > before.major_faults;
     }
     wards.clear();
     has_news_ = true;

@@ -47,6 +47,7 @@ class Warden {
   std::condition_variable_any changed_;
   Wards wards_;
   Duration cpu_time_{};
+  bool read_disk_ = false;
   std::atomic<std::uint64_t> memory_ = 0;
   std::atomic<std::uint32_t> cores_ = 0;
   std::atomic<bool> alert_ = false;

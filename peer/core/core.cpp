@@ -1,8 +1,11 @@
 #include "peer/core/core.hpp"
 
+#include "peer/core/address_book.hpp"
 #include "peer/core/crew.hpp"
 #include "peer/core/frame_gate.hpp"
+#include "peer/core/inventory.hpp"
 #include "peer/core/seats.hpp"
+#include "protocol/errors.hpp"
 #include "protocol/uplink.hpp"
 
 namespace warmgrid::peer {
@@ -10,27 +13,26 @@ namespace {
 
 constexpr Duration leaving_patience = 10s;
 
-std::vector<link::Endpoint> holders_of(const pb::Change::Fetch& fetch) {
-  std::vector<link::Endpoint> holders;
-  for (const pb::Source& source : fetch.sources()) {
-    if (const auto key = LinkKey::from(source.link_key())) {
-      holders.push_back({{source.host(), static_cast<std::uint16_t>(source.port())}, *key});
-    }
-  }
-  return holders;
-}
-
 }  // namespace
 
 class Core::Impl {
  public:
   Impl(const Credentials& credentials, const Startup& startup)
-      : facts_(startup.facts),
+      : keys_(credentials),
+        facts_(startup.facts),
+
+        revoked_(credentials.grid),
         uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
+        addresses_(credentials.grid, startup.check_signature),
+        reports_(out_, startup.folder),
         cache_(startup, reports_, out_),
-        crew_(credentials.grid, {slice_, cache_, reports_, out_, facts_}),
-        seats_(credentials.grid, reports_, out_) {
+        checks_(slice_, reports_, out_, startup.entropy),
+        inventory_(startup.inventory, slice_, cache_, reports_, out_),
+        crew_(credentials.grid, revoked_, startup.founder_only,
+              {slice_, cache_, reports_, checks_, out_, facts_}),
+        seats_(keys_, revoked_, startup, facts_, reports_, out_) {
+    revoked_.add_valid(startup.revocations);
     on(event::Paused{startup.paused}, {});
   }
 
@@ -59,9 +61,12 @@ class Core::Impl {
     const Uplink::Due due = uplink_.poll(now);
     if (due == Uplink::Due::redial) hang_up("the coordinator has fallen silent", now);
     if (due == Uplink::Due::heartbeat) reports_.heartbeat();
-    if (out_.is_due(leave_by_, now)) out_.add(action::Exit{});
+    if (leave_by_ != never) checks_.check_all();
+    if (out_.is_due(leave_by_, now) || (dismissed_ && checks_.is_idle())) exit({});
     crew_.flush(now);
     if (!crew_.is_paused()) cache_.flush(now);
+    checks_.flush(now);
+    inventory_.flush(now);
     seats_.flush(uplink_.is_up(), now);
     reports_.flush(now);
     out_.wake_at = std::min(out_.wake_at, uplink_.wake_at());
@@ -69,6 +74,13 @@ class Core::Impl {
   }
 
  private:
+  void exit(action::Exit how) {
+    inventory_.save();
+    reports_.hurry();
+    reports_.flush({});
+    out_.add(std::move(how));
+  }
+
   void hang_up(const std::string& why, Time now) {
     out_.add(action::Log{why});
     uplink_.on_lost();
@@ -76,8 +88,16 @@ class Core::Impl {
     out_.add(action::Redial{});
   }
 
-  void on(const event::Connected&, Time now) {
+  void on(const event::Connected& connected, Time now) {
+    addresses_.start_over(connected.by_loopback);
     pb::PeerHello hello;
+    *hello.mutable_revocations() = revoked_.lists();
+    for (const std::string& host : connected.hosts) {
+      pb::PeerAddress address;
+      address.set_host(host);
+      address.set_port(facts_.transfer_port());
+      *hello.add_addresses() = keys_.signer.sign(keys_.grid, Purpose::address, address.SerializeAsString());
+    }
     *hello.mutable_facts() = facts_;
     *hello.mutable_vitals() = reports_.vitals();
     cache_.describe(hello);
@@ -90,6 +110,7 @@ class Core::Impl {
     if (uplink_.is_up()) out_.add(action::Log{"lost the coordinator"});
     uplink_.on_lost();
     reports_.start_over(false);
+    checks_.on_connection_lost();
     crew_.on_connection_lost(now);
     std::erase_if(out_.actions,
                   [](const Action& action) { return std::holds_alternative<action::Send>(action); });
@@ -97,9 +118,10 @@ class Core::Impl {
   }
 
   void on(const event::Paused& paused, Time) {
-    crew_.set_paused(paused.reason);
-    if (crew_.is_paused()) seats_.lose_all("it is paused: " + paused.reason);
-    reports_.vitals().set_paused(paused.reason);
+    const std::string reason = reports_.redacted(paused.reason);
+    crew_.set_paused(reason);
+    if (crew_.is_paused()) seats_.lose_all("it is paused: " + reason);
+    reports_.vitals().set_paused(reason);
     reports_.hurry();
   }
 
@@ -126,10 +148,15 @@ class Core::Impl {
     const auto welcome = uplink_.read_welcome(bytes, now);
     if (!welcome)
       return hang_up("refused a welcome that the coordinator did not sign for this connection", now);
-    if (welcome->has_successor())
-      return out_.add(action::Exit{.successor = welcome->successor(), .start_again = true});
-    if (uplink_.is_outdated()) return out_.add(action::Exit{.start_again = true});
-    if (!welcome->refusal().empty()) return out_.add(action::Exit{printable(welcome->refusal())});
+    if (welcome->has_successor()) return exit({.successor = welcome->successor(), .start_again = true});
+    if (uplink_.is_outdated()) return exit({.start_again = true});
+    // Either end may be upgraded at any time. The uplink redials when its hello has gone unanswered for long
+    // enough.
+    if (!uplink_.is_up() && welcome->protocol() != protocol_version)
+      return out_.add(action::Refused{printable(welcome->refusal())});
+    if (!uplink_.is_up()) return exit({printable(welcome->refusal())});
+    checks_.on_welcome(now);
+    inventory_.on_welcome(welcome->era());
     gate_.on_welcome(*welcome);
     standing_.clear();
     slice_.unconfirm();
@@ -149,6 +176,7 @@ class Core::Impl {
   void on(const event::Received& received, Time now) {
     if (uplink_.is_greeting()) return on_welcome(received.bytes, now);
     if (!uplink_.is_up()) return;
+    unix_time_ = received.unix_time;
     pb::ToPeer message;
     if (!parse(message, received.bytes)) return hang_up("refused a malformed message", now);
     uplink_.on_message();
@@ -164,7 +192,9 @@ class Core::Impl {
       if (!problem.empty()) return hang_up("refused a frame: " + std::string(problem), now);
       for (const pb::Change& change : frame.changes()) apply(change, now);
       for (const pb::Cancel& cancel : frame.cancels()) crew_.cancel(cancel, now);
-      for (const pb::Run& run : frame.runs()) crew_.run(run, now);
+      for (const pb::Run& run : frame.runs()) {
+        if (gate_.is_addressed(run)) crew_.run(run, now);
+      }
       for (pb::Parcel& parcel : *frame.mutable_parcels()) seats_.on_parcel(parcel);
     }
     for (const std::uint64_t grant : message.probes()) crew_.probe(GrantId{grant}, now);
@@ -172,11 +202,20 @@ class Core::Impl {
 
   void apply(const pb::Change& change, Time now) {
     switch (change.kind_case()) {
+      case pb::Change::kIntroduce:
+        return addresses_.add(change.introduce(), revoked_);
+      case pb::Change::kCheckShards:
+        return checks_.check_for(change.check_shards());
+      case pb::Change::kForgetOrphan:
+        for (const Hash& blob : inventory_.forget_orphan(Hash::from(change.forget_orphan()).value_or(Hash{})))
+          drop(blob);
+        return;
       case pb::Change::kOpenVersion:
-        return slice_.open(change.open_version());
+        return open(change.open_version());
       case pb::Change::kCloseVersion:
         return prune([&](VersionId id, bool) { return raw(id) == change.close_version(); });
       case pb::Change::kSliceComplete:
+        inventory_.on_slice_complete();
         return prune([](VersionId, bool confirmed) { return !confirmed; });
       case pb::Change::kServe:
         return slice_.serve(change.serve());
@@ -185,14 +224,14 @@ class Core::Impl {
       case pb::Change::kCloseGrant:
         return crew_.close_grant(GrantId{change.close_grant()}, now);
       case pb::Change::kAddShard:
+        inventory_.on_slice_changed();
         if (const auto key = slice_.add(change.add_shard())) crew_.offer(*key);
         return;
       case pb::Change::kFetch:
-        if (const auto blob = BlobRef::from(change.fetch().blob()))
-          cache_.fetch(*blob, holders_of(change.fetch()));
-        return;
+        return fetch(change.fetch());
       case pb::Change::kDrop:
-        if (const auto blob = Hash::from(change.drop())) drop(*blob);
+        if (const auto blob = Hash::from(change.drop()))
+          inventory_.keeps(*blob) ? erase_shards(*blob) : drop(*blob);
         return;
       case pb::Change::kPermit:
         return permit(change.permit());
@@ -201,10 +240,9 @@ class Core::Impl {
           out_.add(action::Restore{*blob});
         return;
       case pb::Change::kRevocations:
-        crew_.on_revocations(change.revocations(), now);
-        return seats_.on_revocations(crew_.revoked());
+        return revoke(change.revocations(), now);
       case pb::Change::kLaunch:
-        return seats_.launch(change.launch(), crew_.revoked(),
+        return seats_.launch(change.launch(), unix_time_,
                              leave_by_ != never  ? "it was shut down"
                              : crew_.is_paused() ? "it is paused: " + crew_.pause()
                                                  : "");
@@ -214,18 +252,56 @@ class Core::Impl {
         standing_ = change.standing().substr(0, 32);
         return;
       case pb::Change::kErrand:
-        if (change.errand().has_peek()) return seats_.peek(change.errand());
-        return out_.add(action::RunErrand{change.errand()});
+        return change.errand().has_peek() ? seats_.peek(change.errand()) : run_errand(change.errand());
       case pb::Change::kState:
         return crew_.on_state_news(change.state(), now);
       case pb::Change::kNudge:
         return seats_.nudge(change.nudge());
       case pb::Change::kDismiss:
-        if (leave_by_ != never) leave_by_ = now;
+        dismissed_ = leave_by_ != never;
         return;
       case pb::Change::KIND_NOT_SET:
         return;
     }
+  }
+
+  void open(const pb::Change::OpenVersion& open) {
+    const Slice::Version* known = slice_.version(VersionId{open.version()});
+    const Slice::Version before{.readers = known != nullptr ? known->readers : std::set<std::string>()};
+    slice_.open(open);
+    if (known != nullptr) crew_.on_readers_changed(before, *known);
+  }
+
+  void fetch(const pb::Change::Fetch& fetch) {
+    std::vector<link::Endpoint> holders;
+    for (const std::string& key : fetch.sources()) {
+      if (const link::Endpoint* holder = addresses_.find(key)) holders.push_back(*holder);
+    }
+    if (const auto blob = BlobRef::from(fetch.blob())) cache_.fetch(*blob, std::move(holders));
+  }
+
+  void revoke(const pb::Revocations& list, Time now) {
+    try {
+      if (!revoked_.add(list)) return;
+    } catch (const Error& error) {
+      return out_.add(action::Log{error.what()});
+    }
+    out_.add(action::Save{revocations_file, revoked_.lists().SerializeAsString()});
+    crew_.on_revocations(now);
+    seats_.on_revocations();
+  }
+
+  void run_errand(const pb::Errand& errand) {
+    const pb::PingPong& game = errand.ping_pong();
+    const link::Endpoint* partner = addresses_.find(game.link_key());
+    pb::ErrandReport refusal;
+    refusal.set_id(errand.id());
+    if (!game.link_key().empty() && partner == nullptr)
+      refusal.set_error("the other peer has signed no address that it may dial");
+    if (crew_.is_paused() && (!game.link_key().empty() || game.bytes() > 0))
+      refusal.set_error("it is paused");
+    if (!refusal.error().empty()) return reports_.errand_report(refusal);
+    out_.add(action::RunErrand{errand, partner != nullptr ? std::optional(*partner) : std::nullopt});
   }
 
   void permit(const pb::Change::Permit& permit) {
@@ -237,6 +313,11 @@ class Core::Impl {
   void erase_shard(ShardKey key) {
     crew_.retract(key);
     slice_.erase(key);
+    inventory_.on_slice_changed();
+  }
+
+  void erase_shards(const Hash& blob) {
+    for (const ShardKey key : std::set(slice_.uses(blob))) erase_shard(key);
   }
 
   // Takes out of the slice the versions and shards for which `is_stale(version, confirmed)` holds.
@@ -255,7 +336,8 @@ class Core::Impl {
   }
 
   void drop(const Hash& blob) {
-    for (const ShardKey key : std::set(slice_.uses(blob))) erase_shard(key);
+    checks_.check_before_drop(blob);
+    erase_shards(blob);
     cache_.drop(blob);
   }
 
@@ -265,9 +347,16 @@ class Core::Impl {
     crew_.check_prepared(ready.blob.hash);
   }
 
-  void on(const event::BlobDamaged& damaged, Time) {
+  void on(const event::BlobChecked& checked, Time now) { checks_.on(checked, now); }
+
+  void on(const event::BlobDamaged& damaged, Time now) {
+    if (damaged.was_misread) reports_.withdraw_uploads();
+    checks_.on_damaged(damaged, now);
     if (!cache_.on_lost(damaged.blob, pb::Holding::DAMAGED, damaged.cause)) return;
-    for (const ShardKey key : slice_.uses(damaged.blob)) crew_.retract(key);
+    for (const ShardKey key : slice_.uses(damaged.blob)) {
+      crew_.retract(key);
+      if (damaged.was_misread) crew_.restart_workers_on(slice_.version(key.version)->dataset);
+    }
   }
 
   void on(const event::FetchFailed& failed, Time now) {
@@ -290,22 +379,31 @@ class Core::Impl {
   void on(const event::Measured& measured, Time) {
     reports_.vitals().set_cpu_micros(measured.cpu / 1us);
     reports_.vitals().set_worker_memory(measured.memory);
+    if (measured.read_disk) checks_.check_all();
   }
   void on(const event::ErrandDone& done, Time) { reports_.errand_report(done.report); }
   void on(const event::BlobCold& cold, Time now) { cache_.on_cold(cold.blob, now); }
   void on(const event::BlobRemoved& removed, Time) { cache_.on_removed(removed.blob); }
   void on(const event::Uploaded& uploaded, Time) { reports_.on_uploaded(uploaded); }
 
+  Credentials keys_;
   pb::PeerFacts facts_;
+
+  RevocationSet revoked_;
   Output out_;
   Uplink uplink_;
   FrameGate gate_;
-  Reports reports_{out_};
+  AddressBook addresses_;
+  Reports reports_;
   Slice slice_;
   Cache cache_;
+  ShardChecks checks_;
+  Inventory inventory_;
   Crew crew_;
   Seats seats_;
+  std::int64_t unix_time_ = 0;
   Time leave_by_ = never;
+  bool dismissed_ = false;
   std::string standing_;
   Duration reported_round_trip_{};
 };

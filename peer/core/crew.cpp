@@ -10,6 +10,9 @@ namespace warmgrid::peer {
 namespace {
 
 constexpr std::size_t most_workers = 16;
+// Where more workers have tasks than there are places, they take turns.
+constexpr Duration place_patience = 1s;
+constexpr Duration least_turn = 5s;
 constexpr std::size_t most_open_tasks = 262'144;
 constexpr std::size_t most_parameter_loads = 64;
 // A worker outlives its drivers, so that the next one finds it warm.
@@ -20,10 +23,10 @@ constexpr Duration unmentioned_period = 1h;  // for a state, after the coordinat
 
 Crew::Post& Crew::hold_post(const Grant& grant, Time now) {
   const Key key{grant.user.signing_key, grant.app.hash, grant.dataset};
-  Post& post = posts_.try_emplace(key, Post{Worker(grant, the_), grant.user.name}).first->second;
+  Post& post = posts_.try_emplace(key, Post{Worker(grant, the_), grant.user}).first->second;
   ++post.grants;
   post.used = now;
-  post.wanted_warm = true;
+  post.wanted_warm = !refuses(grant.user);
   return post;
 }
 
@@ -48,7 +51,8 @@ void Crew::close_grant(GrantId id, Time now) {
 
 void Crew::open_state(const pb::StateNews& news, Time now) {
   const auto owner = std::make_shared<const Grant>(verify_grant(grid_, news.owner()));
-  if (revoked_.keys.contains(owner->user.signing_key)) fail("its user's key is revoked");
+  if (revoked_.contains(owner->user.signing_key)) fail("its user's key is revoked");
+  if (refuses(owner->user)) return;
   Post& post = hold_post(*owner, now);
   if (const auto known = states_.find(news.state()); known != states_.end() && known->second.post == &post) {
     --post.grants;
@@ -84,18 +88,13 @@ void Crew::on_state_news(const pb::StateNews& news, Time now) {
   }
 }
 
-void Crew::on_revocations(const pb::Revocations& revocations, Time now) {
-  try {
-    revoked_ = verify_revocations(grid_, revocations, revoked_);
-  } catch (const Error& error) {
-    return the_.out.add(action::Log{error.what()});
-  }
+void Crew::on_revocations(Time now) {
   for (auto next = states_.begin(); next != states_.end();) {
-    if (const auto kept = next++; revoked_.keys.contains(kept->second.keeper->owner().user.signing_key))
+    if (const auto kept = next++; revoked_.contains(kept->second.keeper->owner().user.signing_key))
       close_state(kept->first, now);
   }
   for (auto& [key, post] : posts_) {
-    if (!revoked_.keys.contains(std::get<SigningKey>(key))) continue;
+    if (!revoked_.contains(std::get<SigningKey>(key))) continue;
     post.worker.cancel(RoundId{}, {}, now);
     post.worker.cancel_all(now);
     post.worker.stop();
@@ -126,20 +125,38 @@ void Crew::restart_workers() {
   for (auto& [key, post] : posts_) post.worker.stop();
 }
 
+void Crew::restart_workers_on(const std::string& dataset) {
+  for (auto& [key, post] : posts_) {
+    if (post.worker.dataset() == dataset) post.worker.stop();
+  }
+}
+
+void Crew::on_readers_changed(const Slice::Version& before, const Slice::Version& after) {
+  for (auto& [key, post] : posts_) {
+    if (post.worker.dataset() == after.dataset && before.is_open_to(post.user) != after.is_open_to(post.user))
+      post.worker.stop();
+  }
+}
+
 std::vector<Activity::Running> Crew::running() const {
   std::vector<Activity::Running> all;
   all.reserve(running_.size());
   for (const auto& [id, post] : running_) {
     all.push_back(
-        {id, post->user, post->worker.dataset(), post->worker.app().hash, post->worker.open_tasks()});
+        {id, post->user.name, post->worker.dataset(), post->worker.app().hash, post->worker.open_tasks()});
   }
   return all;
 }
 
-std::size_t Crew::open_tasks() const {
-  std::size_t tasks = 0;
-  for (const auto& [key, post] : posts_) tasks += post.worker.open_tasks();
-  return tasks;
+// One user's tasks leave room for another's.
+bool Crew::has_too_many_tasks(const Identity& user) const {
+  std::size_t all = 0;
+  std::size_t theirs = 0;
+  for (const auto& [key, post] : posts_) {
+    all += post.worker.open_tasks();
+    if (post.user.signing_key == user.signing_key) theirs += post.worker.open_tasks();
+  }
+  return all >= most_open_tasks && theirs >= most_open_tasks / most_workers;
 }
 
 void Crew::refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
@@ -171,13 +188,16 @@ void Crew::run(const pb::Run& run, Time now) {
   if (permission == permissions_.end()) return forbid("no user has granted it");
   const auto& [grant, post, problem] = permission->second;
   if (!grant) return forbid(problem);
-  if (revoked_.keys.contains(grant->user.signing_key)) return forbid("its user's key is revoked");
+  if (revoked_.contains(grant->user.signing_key)) return forbid("its user's key is revoked");
   if (version == nullptr) return decline("it does not hold the shard");
   if (version->dataset != grant->dataset) return forbid("its grant is for another dataset");
 
-  if (open_tasks() >= most_open_tasks) return decline("it has too many tasks waiting");
+  if (refuses(grant->user))
+    return refuse(run, shards, pb::TaskFailure::UNWILLING,
+                  "it has no sandbox, and so runs only its founder's work");
+  if (has_too_many_tasks(grant->user)) return decline("it has too many tasks waiting");
 
-  Job job{.round = RoundId{run.round()},
+  Job job{.round = {RoundId{run.round()}, run.driver(), run.ordinal()},
           .grant_id = permission->first,
           .grant = grant,
           .version = VersionId{run.version()},
@@ -289,28 +309,61 @@ void Crew::publish_workers() {
   the_.reports.hurry();
 }
 
-void Crew::staff(const SigningKey& user, Post& post, Time now) {
-  Worker& worker = post.worker;
-  if (is_paused()) return;
-  if (revoked_.keys.contains(user)) post.wanted_warm = false;
-  const bool needed = worker.open_tasks() > 0;
-  if (worker.process() != nullptr) post.wanted_warm = false;
-  if (worker.process() != nullptr ||
-      (!needed && !(post.wanted_warm && the_.slice.has_shards_of(worker.dataset()))))
-    return;
-  if (running_.size() < most_workers) {
-    running_[next_id(last_worker_)] = &post;
-    recheck_all_ = true;  // it may have taken the last place
-    post.wanted_warm = false;
-    return worker.start(last_worker_, now);
+void Crew::start(Post& post, Time now) {
+  running_[next_id(last_worker_)] = &post;
+  recheck_all_ = true;  // it may have taken the last place
+  post.wanted_warm = false;
+  post.started = now;
+  post.waiting_since = never;
+  post.worker.start(last_worker_, now);
+}
+
+// Free places go to the user who has the fewest, and then to the longest wait.
+void Crew::share_places(Time now) {
+  std::vector<Post*> waiting;
+  for (auto& [key, post] : posts_) {
+    const bool waits = post.worker.open_tasks() > 0 && post.worker.process() == nullptr && !is_paused();
+    post.waiting_since = waits ? std::min(post.waiting_since, now) : never;
+    if (waits) waiting.push_back(&post);
   }
-  // Only tasks justify pushing out another worker: the one that has been idle longest.
+  if (waiting.empty()) return;
+  Places places;
+  for (const auto& [id, post] : running_) ++places[post->user.signing_key];
+  while (!waiting.empty()) {
+    const auto next = std::ranges::min_element(waiting, {}, [&](const Post* post) {
+      return std::pair(places[post->user.signing_key], post->waiting_since);
+    });
+    if (running_.size() >= most_workers) return make_place_for(**next, places, now);
+    ++places[(*next)->user.signing_key];
+    start(**next, now);
+    waiting.erase(next);
+  }
+}
+
+void Crew::make_place_for(const Post& post, Places& places, Time now) {
+  const std::size_t own = places[post.user.signing_key];
   Post* idlest = nullptr;
+  Post* surplus = nullptr;  // the newest of the user who has most, so that the least work is lost
+  Post* oldest = nullptr;
+  bool draining = false;
   for (const auto& [id, other] : running_) {
     if (other->worker.is_stopping()) return;
-    if (other->worker.open_tasks() == 0 && (idlest == nullptr || other->used < idlest->used)) idlest = other;
+    draining |= other->worker.is_draining();
+    const std::size_t theirs = places[other->user.signing_key];
+    // A user who has fewer keeps a worker between one round and the next.
+    if (other->worker.open_tasks() == 0 &&
+        (theirs >= own || the_.out.is_due(other->used + least_turn, now)) &&
+        (idlest == nullptr || other->used < idlest->used))
+      idlest = other;
+    if (theirs > own + 1 && (surplus == nullptr || theirs >= places[surplus->user.signing_key]))
+      surplus = other;
+    if (theirs >= own && oldest == nullptr) oldest = other;
   }
-  if (needed && idlest != nullptr) idlest->worker.stop();
+  if (idlest != nullptr) return idlest->worker.stop();
+  if (surplus != nullptr) return surplus->worker.stop();
+  if (!draining && oldest != nullptr &&
+      the_.out.is_due(std::max(post.waiting_since + place_patience, oldest->started + least_turn), now))
+    oldest->worker.drain();
 }
 
 void Crew::flush(Time now) {
@@ -320,10 +373,7 @@ void Crew::flush(Time now) {
     the_.out.is_due(kept->second.stale_at, now) ? close_state(kept->first, now)
                                                 : kept->second.keeper->flush(now);
   }
-  // Those with tasks get the free places first.
-  for (auto& [key, post] : posts_) {
-    if (post.worker.open_tasks() > 0) staff(std::get<SigningKey>(key), post, now);
-  }
+  share_places(now);
   for (auto entry = posts_.begin(); entry != posts_.end();) {
     Post& post = entry->second;
     const bool unused = post.grants == 0 && post.worker.open_tasks() == 0;
@@ -336,7 +386,11 @@ void Crew::flush(Time now) {
         (!the_.slice.has_shards_of(post.worker.dataset()) || the_.out.is_due(post.used + idle_period, now))) {
       post.worker.stop();
     }
-    staff(std::get<SigningKey>(entry->first), post, now);
+    if (post.worker.process() != nullptr || revoked_.contains(post.user.signing_key))
+      post.wanted_warm = false;
+    if (post.wanted_warm && !is_paused() && running_.size() < most_workers &&
+        the_.slice.has_shards_of(post.worker.dataset()))
+      start(post, now);
     post.worker.flush(held_, now);
     ++entry;
   }

@@ -9,11 +9,12 @@ namespace warmgrid::peer {
 class Crew {
  public:
   // `grid` is the pinned root key: no code runs that does not lead to it.
-  Crew(const SigningKey& grid, Worker::Surroundings around) : grid_(grid), the_(around) {}
+  Crew(const SigningKey& grid, const RevocationSet& revoked, bool founder_only, Worker::Surroundings around)
+      : grid_(grid), revoked_(revoked), founder_only_(founder_only), the_(around) {}
 
   void open_grant(const pb::Change::OpenGrant& open, Time now);
   void close_grant(GrantId id, Time now);
-  void on_revocations(const pb::Revocations& revocations, Time now);
+  void on_revocations(Time now);
   void on_state_news(const pb::StateNews& news, Time now);
   void run(const pb::Run& run, Time now);
   void cancel(const pb::Cancel& cancel, Time now);
@@ -23,8 +24,11 @@ class Crew {
   void set_paused(const std::string& reason);
   [[nodiscard]] bool is_paused() const { return !paused_.empty(); }
   [[nodiscard]] const std::string& pause() const { return paused_; }
-  [[nodiscard]] const Revoked& revoked() const { return revoked_; }
   void restart_workers();
+  // All that they have made of the dataset's shards is forgotten with them.
+  void restart_workers_on(const std::string& dataset);
+  // Restarts the workers of the users who have gained or lost the version.
+  void on_readers_changed(const Slice::Version& before, const Slice::Version& after);
   [[nodiscard]] std::vector<Activity::Running> running() const;
 
   // The shard has come into the slice, or its blob has become readable.
@@ -46,9 +50,11 @@ class Crew {
   using Key = std::tuple<SigningKey, Hash, std::string>;  // user, app, dataset
   struct Post {
     Worker worker;
-    std::string user;
+    Identity user;
     std::size_t grants = 0;
     Time used;
+    Time started;
+    Time waiting_since = never;  // with tasks, for a place among the workers
     bool wanted_warm = false;
   };
   struct Permission {
@@ -67,15 +73,22 @@ class Crew {
   void open_state(const pb::StateNews& news, Time now);
   void close_state(std::uint64_t id, Time now);
   void launch(Post& post, Job job, const pb::Payload& parameters);
-  [[nodiscard]] std::size_t open_tasks() const;
+  [[nodiscard]] bool has_too_many_tasks(const Identity& user) const;
+  [[nodiscard]] bool refuses(const Identity& user) const {
+    return founder_only_ && !the_.facts.sandboxed() && !user.is_local;
+  }
   void refuse(const pb::Run& run, const std::vector<ShardIndex>& shards, pb::TaskFailure::Kind kind,
               const std::string& why);
   bool is_prepared(const Hash& blob);
-  void staff(const SigningKey& user, Post& post, Time now);
+  using Places = std::map<SigningKey, std::size_t>;  // how many workers each user has
+  void start(Post& post, Time now);
+  void share_places(Time now);
+  void make_place_for(const Post& post, Places& places, Time now);
   void publish_workers();
 
   SigningKey grid_;
-  Revoked revoked_;
+  const RevocationSet& revoked_;
+  bool founder_only_;
   Worker::Surroundings the_;
   std::map<Key, Post> posts_;
   std::map<GrantId, Permission> permissions_;

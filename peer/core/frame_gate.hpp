@@ -33,6 +33,10 @@ class FrameGate {
     return {};
   }
 
+  [[nodiscard]] bool is_addressed(const pb::Run& run) const {
+    return run.to().empty() || run.to() == self_.view();
+  }
+
  private:
   SignatureCheck check_;
   SigningKey grid_;

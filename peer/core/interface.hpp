@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "protocol/blob.hpp"
+#include "protocol/grant.hpp"
 #include "protocol/keys.hpp"
 #include "protocol/link/address.hpp"
 #include "protocol/peer.pb.h"
@@ -27,13 +28,22 @@ struct Startup {
   std::vector<BlobRef> blobs;  // on disk, unchecked
   Seed entropy;
   std::string paused;
+
+  pb::RevocationLists revocations;  // these two as last saved
+  pb::ShardInventory inventory;
+  bool founder_only = false;  // other users' work gets no network, and does not run with no sandbox
+  std::string folder;         // its path tells of the owner, so the grid is not to hear it
   SignatureCheck check_signature = is_signed_by;  // of frames; the simulator remembers its answers
 };
 
 namespace event {
-struct Connected {};
+struct Connected {
+  bool by_loopback = false;
+  std::vector<std::string> hosts;  // the addresses at which it listens for other peers
+};
 struct Received {
   std::string_view bytes;
+  std::int64_t unix_time = 0;
 };
 struct Lost {};
 struct AskedToLeave {
@@ -56,6 +66,7 @@ struct Throttled {
 struct Measured {  // all the workers together
   Duration cpu;
   std::uint64_t memory;
+  bool read_disk = false;  // since the last measurement, through a mapping
 };
 struct ErrandDone {
   pb::ErrandReport report;
@@ -81,6 +92,11 @@ struct BlobCold {
 struct BlobDamaged {  // and gone
   Hash blob;
   std::string cause;
+  bool was_misread = true;  // workers may have seen wrong bytes, as they have not if the file merely vanished
+};
+struct BlobChecked {
+  Hash blob;
+  Duration cpu{};
 };
 struct BlobRemoved {
   Hash blob;
@@ -142,13 +158,14 @@ struct SeatCleared {
   WorkerId process;
 };
 }  // namespace event
-using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
-                           event::Budgeted, event::Throttled, event::Measured, event::ErrandDone,
-                           event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
-                           event::BlobCold, event::BlobDamaged, event::BlobRemoved, event::ParametersLoaded,
-                           event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
-                           event::Shown, event::WorkerExited, event::SeatPacket, event::SeatTook,
-                           event::SeatNews, event::SeatUploaded, event::SeatCleared>;
+using Event =
+    std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
+                 event::Budgeted, event::Throttled, event::Measured, event::ErrandDone, event::FetchProgress,
+                 event::FetchFailed, event::BlobReady, event::BlobNotStored, event::BlobCold,
+                 event::BlobDamaged, event::BlobChecked, event::BlobRemoved, event::ParametersLoaded,
+                 event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
+                 event::Shown, event::WorkerExited, event::SeatPacket, event::SeatTook, event::SeatNews,
+                 event::SeatUploaded, event::SeatCleared>;
 
 namespace action {
 struct Send {
@@ -157,6 +174,15 @@ struct Send {
 struct Redial {};
 struct Welcomed {
   std::uint16_t transfer_port;
+};
+// The coordinator has turned the peer away for now, and it keeps trying.
+struct Refused {
+  std::string reason;
+};
+// Replace a file of the peer's folder.
+struct Save {
+  std::string_view file;
+  std::string bytes;
 };
 struct Exit {
   std::string error;                       // empty after leaving as asked
@@ -170,6 +196,7 @@ struct Log {
 // Answered by ErrandDone.
 struct RunErrand {
   pb::Errand errand;
+  std::optional<link::Endpoint> partner;
 };
 // Download and store. Answered by BlobReady, BlobNotStored or FetchFailed.
 struct Fetch {
@@ -178,6 +205,10 @@ struct Fetch {
 };
 // Check and warm. Answered by BlobReady or BlobDamaged.
 struct Verify {
+  Hash blob;
+};
+// Compare with the checksum that it had when it was verified. Answered by BlobChecked, after any BlobDamaged.
+struct Check {
   Hash blob;
 };
 // Stop fetching, withdraw permits and remove. Answered by BlobRemoved.
@@ -228,8 +259,8 @@ struct HoldWorkers {
 // Lay out a job's files, and start its runner.
 struct StartSeat {
   WorkerId process;
-  pb::JobGrant grant;
-  std::optional<pb::Placing> placing;  // of a batch job
+  VerifiedJob job;
+  std::optional<pb::Placing> placing;  // of a batch job; its bags are yet to be checked, which can take long
 };
 // Answered by ErrandDone.
 struct PeekSeat {
@@ -251,11 +282,11 @@ struct ClearSeat {
 };
 }  // namespace action
 using Action =
-    std::variant<action::Send, action::Redial, action::Welcomed, action::Exit, action::Log, action::RunErrand,
-                 action::Fetch, action::Verify, action::Drop, action::Permit, action::Restore,
-                 action::LoadParameters, action::Upload, action::StartWorker, action::WriteWorker,
-                 action::KillWorker, action::Show, action::Hide, action::HoldWorkers, action::StartSeat,
-                 action::WriteSeat, action::HoldSeat, action::PeekSeat, action::ClearSeat>;
+    std::variant<action::Send, action::Redial, action::Welcomed, action::Refused, action::Save, action::Check,
+                 action::Exit, action::Log, action::RunErrand, action::Fetch, action::Verify, action::Drop,
+                 action::Permit, action::Restore, action::LoadParameters, action::Upload, action::StartWorker,
+                 action::WriteWorker, action::KillWorker, action::Show, action::Hide, action::HoldWorkers,
+                 action::StartSeat, action::WriteSeat, action::HoldSeat, action::PeekSeat, action::ClearSeat>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {
@@ -291,5 +322,8 @@ struct Activity {
 
 // Where a worker finds its shards, from the folder in which it starts.
 inline constexpr std::string_view shard_folder = "shards";
+
+inline constexpr std::string_view inventory_file = "inventory";
+inline constexpr std::string_view revocations_file = "revocations";
 
 }  // namespace warmgrid::peer

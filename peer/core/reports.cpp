@@ -10,6 +10,27 @@ constexpr Duration gathering_period = 20ms;
 
 }  // namespace
 
+std::string Reports::redacted(std::string text) const {
+  for (std::size_t at = 0; folder_.size() > 1 && (at = text.find(folder_, at)) != std::string::npos; ++at)
+    text.replace(at, folder_.size(), ".");
+  return text;
+}
+
+void Reports::errand_report(pb::ErrandReport report) {
+  report.set_error(redacted(report.error()));
+  if (report.has_inventory())
+    report.mutable_inventory()->set_sandbox_problem(redacted(report.inventory().sandbox_problem()));
+  *next().add_errand_reports() = std::move(report);
+}
+
+void Reports::withdraw_uploads() {
+  for (auto& [id, upload] : uploads_) {
+    if (upload.round && !upload.vote)
+      failure(*std::exchange(upload.round, std::nullopt), upload.shard, pb::TaskFailure::REFUSED,
+              "it has found a shard damaged");
+  }
+}
+
 void Reports::start_over(bool connected) {
   connected_ = connected;
   message_.Clear();
@@ -32,7 +53,7 @@ void Reports::holding(const Hash& blob, pb::Holding::State state, const std::str
   pb::Holding& holding = *next().add_holdings();
   holding.set_hash(blob.str());
   holding.set_state(state);
-  holding.set_cause(cause);
+  holding.set_cause(redacted(cause));
   grow(holding.ByteSizeLong());
 }
 
@@ -61,11 +82,14 @@ pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::st
 }
 
 void Reports::failure(RoundId round, pb::TaskFailure failure) {
+  failure.set_message(redacted(failure.message()));
+  failure.set_stderr_tail(redacted(failure.stderr_tail()));
   hurry();
   grow((*results_of(round).add_failures() = std::move(failure)).ByteSizeLong());
 }
 
 void Reports::vote(pb::StateVote vote, std::string_view snapshot) {
+  vote.set_problem(redacted(vote.problem()));
   if (snapshot.size() > limits::inline_snapshot_bytes) {
     uploads_[next_id(last_upload_)] = {.round = RoundId{}, .bytes = snapshot.size(), .vote = std::move(vote)};
     uploading_ += snapshot.size();

@@ -12,7 +12,10 @@ pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::st
 
 class Reports {
  public:
-  explicit Reports(Output& out) : out_(out) {}
+  Reports(Output& out, std::string folder) : out_(out), folder_(std::move(folder)) {}
+
+  // Without the path of the peer's folder.
+  [[nodiscard]] std::string redacted(std::string text) const;
 
   // Reports belong to one connection. With none they are dropped, and the next hello tells all.
   void start_over(bool connected);
@@ -29,7 +32,12 @@ class Reports {
   void hurry() { urgent_ = true; }
 
   void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
-  void errand_report(const pb::ErrandReport& report) { *next().add_errand_reports() = report; }
+  void errand_report(pb::ErrandReport report);
+  void doubt(const pb::Doubt& doubt) { grow((*next().add_doubts() = doubt).ByteSizeLong()); }
+  void checked(std::uint64_t driver) { next().add_checked(driver); }
+  void orphan(pb::HeldVersion version) { grow((*next().add_orphans() = std::move(version)).ByteSizeLong()); }
+  // Large results that are still on their way would arrive after a doubt about them, so they are run again.
+  void withdraw_uploads();
   void seat(const pb::SeatReport& report) { *next().add_seats() = report; }
   void parcels_taken(std::uint64_t bytes) { next().set_parcel_bytes(message_.parcel_bytes() + bytes); }
   void parcel(pb::Parcel parcel) { grow((*next().add_parcels() = std::move(parcel)).ByteSizeLong()); }
@@ -72,6 +80,7 @@ class Reports {
   void send();
 
   Output& out_;
+  std::string folder_;
   bool connected_ = false;
   pb::FromPeer message_;
   std::size_t message_bytes_ = 0;

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "peer/core/packet_signer.hpp"
 #include "peer/core/reports.hpp"
 #include "protocol/stream.hpp"
 #include "protocol/trust.hpp"
@@ -12,17 +13,25 @@ namespace warmgrid::peer {
 // Unlike tasks, seats outlive a connection: the coordinator says afterwards which it still wants.
 class Seats {
  public:
-  Seats(const SigningKey& grid, Reports& reports, Output& out) : grid_(grid), reports_(reports), out_(out) {}
+  Seats(const Credentials& keys, const RevocationSet& revoked, const Startup& startup,
+        const pb::PeerFacts& facts, Reports& reports, Output& out)
+      : keys_(keys),
+        revoked_(revoked),
+        founder_only_(startup.founder_only),
+        facts_(facts),
+        nonce_(hash_of("seats" + startup.entropy.str())),
+        reports_(reports),
+        out_(out) {}
 
   // A seat stays, whatever becomes of its process, until it is vacated. `obstacle` says why none can start.
-  void launch(const pb::Launch& launch, const Revoked& revoked, const std::string& obstacle);
+  void launch(const pb::Launch& launch, std::int64_t unix_time, const std::string& obstacle);
   void vacate(SeatKey key);
   void on_parcel(pb::Parcel& parcel);
   void nudge(const pb::Nudge& nudge);
   void peek(const pb::Errand& errand);
   // Ends every process, or those of revoked users.
   void lose_all(const std::string& cause);
-  void on_revocations(const Revoked& revoked);
+  void on_revocations();
 
   void describe(pb::PeerHello& hello);
   void add_to(std::vector<Activity::Running>& running) const;
@@ -41,14 +50,24 @@ class Seats {
     std::optional<WorkerId> process;  // while it is wanted
     SigningKey user;
     std::map<SeatNumber, Stream> streams;
+    // Of a batch job.
+    Hash digest;
+    std::string checkpoint_subject;
+    std::vector<std::string> nodes;  // their peers' names
+    std::map<SeatNumber, PacketSigner> signers;
     bool held = false;
   };
 
   Seat* seat_with(WorkerId process);
-  static Stream* stream_of(Seat& seat, SeatNumber other);
+  Stream* stream_of(Seat& seat, SeatNumber other);
+  void start(Seat& seat, const pb::Launch& launch, std::int64_t unix_time);
   void end(Seat& seat, pb::SeatReport::State state, const std::string& cause);
 
-  SigningKey grid_;
+  const Credentials& keys_;
+  const RevocationSet& revoked_;
+  bool founder_only_;
+  const pb::PeerFacts& facts_;
+  Hash nonce_;  // secret; each gives the next
   Reports& reports_;
   Output& out_;
   std::map<SeatKey, Seat> seats_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "peer/core/interface.hpp"
+#include "protocol/trust.hpp"
 
 namespace warmgrid::peer {
 
@@ -30,13 +31,23 @@ class Slice {
     pb::Layout layout;
     std::map<ShardIndex, Shard> shards;
     std::vector<ShardIndex> served;
+    std::string label;
+    std::set<std::string> readers;
+
+    [[nodiscard]] bool is_open_to(const Identity& user) const {
+      return readers.empty() || user.role == pb::ROLE_ADMIN || readers.contains(user.signing_key.str());
+    }
     bool confirmed = true;
   };
 
   // A version keeps the dataset that it was first given: workers of that dataset may have its shards.
   void open(const pb::Change::OpenVersion& open) {
-    versions_.try_emplace(VersionId{open.version()}, Version{open.dataset(), open.layout()})
-        .first->second.confirmed = true;
+    Version& version =
+        versions_.try_emplace(VersionId{open.version()}, Version{open.dataset(), open.layout()})
+            .first->second;
+    version.label = open.label();
+    version.readers = {open.readers().begin(), open.readers().end()};
+    version.confirmed = true;
   }
 
   // Returns the shard's key, unless the change makes no sense.

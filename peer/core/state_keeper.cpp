@@ -67,7 +67,8 @@ void StateKeeper::learn(const pb::StateNews& news, const SigningKey& grid) {
     log_.push_back({grants_.at(update.grant()), update.operation(), update.parameters()});
   }
   for (const pb::Skip& skip : news.skips()) learn_skip(skip);
-  save_at_ = news.save_at() > base_ ? news.save_at() : 0;
+  // At the base itself if the coordinator has lost a snapshot.
+  save_at_ = news.save_at() >= base_ ? news.save_at() : 0;
   if (std::exchange(attempt_, news.attempt()) != news.attempt() && save_at_ != 0) {
     for (auto& [index, shard] : shards_)
       shard.rest_until = {};  // so that no vote tells of a failure that has passed
@@ -81,7 +82,7 @@ void StateKeeper::accept(const pb::Run& run, const Job& job, const std::vector<S
   const std::uint64_t needed = run.state_version() - (run.is_update() ? 1 : 0);
   for (const ShardIndex index : shards) {
     if (needed < base_ || needed > head() || run.state_version() > head()) {
-      the_.reports.failure(job.round, index, pb::TaskFailure::REFUSED,
+      the_.reports.failure(job.round.id, index, pb::TaskFailure::REFUSED,
                            "it does not have that version of the state");
       continue;
     }
@@ -93,14 +94,15 @@ void StateKeeper::accept(const pb::Run& run, const Job& job, const std::vector<S
 void StateKeeper::cancel(RoundId round, const std::set<ShardIndex>& shards) {
   for (auto& [index, shard] : shards_) {
     if (!shards.empty() && !shards.contains(index)) continue;
-    std::erase_if(shard.tasks, [&](const auto& entry) { return entry.second.request->job.round == round; });
-    if (shard.running && shard.running->request->job.round == round) shard.running.reset();
+    std::erase_if(shard.tasks,
+                  [&](const auto& entry) { return entry.second.request->job.round.id == round; });
+    if (shard.running && shard.running->request->job.round.id == round) shard.running.reset();
   }
 }
 
 void StateKeeper::refuse(ShardIndex index, Shard& shard, const std::string& why) {
   for (const auto& [key, task] : std::exchange(shard.tasks, {}))
-    the_.reports.failure(task.request->job.round, index, pb::TaskFailure::REFUSED, why);
+    the_.reports.failure(task.request->job.round.id, index, pb::TaskFailure::REFUSED, why);
 }
 
 void StateKeeper::suspend(const std::string& why) {
@@ -141,6 +143,21 @@ void StateKeeper::vote(ShardIndex index, Shard& shard, std::string_view content,
   the_.reports.vote(std::move(vote), content);
 }
 
+// A snapshot replaces the log, so one that was built on a damaged shard could never be mended.
+void StateKeeper::vote_if_sound(ShardIndex index, Shard& shard, std::string_view content) {
+  const Slice::Shard* source = the_.slice.shard({data_, index});
+  if (source == nullptr) return;
+  shard.voted = attempt_;
+  the_.checks.after_check(source->blob, [self = weak_from_this(), index, attempt = attempt_,
+                                         content = std::string(content)](bool sound) {
+    const auto keeper = self.lock();
+    if (!keeper || keeper->attempt_ != attempt) return;
+    if (sound) return keeper->vote(index, keeper->shards_.at(index), content, {});
+    keeper->shards_.at(index).voted = 0;
+    keeper->touch(index);
+  });
+}
+
 // An update belongs to no round here, so that nothing cancels it.
 void StateKeeper::start(ShardIndex index, Shard& shard, StepKind kind, const Entry& entry) {
   const bool is_new = kind == StepKind::make || kind == StepKind::load;
@@ -166,7 +183,7 @@ void StateKeeper::start(ShardIndex index, Shard& shard, StepKind kind, const Ent
 bool StateKeeper::run_task(ShardIndex index, Shard& shard) {
   const Task task = shard.tasks.extract(shard.tasks.begin()).mapped();
   if (const pb::Skip* skip = task.is_update ? skip_of(*shard.at + 1, index) : nullptr) {
-    the_.reports.failure(task.request->job.round, index, pb::TaskFailure::ERROR, skip->message());
+    the_.reports.failure(task.request->job.round.id, index, pb::TaskFailure::ERROR, skip->message());
     return false;
   }
   shard.running = task;
@@ -231,7 +248,7 @@ void StateKeeper::on_failed(ShardIndex index, Shard& shard, const wire::Step& st
   }
   failure.set_shard(index);
   if (shard.spoilt) failure.set_kind(pb::TaskFailure::REFUSED);
-  if (task) the_.reports.failure(task->request->job.round, std::move(failure));
+  if (task) the_.reports.failure(task->request->job.round.id, std::move(failure));
 }
 
 void StateKeeper::on_ended(ShardIndex index, const wire::Step& step, std::uint64_t attempt,
@@ -252,10 +269,10 @@ void StateKeeper::on_ended(ShardIndex index, const wire::Step& step, std::uint64
   } else {
     if (step.kind != StepKind::read && step.kind != StepKind::save) shard.at = shard.mark = step.to;
     if (step.kind == StepKind::update && step.to >= shard.failed_at) shard.failed_at = 0;
-    if (step.kind == StepKind::save && attempt == attempt_) vote(index, shard, *outcome.result, {});
+    if (step.kind == StepKind::save && attempt == attempt_) vote_if_sound(index, shard, *outcome.result);
     if (shard.running)
-      the_.reports.result(shard.running->request->job.round, index, *outcome.result, outcome.micros,
-                          outcome.now - shard.running->request->job.arrived);
+      the_.checks.result(shard.running->request->job.round, {data_, index}, *outcome.result, outcome.micros,
+                         outcome.now - shard.running->request->job.arrived);
     if (shard.running) shard.alone = false;
   }
   shard.running.reset();

@@ -79,6 +79,7 @@ class StateKeeper : public std::enable_shared_from_this<StateKeeper> {
   void touch_all();
   void refuse(ShardIndex index, Shard& shard, const std::string& why);
   void vote(ShardIndex index, Shard& shard, std::string_view content, const std::string& problem);
+  void vote_if_sound(ShardIndex index, Shard& shard, std::string_view content);
   void start(ShardIndex index, Shard& shard, wire::Step::Kind kind, const Entry& entry);
   bool run_task(ShardIndex index, Shard& shard);
   void advance(ShardIndex index, Shard& shard, Time now);

@@ -31,7 +31,7 @@ void Worker::on_started(Time now) {
 }
 
 void Worker::offer(ShardKey key) {
-  if (process_) process_->offer(key, risky_.contains(key));
+  if (process_ && may_see(key)) process_->offer(key, risky_.contains(key));
   may_send_ = true;
 }
 
@@ -72,7 +72,7 @@ void Worker::accept(Job job) {
   job.open = job.tasks.size();
   last_task_ += job.open;
   open_tasks_ += job.open;
-  jobs_by_round_.emplace(job.round, first);
+  jobs_by_round_.emplace(job.round.id, first);
   Job& kept = jobs_.emplace_hint(jobs_.end(), first, std::move(job))->second;
   if (send(first, kept))
     erase_if_over(std::prev(jobs_.end()));
@@ -97,14 +97,14 @@ void Worker::on_parameters(const event::ParametersLoaded& loaded) {
 // A job goes when all of it can, so that its parameters are written once. Returns whether it has gone.
 bool Worker::send(std::uint64_t first, Job& job) {
   std::vector<std::uint32_t> slots(job.tasks.size());
-  bool complete = !stopping_ && (!job.parameter_hash || job.parameter_blob);
+  bool complete = !stopping_ && !draining_ && (!job.parameter_hash || job.parameter_blob);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (job.tasks[i].state != State::waiting) continue;
     const ShardKey key{job.version, job.tasks[i].shard};
     slots[i] = process_ ? process_->slot_of(key).value_or(0) : 0;
     if (slots[i] != 0) continue;
     const Slice::Shard* shard = the_.slice.shard(key);
-    if (shard != nullptr && the_.cache.has(shard->blob.hash))
+    if (shard != nullptr && the_.cache.has(shard->blob.hash) && may_see(key))
       complete = false;
     else
       fail(job, job.tasks[i], pb::TaskFailure::REFUSED, "it does not hold the shard");
@@ -159,13 +159,13 @@ void Worker::end(Job& job, Job::Task& task, Job::Outcome outcome) {
 void Worker::fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
                   std::string_view tail, bool ran) {
   pb::TaskFailure failure = failure_of(task.shard, kind, message, tail);
-  if (task.state != State::cancelled && !job.then) the_.reports.failure(job.round, failure);
+  if (task.state != State::cancelled && !job.then) the_.reports.failure(job.round.id, failure);
   end(job, task, {.failure = std::move(failure), .ran = ran});
 }
 
 void Worker::erase_if_over(Jobs::iterator job) {
   if (job->second.open > 0) return;
-  auto entry = jobs_by_round_.lower_bound(job->second.round);
+  auto entry = jobs_by_round_.lower_bound(job->second.round.id);
   while (entry->second != job->first) ++entry;
   jobs_by_round_.erase(entry);
   unsent_.erase(job->first);
@@ -180,7 +180,7 @@ void Worker::on_result(const wire::Result& result, std::string_view bytes, Time 
   fruitless_exits_ = 0;
   if (result.status == wire::Status::ok) {
     if (task->state == State::sent && !job.then)
-      the_.reports.result(job.round, task->shard, bytes, result.micros, now - job.arrived);
+      the_.checks.result(job.round, {job.version, task->shard}, bytes, result.micros, now - job.arrived);
     end(job, *task, {.result = bytes, .micros = result.micros, .now = now});
   } else if (result.status == wire::Status::stale && job.then) {
     end(job, *task);
@@ -224,7 +224,7 @@ void Worker::cancel(RoundId round, const std::set<ShardIndex>& shards, Time now)
 
 void Worker::cancel_all(Time now) {
   for (auto next = jobs_.begin(); next != jobs_.end();) {
-    if (const auto job = next++; job->second.round != RoundId{})
+    if (const auto job = next++; job->second.round.id != RoundId{})
       cancel_tasks(job, {}, now + abandoned_patience);
   }
   probes_.clear();
@@ -305,7 +305,7 @@ void Worker::on_exited(const event::WorkerExited& exited, Time now) {
   answer_probes();
   process_.reset();
   pid_ = 0;
-  stopping_ = false;
+  stopping_ = draining_ = false;
   offence_.clear();
   ready_by_ = never;
   kill_times_.clear();
@@ -324,7 +324,11 @@ void Worker::flush(bool held, Time now) {
   if (open_tasks_ > 0 && the_.out.is_due(started_by_, now)) refuse_all("it is still fetching the app");
   if (held) return answer_probes();
   if (stopping_) return;
-
+  const auto is_with_process = [](const auto& job) {
+    return std::ranges::any_of(job.second.tasks,
+                               [](const Job::Task& task) { return task.state == State::sent; });
+  };
+  if (draining_ && std::ranges::none_of(jobs_, is_with_process)) return stop();
   const auto still_runs = [&](std::uint64_t first) {
     const auto job = jobs_.find(first);
     return job != jobs_.end() &&

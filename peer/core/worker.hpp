@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "peer/core/process.hpp"
+#include "peer/core/shard_checks.hpp"
 #include "protocol/grant.hpp"
 #include "protocol/trust.hpp"
 
@@ -18,7 +19,7 @@ struct Job {
     bool alone = false;  // it was running, with others, when the process died
   };
 
-  RoundId round{};
+  RoundName round;
   GrantId grant_id{};
   std::shared_ptr<const Grant> grant;
   VersionId version{};
@@ -52,11 +53,13 @@ class Worker {
     const Slice& slice;
     Cache& cache;
     Reports& reports;
+    ShardChecks& checks;
     Output& out;
     const pb::PeerFacts& facts;
   };
 
-  Worker(const Grant& grant, Surroundings around) : app_(grant.app), dataset_(grant.dataset), the_(around) {}
+  Worker(const Grant& grant, Surroundings around)
+      : user_(grant.user), app_(grant.app), dataset_(grant.dataset), the_(around) {}
 
   [[nodiscard]] const BlobRef& app() const { return app_; }
   [[nodiscard]] const std::string& dataset() const { return dataset_; }
@@ -70,6 +73,9 @@ class Worker {
   void start(WorkerId id, Time now);
   // Its unfinished tasks are run again by the next process, at no cost to them.
   void stop();
+  // It gets no more tasks, and stops when it has answered those that it has.
+  void drain() { draining_ = true; }
+  [[nodiscard]] bool is_draining() const { return draining_; }
   void on_started(Time now);
   // Returns the blobs that it has finished preparing.
   std::vector<Hash> on_output(const event::WorkerOutput& output, Time now);
@@ -78,7 +84,9 @@ class Worker {
 
   void offer(ShardKey key);
   void retract(ShardKey key);
-  [[nodiscard]] bool is_preparing(ShardKey key) const { return process_ && !process_->has_prepared(key); }
+  [[nodiscard]] bool is_preparing(ShardKey key) const {
+    return process_ && may_see(key) && !process_->has_prepared(key);
+  }
 
   void accept(Job job);
   void on_parameters(const event::ParametersLoaded& loaded);
@@ -96,6 +104,9 @@ class Worker {
   static constexpr int most_fruitless_exits = 3;
   using Jobs = std::map<std::uint64_t, Job>;  // by the number of the first task
 
+  [[nodiscard]] bool may_see(ShardKey key) const {
+    return the_.slice.version(key.version)->is_open_to(user_);
+  }
   std::pair<Jobs::iterator, Job::Task*> find_task(std::uint64_t number);
   void end(Job& job, Job::Task& task, Job::Outcome outcome = {});
   void fail(Job& job, Job::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
@@ -108,12 +119,14 @@ class Worker {
   void answer_probes();
   void refuse_all(std::string_view why);
 
+  Identity user_;
   BlobRef app_;
   std::string dataset_;
   Surroundings the_;
   std::optional<Process> process_;
   std::uint32_t pid_ = 0;
   bool stopping_ = false;
+  bool draining_ = false;
   std::string offence_;  // why we killed it, when that was its own fault
   int fruitless_exits_ = 0;
   Time started_by_ = never;

@@ -67,9 +67,9 @@ struct Dialer::Impl : std::enable_shared_from_this<Impl> {
     if (!attempt) return dial();
     if (!attempt->opened) return end_attempt();
     attempt->audit_due = false;
-    const auto verdict = attempt->wire->audit(bounds.message_bytes);
-    if (verdict == Wire::Audit::hoarding) abandon();
-    if (verdict == Wire::Audit::busy) audit_soon();
+
+    // A message that never ends wakes nobody.
+    attempt->wire->is_hoarding(bounds.message_bytes) ? abandon() : audit_soon();
   }
 
   void audit_soon() {

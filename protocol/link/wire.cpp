@@ -50,18 +50,16 @@ std::uint64_t Wire::framed_bytes(std::size_t message_bytes) {
   return boxed + (boxed <= 255 ? 2 : 9);
 }
 
-Wire::Audit Wire::audit(std::size_t message_bytes) {
+bool Wire::is_hoarding(std::size_t message_bytes) {
   tcp_info info{};
   socklen_t size = sizeof info;
-  if (getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return Audit::quiet;
+  if (getsockopt(fd_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
   // Only bytes that have had a whole interval to be delivered count against the sender.
   const std::uint64_t earlier = std::exchange(received_, info.tcpi_bytes_received);
-  if (std::exchange(heard_, false)) {
-    received_heard_ = received_;
-  } else if (earlier - received_heard_ > message_bytes + kernel_buffer_bytes) {
-    return cookie_of(fd_) == cookie_ ? Audit::hoarding : Audit::quiet;
-  }
-  return received_ == earlier ? Audit::quiet : Audit::busy;
+  if (!std::exchange(heard_, false))
+    return earlier - received_heard_ > message_bytes + kernel_buffer_bytes && cookie_of(fd_) == cookie_;
+  received_heard_ = received_;
+  return false;
 }
 
 }  // namespace warmgrid::link

@@ -13,8 +13,6 @@ inline constexpr auto audit_interval = std::chrono::milliseconds(500);
 // each use first checks the kernel's cookie of the socket.
 class Wire {
  public:
-  enum class Audit { quiet, busy, hoarding };
-
   explicit Wire(int fd);
 
   // Makes ZeroMQ find the connection broken.
@@ -23,7 +21,7 @@ class Wire {
   // ZeroMQ bounds each part of a message, but stores parts without end while it waits for the last one.
   // The sign of that is bytes that keep arriving while no message does.
   void note_message() { heard_ = true; }
-  Audit audit(std::size_t message_bytes);
+  bool is_hoarding(std::size_t message_bytes);
 
   // All that ZeroMQ has taken from the kernel so far, or a little less.
   std::uint64_t bytes_read();

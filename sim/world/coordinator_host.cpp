@@ -58,14 +58,14 @@ void CoordinatorHost::stop(bool silently) {
 }
 
 void CoordinatorHost::handle(const Event& event) {
-  core_->handle(event::Gauges{.unix_time = 1'000'000'000 + now().time_since_epoch() / 1s}, now());
+  core_->handle(event::Gauges{.unix_time = unix_time_at(now())}, now());
   core_->handle(event, now());
   pump();
 }
 
 void CoordinatorHost::on_opened(const SharedWire& wire, const LinkKey& key) {
   wires_[wire->id] = wire;
-  handle(event::Opened{wire->id, key, wire->member->name()});
+  handle(event::Opened{wire->id, key, wire->member->address()});
 }
 
 void CoordinatorHost::on_message(ConnectionId connection, std::string_view bytes) {
@@ -91,20 +91,25 @@ void CoordinatorHost::check(const Hash& blob) {
   });
 }
 
-Hub::Read CoordinatorHost::read(const Hash& blob, SharedBlob& content) {
+Hub::Read CoordinatorHost::read(const LinkKey& reader, const Hash& blob, SharedBlob& content) {
+  if (!may_read(reader, blob)) return core_->has(blob) ? Read::denied : Read::missing;
   if (damaged_.contains(blob)) check(blob);
   if (!has(blob)) return Read::missing;
   content = blobs_.at(blob);
   return Read::good;
 }
 
-void CoordinatorHost::receive(SharedBlob blob, std::function<void(const std::string&)> done) {
+void CoordinatorHost::receive(const LinkKey& sender, SharedBlob blob,
+                              std::function<void(const std::string&)> done) {
+  if (const std::string refusal = core_->refuses_upload(sender, blob->ref); !refusal.empty())
+    return done(refusal);
   const std::uint64_t bytes = has(blob->ref.hash) ? 0 : blob->ref.size;
-  disk.queue(bytes, [this, blob = std::move(blob), done = std::move(done)] {
+  disk.queue(bytes, [this, sender, blob = std::move(blob), done = std::move(done)] {
     if (!has(blob->ref.hash) && disk.full) return done("no space left on the disk");
     damaged_.erase(blob->ref.hash);
     blobs_[blob->ref.hash] = blob;
     handle(event::BlobStored{blob->ref});
+    handle(event::BlobUploaded{blob->ref.hash, sender});
     done("");
   });
 }

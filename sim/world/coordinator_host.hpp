@@ -24,11 +24,15 @@ class CoordinatorHost : public Hub {
   void on_opened(const SharedWire& wire, const LinkKey& key) override;
   void on_message(ConnectionId connection, std::string_view bytes) override;
   void on_closed(ConnectionId connection) override;
-  Read read(const Hash& blob, SharedBlob& content) override;
+  Read read(const LinkKey& reader, const Hash& blob, SharedBlob& content) override;
+  [[nodiscard]] bool may_read(const LinkKey& reader, const Hash& blob) const override {
+    return core_->may_read(reader, blob);
+  }
   [[nodiscard]] bool has(const Hash& blob) const override {
     return blobs_.contains(blob) && !damaged_.contains(blob);
   }
-  void receive(SharedBlob blob, std::function<void(const std::string& error)> done) override;
+  void receive(const LinkKey& sender, SharedBlob blob,
+               std::function<void(const std::string& error)> done) override;
 
   Disk disk;
 

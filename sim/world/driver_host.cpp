@@ -69,6 +69,7 @@ void DriverHost::on_lost() {
 void DriverHost::audit(std::string_view bytes) {
   pb::ToDriver message;
   if (!parse(message, bytes)) return network().ledger.violation("{} got a malformed message", name());
+  for (auto& [number, round] : rounds_) round.asked_again |= !message.doubts().empty();
   for (const pb::Results& results : message.results()) {
     const auto round = rounds_.find(RequestNumber{results.round()});
     if (round == rounds_.end() || round->second.asked_again) continue;
@@ -133,6 +134,16 @@ void DriverHost::poll() {
 
 void DriverHost::call(pb::Call call, OnReply done) {
   calls_[core_->call(std::move(call))] = std::move(done);
+  pump();
+}
+
+void DriverHost::confirm(std::function<void(const std::optional<Error>&)> done) {
+  const auto asked = core_->confirm();
+  if (!asked) return done(core_->take_doubt());
+  calls_[*asked] = [this, done = std::move(done)](RequestNumber number, const CallState&) {
+    release(number);
+    done(core_->take_doubt());
+  };
   pump();
 }
 
@@ -298,23 +309,24 @@ void DriverHost::take(Round& round, ShardIndex shard, const std::string* result)
 bool DriverHost::advance(RequestNumber number, Round& round) {
   Answers& answers = core_->answers_of(number);
   round.report.error = answers.error;
+  round.report.ordinal = core_->ordinal_of(number);
   if (answers.error) return true;
   for (; !round.fetching && answers.next() != nullptr; answers.pop()) {
     const Answers::Outcome& outcome = *answers.next();
     if (const auto* blob = std::get_if<BlobRef>(&outcome)) {
       round.fetching = true;
-      download(*this, std::make_shared<Download>(
-                          Download{.blob = *blob, .on_done = [this, number](const SharedBlob& content) {
-                                     const auto entry = rounds_.find(number);
-                                     if (entry == rounds_.end()) return;
-                                     entry->second.fetching = false;
-                                     entry->second.asked_again |= !content;
-                                     if (content)
-                                       *core_->answers_of(number).next() = content->bytes;
-                                     else
-                                       core_->ask_again(number);
-                                     pump();
-                                   }}));
+      download(*this, std::make_shared<Download>(Download{
+                          .blob = *blob, .on_done = [this, number](const SharedBlob& content) {
+                            const auto entry = rounds_.find(number);
+                            if (entry == rounds_.end()) return;
+                            entry->second.fetching = false;
+                            entry->second.asked_again |= !content;
+                            Answers::Outcome* next = core_->answers_of(number).next();
+                            if (content && next != nullptr && *next == Answers::Outcome(content->ref))
+                              *next = content->bytes;
+                            if (!content) core_->ask_again(number);
+                            pump();
+                          }}));
       return false;
     }
     if (const auto* failure = std::get_if<2>(&outcome)) round.report.failures.push_back(**failure);

@@ -32,6 +32,7 @@ struct RoundSpec {
 struct RoundReport {
   Duration took{};
   std::size_t wrong = 0;
+  std::uint64_t ordinal = 0;
   std::vector<pb::TaskFailure> failures;
   std::optional<Error> error;
 };
@@ -56,6 +57,9 @@ class DriverHost : public Member {
   void round(const Handle& handle, const RoundSpec& spec, std::function<void(const RoundReport&)> done);
 
   [[nodiscard]] std::size_t open_rounds() const { return rounds_.size(); }
+  // As a driver does when it closes. Gives the error about rounds in doubt, if there is one.
+  void confirm(std::function<void(const std::optional<Error>&)> done);
+
   std::vector<std::string> notices;  // the latest few
 
  private:

@@ -14,6 +14,10 @@ using Bytes = std::shared_ptr<const std::string>;
 class Member;
 class Hub;
 
+inline std::int64_t unix_time_at(Time now) {
+  return 1'000'000'000 + now.time_since_epoch() / std::chrono::seconds(1);
+}
+
 // One connection. Messages arrive in order or, once it is cut, not at all. A partition holds them back.
 struct Wire {
   struct End {
@@ -64,10 +68,12 @@ class Hub : public Host {
   virtual void on_closed(ConnectionId connection) = 0;
 
   // The origin's side of the transfer service.
-  enum class Read { good, missing };
-  virtual Read read(const Hash& blob, SharedBlob& content) = 0;
+  enum class Read { good, missing, denied };
+  virtual Read read(const LinkKey& reader, const Hash& blob, SharedBlob& content) = 0;
+  [[nodiscard]] virtual bool may_read(const LinkKey& reader, const Hash& blob) const = 0;
   [[nodiscard]] virtual bool has(const Hash& blob) const = 0;
-  virtual void receive(SharedBlob blob, std::function<void(const std::string& error)> done) = 0;
+  virtual void receive(const LinkKey& sender, SharedBlob blob,
+                       std::function<void(const std::string& error)> done) = 0;
 };
 
 // A host that dials the hub, and keeps dialling.
@@ -77,6 +83,10 @@ class Member : public Host {
 
   [[nodiscard]] const Credentials& credentials() const { return credentials_; }
   [[nodiscard]] Network& network() const { return network_; }
+  // In the range for documentation, and the member's own.
+  [[nodiscard]] std::string address() const {
+    return "2001:db8::" + credentials_.link.key.hex().substr(0, 4);
+  }
   // As a middlebox does it: both ends are told.
   void break_connection();
   // Whether a chunk of this blob can be read from it now.

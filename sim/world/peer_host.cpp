@@ -3,6 +3,7 @@
 #include <sstream>
 #include "protocol/change.hpp"
 #include "protocol/messages.hpp"
+#include "protocol/placing.hpp"
 
 namespace warmgrid::sim {
 
@@ -35,6 +36,9 @@ void PeerHost::start() {
     startup.blobs.push_back({hash, file.size});
     file.readers.clear();
   }
+  if (!parse(startup.revocations, saved_[revocations_file]) ||
+      !parse(startup.inventory, saved_[inventory_file]))
+    network().ledger.violation("{} saved a malformed file", name());
   core_.emplace(credentials(), startup);
   dial();
   pump();
@@ -89,6 +93,12 @@ void PeerHost::damage(const Hash& blob, Duration found_after) {
   if (is_running()) after(found_after, [this, blob] { verify(blob, true); });
 }
 
+void PeerHost::rot(const Hash& blob) {
+  if (!holds(blob)) return;
+  files_.at(blob).damaged = files_.at(blob).rotten = true;
+  count_copy(blob, -1);
+}
+
 void PeerHost::evict(const Hash& blob) {
   if (is_running())
     disk.queue(0, [this, blob] {
@@ -138,8 +148,9 @@ void PeerHost::verify(const Hash& blob, bool only_bad_news) {
     if (holds(blob)) {
       if (!only_bad_news) handle(event::BlobReady{{blob, files_.at(blob).size}, 64});
     } else if (files_.contains(blob) || !only_bad_news) {
+      const bool was_misread = files_.contains(blob) && files_.at(blob).rotten;
       erase(blob);
-      handle(event::BlobDamaged{blob, "a shard is damaged"});
+      handle(event::BlobDamaged{blob, "a shard is damaged", was_misread});
     }
   });
 }
@@ -159,6 +170,25 @@ void PeerHost::act(action::Send& message) { send(std::move(message.bytes)); }
 void PeerHost::act(action::Redial&) { redial(); }
 void PeerHost::act(action::Welcomed&) {}
 void PeerHost::act(action::Verify& check) { verify(check.blob, false); }
+
+void PeerHost::act(action::Save& save) { saved_[save.file] = std::move(save.bytes); }
+void PeerHost::act(action::Refused& refused) {
+  network().ledger.violation("{} was refused: {}", name(), refused.reason);
+}
+
+// The bytes are in RAM, so the disk is not asked.
+void PeerHost::act(action::Check& check) {
+  const bool is_rotten = files_.contains(check.blob) && files_.at(check.blob).rotten;
+  const Duration time =
+      50us + seconds(files_.contains(check.blob) ? static_cast<double>(files_.at(check.blob).size) / 8e9 : 0);
+  after(time, [this, blob = check.blob, is_rotten, time] {
+    if (is_rotten) {
+      erase(blob);
+      handle(event::BlobDamaged{blob, "a shard is damaged"});
+    }
+    handle(event::BlobChecked{blob, time});
+  });
+}
 
 void PeerHost::act(action::Log& log) {
   network().ledger.note(name(), log.text);
@@ -228,21 +258,25 @@ WorkerModel* PeerHost::worker(WorkerId id) {
 void PeerHost::launch(WorkerId id) {
   after(launch_time, [this, id] {
     if (!workers_.contains(id)) return;
-    workers_[id] = std::make_shared<WorkerModel>(
-        WorkerModel::Surroundings{*this, network().ledger, spec.speed, fails_everything, lies,
-                                  [this] {
-                                    std::size_t tasks = 0;
-                                    for (const auto& [number, model] : workers_)
-                                      tasks += model ? model->running() : 0;
-                                    return std::max(1.0, static_cast<double>(tasks) / spec.cpus);
-                                  },
-                                  [this, id](std::string_view bytes) {
-                                    handle(event::WorkerOutput{id, bytes, static_cast<std::uint32_t>(id)});
-                                  },
-                                  [this, id](const std::string& how, std::vector<std::uint64_t> doing) {
-                                    workers_.erase(id);
-                                    handle(event::WorkerExited{id, how, std::move(doing)});
-                                  }});
+    workers_[id] = std::make_shared<WorkerModel>(WorkerModel::Surroundings{
+        *this, network().ledger, spec.speed, fails_everything,
+        [this](const Hash& blob) {
+          ++tasks_run_;
+          return (lies && (share_of_lies >= 1 || network().random.chance(share_of_lies))) ||
+                 (files_.contains(blob) && files_.at(blob).rotten);
+        },
+        [this] {
+          std::size_t tasks = 0;
+          for (const auto& [number, model] : workers_) tasks += model ? model->running() : 0;
+          return std::max(1.0, static_cast<double>(tasks) / spec.cpus);
+        },
+        [this, id](std::string_view bytes) {
+          handle(event::WorkerOutput{id, bytes, static_cast<std::uint32_t>(id)});
+        },
+        [this, id](const std::string& how, std::vector<std::uint64_t> doing) {
+          workers_.erase(id);
+          handle(event::WorkerExited{id, how, std::move(doing)});
+        }});
     workers_[id]->set_held(held_);
     handle(event::WorkerStarted{id});
   });
@@ -289,9 +323,10 @@ void PeerHost::act(action::Hide& hide) {
   });
 }
 
-// A job's orders are its seconds of work and its exit status, and its result is its id and attempt.
+// A job's nonce starts with its seconds of work and its exit status, and its result is its id and attempt.
 void PeerHost::act(action::StartSeat& start) {
   const pb::Placing& placing = seats_[start.process] = start.placing.value();
+  check_bags(credentials().grid, start.job, placing);
   std::uint32_t cpus = 0;
   for (const auto& [id, seat] : seats_)
     cpus += seat.nodes(static_cast<int>(seat.node())).tasks() * seat.needs().cpus_per_task();
@@ -303,7 +338,7 @@ void PeerHost::act(action::StartSeat& start) {
   network().ledger.most_job_cpus = std::max(network().ledger.most_job_cpus, cpus);
   int seconds = 0;
   std::uint32_t status = 0;
-  std::istringstream(start.grant.orders()) >> seconds >> status;
+  std::istringstream(start.job.grant.nonce()) >> seconds >> status;
   if (placing.node() == 0)
     after(launch_time + seconds * 1s, [this, id = start.process, status] { end_seat(id, status); });
 }

@@ -30,6 +30,8 @@ class PeerHost : public Member {
   void pause(const std::string& reason);  // empty: resume
   void wipe();                            // while it is stopped
   void damage(const Hash& blob, Duration found_after);
+  // Its bytes change in place, and tasks on it go wrong until a check finds that.
+  void rot(const Hash& blob);
   void evict(const Hash& blob);
   void kill_workers();
   void set_workers_frozen(bool frozen);
@@ -38,6 +40,7 @@ class PeerHost : public Member {
   [[nodiscard]] bool holds(const Hash& blob) const {
     return files_.contains(blob) && !files_.at(blob).damaged;
   }
+  [[nodiscard]] std::uint64_t tasks_run() const { return tasks_run_; }
   [[nodiscard]] std::uint64_t bytes_fetched() const { return bytes_fetched_; }
   bool serves(const LinkKey& reader, const Hash& blob) override;
 
@@ -45,16 +48,20 @@ class PeerHost : public Member {
   Disk disk;
   bool fails_everything = false;
   bool lies = false;
+  double share_of_lies = 1;  // while it lies
 
  private:
   struct File {
     std::uint64_t size = 0;
     bool damaged = false;
+    bool rotten = false;
     std::set<LinkKey> readers;
   };
 
-  void on_connected() override { handle(peer::event::Connected{}); }
-  void on_message(std::string_view bytes) override { handle(peer::event::Received{bytes}); }
+  void on_connected() override { handle(peer::event::Connected{.hosts = {address()}}); }
+  void on_message(std::string_view bytes) override {
+    handle(peer::event::Received{bytes, unix_time_at(now())});
+  }
   void on_lost() override { handle(peer::event::Lost{}); }
   void on_awake_changed() override;
   Time flush() override;
@@ -71,6 +78,9 @@ class PeerHost : public Member {
   void act(peer::action::Welcomed& welcomed);
   void act(peer::action::Exit& exit);
   void act(peer::action::Log& log);
+  void act(peer::action::Refused& refused);
+  void act(peer::action::Save& save);
+  void act(peer::action::Check& check);
   void act(peer::action::RunErrand&) {}
   void act(peer::action::StartSeat& start);
   void act(peer::action::WriteSeat& write);
@@ -95,8 +105,10 @@ class PeerHost : public Member {
   peer::SignatureCheck check_;
   std::optional<peer::Core> core_;
   std::map<Hash, File> files_;
+  std::map<std::string_view, std::string> saved_;
   std::uint64_t file_bytes_ = 0;
   std::uint64_t bytes_fetched_ = 0;  // in all its lives
+  std::uint64_t tasks_run_ = 0;
   bool counted_online_ = false;
   std::map<Hash, std::shared_ptr<Download>> fetches_;
   std::map<peer::WorkerId, std::shared_ptr<WorkerModel>> workers_;  // null while it starts

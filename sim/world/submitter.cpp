@@ -18,13 +18,17 @@ pb::JobOrder simulated_job(const DriverHost& user, Time now, pb::Batch batch, in
     step.mutable_needs()->set_cpus_per_task(1);
   }
   pb::JobGrant grant;
-  grant.set_orders(fmt::format("{} {}", seconds, status));
-  grant.set_nonce(fmt::format("{} {}", now.time_since_epoch().count(), batch.SerializeAsString()));
+  pb::SignedOrders orders;
+  *orders.mutable_script()->mutable_batch() = batch;
+  grant.set_orders(orders.SerializeAsString());
+  grant.set_nonce(fmt::format("{} {} {}", seconds, status, now.time_since_epoch().count()));
+  grant.set_expires(unix_time_at(now + std::chrono::days{90}));
   pb::JobOrder order;
   *order.mutable_proof() = sign_job(user.credentials(), grant);
   *order.mutable_batch() = std::move(batch);
   order.mutable_platform()->set_processor("sim");
   order.set_name("job");
+  order.set_expires(grant.expires());
   return order;
 }
 

@@ -9,6 +9,7 @@ constexpr std::uint64_t step_bytes = 1 * MiB;
 constexpr Duration holder_patience = 1s;
 constexpr Duration retry_period = 250ms;
 constexpr Duration answer_patience = 5s;
+constexpr Duration denial_patience = 30s;
 
 // Books both lines, and returns how long until the last byte has arrived.
 Duration carry(Network& network, Host& from, Host& to, std::uint64_t bytes) {
@@ -47,11 +48,12 @@ void go_on(Member& host, const std::shared_ptr<Upload>& job) {
   if (!answers(host, hub)) return host.after(retry_period, again);
   if (std::exchange(job->hub_life, hub.life()) != hub.life()) job->sent = 0;
   const std::uint64_t bytes = std::min(step_bytes, job->blob->ref.size - job->sent);
-  if (bytes > 0 && !hub.has(job->blob->ref.hash)) {
+  const LinkKey& sender = host.credentials().link.key;
+  if (bytes > 0 && !(hub.has(job->blob->ref.hash) && hub.may_read(sender, job->blob->ref.hash))) {
     job->sent += bytes;
     return host.after(carry(host.network(), host, hub, bytes), again);
   }
-  hub.receive(job->blob, [&host, &hub, job, life = host.life()](const std::string& error) {
+  hub.receive(sender, job->blob, [&host, &hub, job, life = host.life()](const std::string& error) {
     if (host.life() != life || !Network::can_reach(host, hub)) return;
     host.after(host.line().latency + hub.line().latency, [job, error] {
       if (job->done) std::exchange(job->done, nullptr)(error);
@@ -75,7 +77,10 @@ void download(Member& host, const std::shared_ptr<Download>& job) {
     }
     source = network.hub;
     if (!answers(host, *source)) return host.after(retry_period, again);
-    if (network.hub->read(job->blob.hash, content) == Hub::Read::missing) {
+    const Hub::Read read = network.hub->read(host.credentials().link.key, job->blob.hash, content);
+    if (read == Hub::Read::denied) job->denied += retry_period;
+    if (read == Hub::Read::denied && job->denied < denial_patience) return host.after(retry_period, again);
+    if (read != Hub::Read::good) {
       return host.after(host.line().latency, [job] {
         if (!job->cancelled) job->on_done(nullptr);
       });

@@ -17,6 +17,7 @@ struct Download {
   std::uint64_t received = 0;
   Duration searched{};  // for a holder that is of use
   bool cancelled = false;
+  Duration denied{};
 };
 
 void download(Member& host, const std::shared_ptr<Download>& job);

@@ -143,7 +143,7 @@ void WorkerModel::take_step(const Task& task) {
   auto& [mark, value] = states.at(step.state);
   mark = step.to;
   if (step.kind == Kind::update) value = updated(value, task.order.salt);
-  answer(wire::Status::ok, state_bytes(value + (the_.lies ? 1 : 0)));
+  answer(wire::Status::ok, state_bytes(value + (the_.goes_wrong(task.shard->blob) ? 1 : 0)));
 }
 
 void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
@@ -159,9 +159,10 @@ void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
   } else if (the_.fails_everything) {
     wire::append(output_, wire::Result{number, wire::Status::error, micros}, "this PC is broken");
   } else {
-    wire::append(output_, wire::Result{number, wire::Status::ok, micros},
-                 task.order.answer(task.shard->blob, task.shard->attach.index,
-                                   task.shard->attach.first_row + (the_.lies ? 1 : 0)));
+    wire::append(
+        output_, wire::Result{number, wire::Status::ok, micros},
+        task.order.answer(task.shard->blob, task.shard->attach.index,
+                          task.shard->attach.first_row + (the_.goes_wrong(task.shard->blob) ? 1 : 0)));
   }
   running_.erase(number);
   start_tasks();

@@ -19,7 +19,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
     Ledger& ledger;
     const double& speed;
     const bool& fails_everything;
-    const bool& lies;
+    std::function<bool(const Hash& shard)> goes_wrong;  // asked once for each task
     std::function<double()> crowding;  // how many running tasks the PC has for each core, and at least 1
     std::function<void(std::string_view)> on_output;
     std::function<void(const std::string& how, std::vector<std::uint64_t> doing)> on_exit;

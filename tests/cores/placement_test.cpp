@@ -181,7 +181,7 @@ TEST_F(Cores, AnUploadThatLandsAfterItsPutFailedIsRemovedAtOnce) {
   ask(pin);
   run_for(1s);
   bool stored = false;
-  coordinator.receive(std::make_shared<const Blob>(Blob{shard}),
+  coordinator.receive(driver_.credentials().link.key, std::make_shared<const Blob>(Blob{shard}),
                       [&](const std::string& error) { stored = error.empty(); });
   run_for(1s);
   EXPECT_TRUE(stored);

@@ -10,6 +10,7 @@ using testing::IsEmpty;
 TEST_F(Cores, ACrowdThatAnswersLateTogetherIsNotSuspectedButItsLastIs) {
   for (int i = 0; i < 600; ++i) add_peer("peer-" + std::to_string(i)).start();
   run_for(2s);
+  for (const PeerHost& peer : peers) trust(peer);
   const Handle data = put(1200);
   round(data);
   for (PeerHost& peer : peers) peer.set_workers_frozen(true);

@@ -14,14 +14,24 @@ using sim::RoundSpec;
 
 class Cores : public testing::Test, public sim::World {
  protected:
-  Cores() : World(1) { driver_.start(); }
+  explicit Cores(std::uint64_t seed = 1, const coordinator::Settings& settings = {}) : World(seed, settings) {
+    driver_.start();
+  }
   void TearDown() override { EXPECT_THAT(ledger.violations, testing::IsEmpty()); }
 
   PeerHost& join(const PeerSpec& spec = {}) {
     PeerHost& peer = add_peer("peer-" + std::to_string(peers.size()), spec);
+    if (trusts_peers_) trust(peer);
     peer.start();
     run_for(10ms + 20 * spec.line.latency);
     return peer;
+  }
+  // Its results count at once, as those of the local grid's peers do.
+  void trust(const PeerHost& peer, bool undo = false) {
+    pb::Call call;
+    call.mutable_trust()->set_peer(peer.name());
+    call.mutable_trust()->set_undo(undo);
+    ask(call);
   }
   void join_many(int count, const PeerSpec& spec = {}) {
     while (count-- > 0) join(spec);
@@ -70,6 +80,8 @@ class Cores : public testing::Test, public sim::World {
     return ledger.bytes_from_origin + ledger.bytes_between_peers;
   }
 
+  // Tests that count tasks, copies or time would count the audits too.
+  bool trusts_peers_ = true;
   sim::DriverHost& driver_ = add_driver("driver");
 };
 

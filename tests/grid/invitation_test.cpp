@@ -196,7 +196,7 @@ TEST_P(InvitedByName, MembersFollowRotationsAlsoFromOffline) {
   EXPECT_THAT(as("thief", {"keys", "ls"}).err, HasSubstr("this key is revoked"));
 }
 
-TEST_P(InvitedByName, AnOlderBackupGivesIdsOutAgainAndNobodyMistakesThem) {
+TEST_P(InvitedByName, NobodyMistakesWhatFollowsARestoreForWhatWasLost) {
   ASSERT_NO_FATAL_FAILURE(form_grid());
   const fs::path saved = grid_.files() / "saved";
   ASSERT_EQ(admin({"backup", saved}).status, 0);
@@ -210,7 +210,7 @@ TEST_P(InvitedByName, AnOlderBackupGivesIdsOutAgainAndNobodyMistakesThem) {
       [&] { return testing::Value(admin({"status", "--json"}).out, HasSubstr("\"open_rounds\": 1")); }));
   ASSERT_EQ(admin({"down"}).status, 0);
 
-  // They sleep until the lost version's id has been given to another.
+  // They sleep until the lost name has been put again.
   for (const pid_t sleeper : {ann_->pid(), bob_->pid()}) ::kill(sleeper, SIGSTOP);
   remove_tree(grid_.home());
   ASSERT_EQ(admin({"restore", saved}).status, 0);

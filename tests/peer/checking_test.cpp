@@ -47,6 +47,7 @@ TEST_F(Checking, ALiarIsCaughtAndStaysQuarantinedUntilPardoned) {
   EXPECT_THAT(checked.liars(), ElementsAre("peer-2"));
   EXPECT_TRUE(eventually([&] { return told_.load(); }));
   EXPECT_EQ(grid_.peer(2).state, "quarantined");
+  EXPECT_THAT([&] { ask(op, 2, 0).get(); }, FailsWith("in doubt, since peer-2 has been caught"));
   EXPECT_TRUE(is_right(ask(op, 2, 0).get()));
 
   // Saved before any later change is.

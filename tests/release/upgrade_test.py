@@ -61,7 +61,7 @@ def test_a_backup_names_the_data_that_it_lacks_until_a_peer_has_mended_it(shell,
     shell(f"""warmgrid init 127.0.0.1:{free_ports}; warmgrid up --peers 2
               seq 50000 | warmgrid put lines - --shard-size 128KiB; warmgrid down
               shard=$(ls -S home/grid/coordinator/blobs/*.lmdb | sed -n 1p); {damage}""")
-    assert 'can be restored, but lacks 1 shard of "lines".' in shell("warmgrid backup saved", 1)
+    assert 'can be restored, but lacks 1 shard of "lines".' in shell("warmgrid backup saved", 3)
     refusal = shell(f"warmgrid backup moved --move-to 127.0.0.1:{free_ports + 2}", 1)
     assert 'lacks 1 shard of "lines".' in refusal and "has not moved" in refusal
     shell("""warmgrid up; warmgrid get lines -o before; warmgrid backup whole; warmgrid down

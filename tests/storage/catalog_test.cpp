@@ -101,7 +101,7 @@ void write_in_format(const fs::path& file, const std::string& format) {
   const lmdb::Environment environment(file, 0, MiB);
   lmdb::Transaction transaction(environment);
   for (const auto& [key, value] : Records{{"format", format}, {"seal", Hash().str() + "1"}}) {
-    const std::string stored = hash_of(hash_of(value).str() + key).str() + value;
+    const std::string stored = hash_of(hash_of(value).str().append(key)).str().append(value);
     std::ranges::copy(stored, transaction.reserve(key, stored.size()).begin());
   }
   transaction.commit();

@@ -192,7 +192,7 @@ struct PutResult {
   Dataset dataset;
   std::uint32_t shards_sent = 0;  // the coordinator had the others already
   std::uint64_t bytes_sent = 0;
-  std::uint32_t min_replicas = 0;  // fewer than asked for if the pool has too few peers
+  std::uint32_t min_replicas = 0;  // fewer than asked for, down to 0, if the pool has too few peers
 };
 
 class Grid {
@@ -203,6 +203,14 @@ class Grid {
   [[nodiscard]] Dataset dataset(const std::string& name) const;
   [[nodiscard]] std::vector<std::string> dataset_names() const;
   void remove(const std::string& name) const;
+  // A new dataset is its owner's alone. With no users, these open it to everyone, and close it to everyone.
+  void share(const std::string& name, const std::vector<std::string>& users = {}) const;
+  void unshare(const std::string& name, const std::vector<std::string>& users = {}) const;
+
+  // Waits for the last checks of the results, and ends the connection. Throws if any are in doubt. Without
+  // this call the last handle does the same as it goes, but can only print the error, and make the program
+  // exit with 1.
+  void close() const;
 
   // `program` is linked with warmgrid::worker. `files` are put beside it, in the folder of its argv[0].
   [[nodiscard]] App deploy(const std::filesystem::path& program,

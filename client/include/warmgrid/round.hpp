@@ -71,6 +71,8 @@ class Round {
   [[nodiscard]] bool wait_for(std::chrono::milliseconds time) const;
   void cancel();
 
+  // A connection counts its rounds from 1. An error of the kind `doubt` names them by these numbers.
+  [[nodiscard]] std::uint64_t number() const;
   [[nodiscard]] std::size_t tasks() const;
   [[nodiscard]] std::size_t answered() const;
   // The peers that checking has caught in this round so far. They are quarantined.
@@ -95,6 +97,7 @@ class Future {
   [[nodiscard]] bool ready() const { return round_.wait_for({}); }
   [[nodiscard]] bool wait_for(std::chrono::milliseconds time) const { return round_.wait_for(time); }
   void cancel() { round_.cancel(); }
+  [[nodiscard]] std::uint64_t number() const { return round_.number(); }
   [[nodiscard]] std::vector<std::string> liars() const { return round_.liars(); }
 
  private:

@@ -141,6 +141,11 @@ class Node {
     write_all(open_file(meeting_ + "/nodes", O_WRONLY | O_CREAT).get(), nodes, "the list of nodes");
     const Fd output = open_output(run.output());
     errors_ = open_output(run.error());
+    if (const std::string kept = seat_.kit + "/kept-programs"; std::filesystem::exists(kept))
+      remark(
+          fmt::format("an earlier job changed {:.1000} on a peer that is not trusted, so this job has what "
+                      "you submitted; with WARMGRID_ACCEPT_PROGRAMS=1 at submission it would have the change",
+                      printable(read_file(kept, limits::blob_bytes))));
     const std::string source = run.input().empty() ? "/dev/null" : seat_.here(names.path_of(run.input()));
     const Fd input(::open(source.c_str(), O_RDONLY | O_CLOEXEC));
     if (!input) {
@@ -246,8 +251,20 @@ class Node {
       tool.awaited_save = ++saves_;
       return note(&pb::RunnerNote::set_save);
     }
+    if (relay.has_start() && seat_.placing.node() != 0 && relay.task_node() != seat_.placing.node())
+      return refuse_step(relay);
     if (relay.has_start() && tool.nodes.insert(relay.task_node()).second)
       mirror_.send_changes(relay.task_node(), channel_.out);
+    route(relay);
+  }
+
+  // The other nodes would not take it.
+  void refuse_step(pb::Relay relay) {
+    relay.set_to_tool(true);
+    relay.mutable_data()->set_fd(STDERR_FILENO);
+    relay.mutable_data()->set_bytes("error: only a job's first node can start tasks on another\n");
+    route(relay);
+    relay.set_exit(1);
     route(relay);
   }
 
@@ -256,6 +273,7 @@ class Node {
     pb::Relay relay;
     const std::uint32_t node = from % limits::seats_per_job;
     if (!parse(relay, body) || node >= seat_.nodes() || relay.tool_node() >= seat_.nodes()) return;
+    if (relay.has_start() && node != 0) return;
     if (relay.has_file()) {
       if (const std::string conflict = mirror_.take(node, relay.file()); !conflict.empty()) remark(conflict);
       return;

@@ -1,9 +1,9 @@
 """Keep data in the memory of ordinary PCs, and run many small functions on it."""
 from ._dataset import Dataset, State
-from ._errors import DeadlineError, Error, InputError, TaskError
+from ._errors import DeadlineError, DoubtError, Error, InputError, TaskError
 from ._executor import Executor
 from ._grid import Grid, connect, local
 from ._task import Shard, current_shard
 
-__all__ = ["Dataset", "DeadlineError", "Error", "Executor", "Grid", "InputError", "Shard", "State", "TaskError",
-           "connect", "current_shard", "local"]
+__all__ = ["Dataset", "DeadlineError", "DoubtError", "Error", "Executor", "Grid", "InputError", "Shard", "State",
+           "TaskError", "connect", "current_shard", "local"]

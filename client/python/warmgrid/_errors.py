@@ -16,6 +16,10 @@ class DeadlineError(Error, TimeoutError):
     """The round's timeout has passed, and it is cancelled."""
 
 
+class DoubtError(Error):
+    """Results that were returned earlier may be wrong. The text names their rounds, which count from 1."""
+
+
 class TaskError(Error):
     """A task failed on every peer that tried it. The text has the remote traceback."""
 
@@ -52,5 +56,6 @@ def task_error(text: bytes, remote: bytes, shard: int, peer: bytes) -> TaskError
     return error
 
 
-def plain_error(text: bytes, is_input: bool, is_deadline: bool) -> Error:
-    return (InputError if is_input else DeadlineError if is_deadline else Error)(text.decode(errors="replace"))
+def plain_error(text: bytes, is_input: bool, is_deadline: bool, is_doubt: bool) -> Error:
+    kind = InputError if is_input else DeadlineError if is_deadline else DoubtError if is_doubt else Error
+    return kind(text.decode(errors="replace"))

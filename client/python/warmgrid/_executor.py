@@ -28,7 +28,7 @@ class Executor(concurrent.futures.Executor):
         places = link.connection.cpus() if max_workers is None else max_workers
         if places < 1:
             raise Error("no peer is ready") if max_workers is None else InputError("max_workers must be at least 1")
-        name = f"~places-{places}"
+        name = f"~places-{places}-{link.connection.user_id()}"
         if name not in link.connection.names():
             with tempfile.NamedTemporaryFile() as file:
                 file.write(b"".join(struct.pack("<II", places, place) for place in range(places)))

@@ -34,7 +34,10 @@ class Grid:
         self.close()
 
     def close(self) -> None:
-        """Fails what is unanswered. Datasets and states stay on the grid."""
+        """Waits for the last checks of the results, and raises DoubtError if any may be wrong.
+
+        What is unanswered fails. Datasets and states stay on the grid.
+        """
         self._link.close()
 
     def put(self, name: str, source: Any, *, format: str = "", shard_size: int = 0, replicas: int = 2,
@@ -70,6 +73,13 @@ class Grid:
 
     def remove(self, name: str) -> None:
         self._link.connection.remove(name)
+
+    def share(self, name: str, *users: str) -> None:
+        """Lets these users read your dataset, or with none named, everyone."""
+        self._link.connection.share(name, list(users), False)
+
+    def unshare(self, name: str, *users: str) -> None:
+        self._link.connection.share(name, list(users), True)
 
     def executor(self, max_workers: int | None = None) -> Executor:
         """By default it runs as many calls at once as the ready peers have cores."""

@@ -95,14 +95,15 @@ class Link:
                     self._watcher = None
                     return
 
-    def close(self) -> None:
+    def close(self, at_exit: bool = False) -> None:
         if self._process != os.getpid():
             return
-        self.connection.close()
-
-        watcher = self._watcher
-        if watcher is not None and watcher is not threading.current_thread():
-            watcher.join()
+        try:
+            self.connection.close(at_exit)
+        finally:
+            watcher = self._watcher
+            if watcher is not None and watcher is not threading.current_thread():
+                watcher.join()
 
 
 _links: weakref.WeakSet[Link] = weakref.WeakSet()
@@ -111,4 +112,4 @@ _links: weakref.WeakSet[Link] = weakref.WeakSet()
 @atexit.register
 def _close_links() -> None:
     for link in list(_links):
-        link.close()
+        link.close(at_exit=True)

@@ -458,12 +458,12 @@ TEST(Wire, FindsBytesThatNeverBecomeAMessage) {
     }
   };
   flood();
-  EXPECT_EQ(wire.audit(MiB), Wire::Audit::busy);
+  EXPECT_FALSE(wire.is_hoarding(MiB));
   wire.note_message();
-  EXPECT_EQ(wire.audit(MiB), Wire::Audit::quiet);
+  EXPECT_FALSE(wire.is_hoarding(MiB));
   flood();
-  EXPECT_EQ(wire.audit(MiB), Wire::Audit::busy);
-  EXPECT_EQ(wire.audit(MiB), Wire::Audit::hoarding);
+  EXPECT_FALSE(wire.is_hoarding(MiB));
+  EXPECT_TRUE(wire.is_hoarding(MiB));
 }
 
 TEST_F(Link, AReusedRoutingIdGetsAConnectionOfItsOwn) {

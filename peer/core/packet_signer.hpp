@@ -1,0 +1,49 @@
+// Signs and checks the packets between two seats of a batch job, which tell a runner what to start.
+//
+// Each end first sends its certificates and a nonce. Every later packet is signed over the job, the two
+// seats, the receiver's nonce and its own number, so the coordinator that carries them can make up none and
+// replay none.
+#pragma once
+
+#include <deque>
+
+#include "protocol/seat.hpp"
+#include "protocol/stream.hpp"
+#include "protocol/trust.hpp"
+
+namespace warmgrid::peer {
+
+class PacketSigner {
+ public:
+  struct Ends {
+    Hash job;  // the digest of its proof
+    SeatKey self;
+    SeatNumber other;
+    std::string other_peer;  // its name
+  };
+
+  // Sends the hello.
+  PacketSigner(const Credentials& keys, Ends ends, std::string nonce, Stream& stream);
+
+  void send(pb::Packet packet);
+  // Whether packets wait for the other's hello.
+  [[nodiscard]] bool is_waiting() const { return !waiting_.empty(); }
+  // Returns whether the packet is for the runner. Throws if it is not the other peer's.
+  bool receive(pb::Packet& packet, const RevocationSet& revoked);
+
+ private:
+  [[nodiscard]] std::string covered(SeatNumber from, const std::string& nonce, std::uint64_t number,
+                                    const pb::Packet& packet) const;
+
+  const Credentials& keys_;
+  Ends ends_;
+  std::string nonce_;
+  Stream& stream_;
+  std::optional<SigningKey> their_key_;
+  std::string their_nonce_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+  std::deque<pb::Packet> waiting_;
+};
+
+}  // namespace warmgrid::peer
