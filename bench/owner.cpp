@@ -106,6 +106,7 @@ void measure_all() {
   const Workload work(grid.connect(), {.shards = 64, .shard_bytes = 4 << 20, .replicas = 1});
   const Operation spin = work.grid.deploy(built("libexec/warmgrid/echo")).op("spin");
   work.data.map<std::uint32_t>(spin, std::uint32_t{0});
+  measure_idle(pc, "but for the sweep of the shards that a round has read");
   measure_idle(pc, "with 256 MiB of shards and a warm worker");
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
   measure_slowdown(pc, work.data, spin, 1, true);

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cmath>
 #include <fstream>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,18 @@ inline double quantile(std::vector<double> samples, double fraction) {
 }
 
 inline double median(const std::vector<double>& samples) { return quantile(samples, 0.5); }
+
+// Prints the ratio of two rates. Each goes first in every other pair.
+inline void compare_rates(std::string_view label, int pairs, const std::function<double()>& plain,
+                          const std::function<double()>& other) {
+  std::vector<double> ratios;
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double first = pair % 2 == 0 ? plain() : other();
+    ratios.push_back(pair % 2 == 0 ? other() / first : first / plain());
+  }
+  fmt::print("{}: {:.3f} of the round rate (quartiles {:.3f} and {:.3f})\n", label, median(ratios),
+             quantile(ratios, 0.25), quantile(ratios, 0.75));
+}
 
 inline double cpu_seconds(pid_t pid) {
   clockid_t clock{};

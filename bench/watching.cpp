@@ -18,18 +18,6 @@ double rate(const LocalGrid& grid, Words words = {}) {
   return nlohmann::json::parse(grid.ok(words)).at("per_s");
 }
 
-// Each goes first in every other pair.
-void compare(std::string_view label, const std::function<double()>& plain,
-             const std::function<double()>& watched) {
-  std::vector<double> ratios;
-  for (int pair = 0; pair < pairs; ++pair) {
-    const double first = pair % 2 == 0 ? plain() : watched();
-    ratios.push_back(pair % 2 == 0 ? watched() / first : first / plain());
-  }
-  fmt::print("{}: {:.3f} of the round rate (quartiles {:.3f} and {:.3f})\n", label, median(ratios),
-             quantile(ratios, 0.25), quantile(ratios, 0.75));
-}
-
 // A console, and its overview open in a browser on the same cores. Both are stopped while they are not
 // wanted.
 class OpenConsole {
@@ -76,11 +64,11 @@ int main() {
   fmt::print("{}\n", hardware());
   const LocalGrid grid({"--peers", "2", "--cpus", "1"});
   const auto plain = [&] { return rate(grid); };
-  compare("profiled", plain, [&] {
+  compare_rates("profiled", pairs, plain, [&] {
     return rate(grid, {"profile", "-o", grid.files() / "profile.html", "--", built("bin/warmgrid")});
   });
   const OpenConsole console(grid);
-  compare("with the console open", plain, [&] {
+  compare_rates("with the console open", pairs, plain, [&] {
     console.signal(SIGCONT);
     const double watched = rate(grid);
     console.signal(SIGSTOP);
