@@ -28,7 +28,7 @@ function(warmgrid_install_manual package component)
     PATTERN CMakeLists.txt EXCLUDE)
   install(FILES ../worker/apps/knn/knn.hpp DESTINATION ${folder}/worker/apps/knn COMPONENT ${component})
   install(DIRECTORY ../sim/scenarios DESTINATION ${folder}/sim COMPONENT ${component})
-  install(FILES ../README.md ../LICENSE DESTINATION ${folder} COMPONENT ${component})
+  install(FILES ../README.md ../CHANGELOG.md ../LICENSE DESTINATION ${folder} COMPONENT ${component})
   install(FILES ../LICENSE DESTINATION ${folder} RENAME copyright COMPONENT ${component})
 endfunction()
 
