@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "protocol/batch.pb.h"
+#include "protocol/blob.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/expression.hpp"
 #include "protocol/limits.hpp"
@@ -65,9 +66,15 @@ inline std::uint64_t total_memory(const pb::Needs& needs) {
 }
 
 // As a host name, and in lists that commas and blanks divide.
-inline std::string node_name(std::string peer) {
-  std::ranges::replace_if(peer, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '-');
-  return peer.substr(0, 60);
+inline std::string node_name(const std::string& peer) {
+  constexpr std::size_t longest = 60;
+  std::string name = peer;
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '-');
+  if (peer.size() <= longest && std::ranges::all_of(peer, [](unsigned char c) { return c < 0x80; }))
+    return name;
+  // What is left would not tell it from others.
+  std::erase(name, '-');
+  return fmt::format("{:.50}-{:.8}", name.empty() ? "node" : name, hash_of(peer).hex());
 }
 
 }  // namespace warmgrid

@@ -46,7 +46,7 @@ need_program() {
 need_test_packages() {
   need_packages "${build_packages[@]}" dataset-fashion-mnist dict-gcide iproute2 nftables procps dbus-daemon \
     chromium chromium-driver python3-selenium tmux libopenmpi-dev mpich-doc gfortran netpipe-mpich2 hpcc \
-    python3-pytest zstd hmmer dpkg-dev file groff-base
+    python3-pytest python3-mpi4py zstd hmmer dpkg-dev file groff-base
   # promtool comes with the whole server, which would otherwise be started and enabled.
   need_program promtool prometheus
 }

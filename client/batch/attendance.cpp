@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "client/batch/delivery.hpp"
@@ -20,9 +21,15 @@ constexpr int input_patience_ms = 2000;
 
 volatile std::sig_atomic_t interruption = 0;
 
-// A second signal does not wait for the job's files.
+std::atomic<bool> is_cancelled = false;
+std::atomic<Time> interrupted_at;
+
+// A second signal does not wait for the job's files. It does wait a moment for the job to be cancelled.
 void on_interruption(int number) {
-  if (interruption != 0) ::_exit(128 + number);
+  if (interruption == 0)
+    interrupted_at = Time::clock::now();
+  else if (is_cancelled || Time::clock::now() > interrupted_at.load() + 3s)
+    ::_exit(128 + number);
   interruption = number;
 }
 
@@ -68,11 +75,12 @@ void follow_to_end(client::Session& session, Ledger& ledger, Details& unit, cons
   const std::uint64_t id = unit.row.id();
   const Time start = Time::clock::now();
   std::set<std::string> told;
-  bool is_cancelled = false;
   for (Duration pause = 5ms; !has_ended(unit.row.state()); pause = std::min<Duration>(pause * 3 / 2, 250ms)) {
     std::this_thread::sleep_for(pause);
-    if (interruption != 0 && !std::exchange(is_cancelled, true))
+    if (interruption != 0 && !is_cancelled) {
       change_jobs(session, pb::JobChange::CANCEL, {id});
+      is_cancelled = true;
+    }
     const std::uint32_t attempt = unit.row.attempt();
     unit.row = find_units(session, {std::to_string(id)}).at(0);
     if (attempt != 0 && unit.row.attempt() > attempt)

@@ -44,7 +44,7 @@ Words keep_named(Rows& rows, const Words& names) {
   using Key = std::pair<std::uint64_t, std::optional<std::uint32_t>>;
   std::multimap<Key, std::size_t> wanted;
   for (std::size_t position = 0; position < names.size(); ++position) {
-    const JobName name = read_job_name(names[position]);
+    const jobs::JobName name = jobs::read_job_name(names[position]);
     if (name.indices.empty()) wanted.emplace(Key{name.number, {}}, position);
     for (const std::uint32_t index : name.indices) wanted.emplace(Key{name.number, index}, position);
   }
@@ -69,7 +69,7 @@ Words keep_named(Rows& rows, const Words& names) {
 Rows find_units(client::Session& session, const Words& names) {
   pb::JobFilter filter;
   filter.set_ended_too(true);
-  for (const std::string& text : names) filter.add_ids(read_job_name(text).number);
+  for (const std::string& text : names) filter.add_ids(jobs::read_job_name(text).number);
   Rows rows = names.empty() ? Rows() : list_jobs(session, filter);
   if (const Words unknown = keep_named(rows, names); !unknown.empty())
     fail_input("Invalid job id specified: there is no job {}", printable(unknown[0]));

@@ -1,8 +1,9 @@
 // What a user asks the coordinator about batch jobs.
 #pragma once
 
-#include "client/batch/values.hpp"
+#include "client/batch/source.hpp"
 #include "client/jobs/output_names.hpp"
+#include "client/jobs/values.hpp"
 #include "client/session.hpp"
 
 namespace warmgrid::batch {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "client/batch/reading.hpp"
-#include "client/batch/values.hpp"
+#include "client/jobs/values.hpp"
 #include "protocol/batch.hpp"
 
 namespace warmgrid::batch {
@@ -14,18 +14,17 @@ constexpr std::size_t most_steps = 1000;
 
 // Those that mean something on a real cluster, so that any other is taken for a slip.
 bool is_foreign_keyword(const std::string& name) {
-  const Words known = split(
-      "account_no blocking bulkxfer ckpt_dir ckpt_execute_dir ckpt_file ckpt_subdir cluster_input_file "
-      "cluster_list "
-      "cluster_output_file collective_groups coschedule cpus_per_core dstg_node energy_policy_tag env_copy "
-      "first_node_tasks group "
-      "host_file image_size imm_send_buffers island_count large_page ll_res_id max_perf_decrease_allowed "
-      "mcm_affinity_options minimize_time_to_solution node_topology parallel_path preferences recurring "
-      "restart_from_ckpt "
-      "restart_on_same_nodes rset smt step_resources task_affinity task_geometry trace",
-      ' ');
   return name.starts_with("network") || name.starts_with("bg_") || name.ends_with("_limit") ||
-         std::ranges::count(known, name) > 0;
+         std::ranges::count(split(foreign_loadleveler_keywords, ' '), name) > 0;
+}
+
+// Those that would change which tasks run, or with what files.
+bool cannot_be_honoured(const std::string& name, const std::string& value) {
+  if (name == "blocking") return lower_case(value) != "unlimited";
+  if (name == "coschedule" || name == "recurring") return lower_case(value) != "no";
+  return std::ranges::count(Words{"cluster_input_file", "cluster_output_file", "first_node_tasks",
+                                  "host_file", "task_geometry"},
+                            name) > 0;
 }
 
 std::string choice_of(const std::string& name, const std::string& value, const Words& choices) {
@@ -46,6 +45,8 @@ class LoadLevelerReader {
     open_since = open_since.empty() ? place : open_since;
     if (name == "queue") return queue();
     if (take_shape(name, value) || take_order(name, value) || take_files(name, value)) return;
+    if (name == "account_no") return job.script.mutable_batch()->set_account(value);
+    if (cannot_be_honoured(name, value)) fail_input("{} cannot be honoured here; leave it out", name);
     if (!is_foreign_keyword(name)) fail_input("there is no keyword \"{}\"", printable(name));
     job.warn(place, name);
   }
@@ -85,9 +86,9 @@ class LoadLevelerReader {
       const std::string name = trimmed(item.substr(0, open));
       const std::string amount = trimmed(item.substr(open + 1));
       if (lower_case(name) == "consumablecpus" && !per_node) {
-        needs.set_cpus_per_task(read_count(amount, 256, name));
+        needs.set_cpus_per_task(jobs::read_count(amount, 256, name));
       } else if (lower_case(name) == "consumablememory") {
-        needs.set_memory(read_memory(amount, MiB));
+        needs.set_memory(jobs::read_memory(amount, MiB));
         needs.set_memory_per(per_node ? pb::Needs::NODE : pb::Needs::TASK);
       } else {
         job.warn(place_, name);
@@ -100,14 +101,15 @@ class LoadLevelerReader {
     if (name == "total_tasks" || name == "tasks_per_node" || name == "min_processors") {
       if (name != "min_processors" && shape_keywords_.insert(name).second && shape_keywords_.size() > 1)
         fail_input("total_tasks and tasks_per_node exclude each other");
-      const std::uint32_t count = read_count(value, limits::tasks_per_job, name);
+      const std::uint32_t count = jobs::read_count(value, limits::tasks_per_job, name);
       total_tasks_ = name == "tasks_per_node" ? 0 : count;
       needs.set_tasks_per_node(name == "tasks_per_node" ? count : 0);
     } else if (name == "node") {
       const std::string least = trimmed(value.substr(0, value.find(',')));
       const std::string most = trimmed(value.substr(value.find(',') + 1));
-      needs.set_min_nodes(least.empty() ? 1 : read_count(least, limits::seats_per_job, name));
-      needs.set_max_nodes(most.empty() ? needs.min_nodes() : read_count(most, limits::seats_per_job, name));
+      needs.set_min_nodes(least.empty() ? 1 : jobs::read_count(least, limits::seats_per_job, name));
+      needs.set_max_nodes(most.empty() ? needs.min_nodes()
+                                       : jobs::read_count(most, limits::seats_per_job, name));
       if (needs.max_nodes() < needs.min_nodes()) fail_input("node = {} runs backwards", value);
     } else if (name == "job_type") {
       run_.set_parallel(choice_of(name, value, {"serial", "parallel", "mpich", "pvm3", "bluegene"}) !=
@@ -121,7 +123,7 @@ class LoadLevelerReader {
     } else if (name == "resources" || name == "node_resources") {
       take_resources(value, name != "resources");
     } else if (name == "parallel_threads") {
-      needs.set_cpus_per_task(read_count(value, 256, name));
+      needs.set_cpus_per_task(jobs::read_count(value, 256, name));
     } else if (name == "node_usage") {
       needs.set_exclusive(choice_of(name, value, {"shared", "not_shared", "slice_not_shared"}) != "shared");
     } else if (name == "requirements") {
@@ -142,10 +144,10 @@ class LoadLevelerReader {
     if (name == "class") {
       step_.mutable_needs()->set_queue(value);
     } else if (name == "wall_clock_limit") {
-      step_.mutable_needs()->set_seconds(
-          read_clock_time(hard_limit.empty() ? trimmed(value.substr(value.find(',') + 1)) : hard_limit));
+      step_.mutable_needs()->set_seconds(jobs::read_clock_time(
+          hard_limit.empty() ? trimmed(value.substr(value.find(',') + 1)) : hard_limit));
     } else if (name == "cpu_limit" || name == "job_cpu_limit") {
-      run_.set_cpu_seconds(hard_limit.empty() ? 0 : read_clock_time(hard_limit));
+      run_.set_cpu_seconds(hard_limit.empty() ? 0 : jobs::read_clock_time(hard_limit));
     } else if (name == "step_name") {
       if (has_step(value)) fail_input("an earlier step is also called \"{}\"", printable(value));
       step_.set_name(value);
@@ -164,8 +166,8 @@ class LoadLevelerReader {
       step_.set_nice(50 - static_cast<int>(whole_number(value, 100, name)));
     } else if (name == "startdate") {
       const auto moment =
-          read_date(value, {"%m/%d/%y %H:%M:%S", "%m/%d/%y %H:%M", "%m/%d/%y", "%m/%d/%Y %H:%M:%S",
-                            "%m/%d/%Y %H:%M", "%m/%d/%Y", "%H:%M:%S", "%H:%M"});
+          jobs::read_date(value, {"%m/%d/%y %H:%M:%S", "%m/%d/%y %H:%M", "%m/%d/%y", "%m/%d/%Y %H:%M:%S",
+                                  "%m/%d/%Y %H:%M", "%m/%d/%Y", "%H:%M:%S", "%H:%M"});
       if (!moment) fail_input("startdate is MM/DD/YYYY HH:MM, and not \"{}\"", printable(value));
       step_.set_begin(*moment);
     } else if (name == "checkpoint") {
@@ -239,6 +241,14 @@ std::string without_remark(const std::string& text) {
 }
 
 }  // namespace
+
+const std::string_view foreign_loadleveler_keywords =
+    "blocking bulkxfer ckpt_dir ckpt_execute_dir ckpt_file ckpt_subdir cluster_input_file cluster_list "
+    "cluster_output_file collective_groups coschedule cpus_per_core dstg_node energy_policy_tag env_copy "
+    "first_node_tasks group host_file image_size imm_send_buffers island_count large_page ll_res_id "
+    "max_perf_decrease_allowed mcm_affinity_options minimize_time_to_solution node_topology parallel_path "
+    "preferences recurring restart_from_ckpt restart_on_same_nodes rset smt step_resources task_affinity "
+    "task_geometry trace";
 
 Reading read_loadleveler(const Source& source) {
   LoadLevelerReader reader(source);

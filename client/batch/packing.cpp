@@ -44,11 +44,12 @@ class Packing {
       for (const std::string& word : run.arguments()) jobs::refuse_invitation_in(word, "the command");
     }
     cargo_.add_text(script.text(), "script");
-    for (const char* tool :
-         {"srun", "mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "mpirun.openmpi",
-          "mpiexec.openmpi", "poe", "module", "ml", "scontrol", "warmgrid-rsh", "warmgrid-checkpoint"})
+    for (const char* tool : {"srun", "mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra",
+                             "mpirun.openmpi", "mpiexec.openmpi", "poe", "module", "ml", "scontrol",
+                             "warmgrid-rsh", "warmgrid-task", "warmgrid-checkpoint"})
       cargo_.add_runner_as(std::string("bin/") + tool);
-    cargo_.add_tool(built_in_app("mpich-finalize.so"), "mpich-finalize.so");
+    for (const char* library : {"mpich-finalize.so", "mpi-check.so"})
+      cargo_.add_tool(built_in_app(library), library);
     if (how.input) script.mutable_runs(0)->set_input(cargo_.add_text(*how.input, "input"));
     for (const std::string& dataset : script.datasets()) cargo_.add_dataset(dataset, false);
     add_programs();
@@ -97,7 +98,34 @@ class Packing {
       script_.mutable_batch()->mutable_steps(step)->mutable_needs()->set_uses_mpi(mentions_.calls_mpirun ||
                                                                                   !mpi_programs_.empty());
     }
-    if (needs_open_mpi_) require_of_all(is_one_of("Feature", {"openmpi"}));
+    if (needs_open_mpi_) require_of_all(jobs::is_one_of("Feature", {"openmpi"}));
+  }
+
+  // A library that is not the system's must win over the peer's of that name. One that the program finds by a
+  // path keeps its place, so that the job can rebuild it.
+  void add_libraries(const fs::path& file, Program program) {
+    const auto is_own = [](const auto& entry) {
+      return !is_within(entry.second.string(), "/lib") && !is_within(entry.second.string(), "/usr/lib") &&
+             !is_within(entry.second.string(), "/lib64") && !is_within(entry.second.string(), "/usr/lib64");
+    };
+    const std::set<std::string> unaided = std::ranges::any_of(program.libraries, is_own)
+                                              ? Program::found_unaided(file, program)
+                                              : std::set<std::string>();
+    for (const auto& entry : program.libraries) {
+      const fs::path path = entry.second.lexically_normal();
+      if (!is_own(entry)) continue;
+      if (!unaided.contains(entry.first) || !is_mountable(path.string())) {
+        cargo_.add_tool(path, "own/" + fs::path(entry.first).filename().string());
+      } else if (!is_in_folders(path)) {
+        cargo_.add_in_place(path);
+      } else {
+        const fs::path target = fs::canonical(path);
+        libraries_.insert(libraries_.end(), {path, target});
+        if (!is_in_folders(target)) cargo_.add_in_place(target);
+      }
+    }
+    std::erase_if(program.libraries, is_own);
+    cargo_.add_libraries(program);
   }
 
   // Peers are taken to have the system's programs, but for those that use MPI.
@@ -112,7 +140,7 @@ class Packing {
     } else if (!is_mountable(path.string())) {
       if (uses_mpi) cargo_.add_program(path, *program);
     } else {
-      if (program) cargo_.add_libraries(*program);
+      if (program) add_libraries(path, *program);
       if (!is_in_folders(path)) cargo_.add_in_place(path);
     }
   }
@@ -142,8 +170,9 @@ class Packing {
         cargo_.add_in_place(input);
     }
     const std::string root = shared_by_all();
-    if (!root.empty()) require_of_all(is_one_of("Shared", {root}));
+    if (!root.empty()) require_of_all(jobs::is_one_of("Shared", {root}));
     Words named = paths_in(mentions_, script_);
+    named.insert(named.end(), libraries_.begin(), libraries_.end());
     for (const std::string& folder : script_.folders()) {
       const auto is_other = [&](const std::string& path) {
         return !is_within(path, folder) && is_in_folders(path);
@@ -163,6 +192,7 @@ class Packing {
   const Mentions mentions_;
   std::set<fs::path> environments_;
   std::set<fs::path> mpi_programs_;
+  Words libraries_;  // in the job's folders
   bool needs_open_mpi_ = false;
 };
 

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "client/batch/reading.hpp"
-#include "client/batch/values.hpp"
+#include "client/jobs/values.hpp"
 #include "protocol/batch.hpp"
 
 namespace warmgrid::batch {
@@ -32,7 +32,7 @@ class PbsReader {
     for (const auto& [name, value] : flags) {
       if (name == "data")
         job.script.add_datasets(value);
-      else if (!take_order(name[0], value) && !take_files(name[0], value))
+      else if (name.size() > 1 || (!take_order(name[0], value) && !take_files(name[0], value)))
         job.warn(place, "-" + name);
     }
   }
@@ -53,9 +53,14 @@ class PbsReader {
       needs.set_memory(apart ? shape_.memory : shape_.memory / shape_.most_tasks);
       needs.set_memory_per(apart ? pb::Needs::NODE : pb::Needs::TASK);
     }
-    for (const std::string& feature : shape_.features) require(needs, is_one_of("Feature", {feature}));
-    if (!shape_.hosts.empty() && shape_.hosts.size() == shape_.chunks)
-      require(needs, is_one_of("Machine", shape_.hosts));
+    for (const std::string& feature : shape_.features) require(needs, jobs::is_one_of("Feature", {feature}));
+    if (shape_.threads != 0) {
+      for (const char* name : {"NCPUS", "OMP_NUM_THREADS"})
+        job.run().add_variables(fmt::format("{}={}", name, shape_.threads));
+    }
+    if (!shape_.hosts.empty() && shape_.hosts.size() != shape_.chunks)
+      fail_input("name a host for every chunk or node, or for none");
+    if (!shape_.hosts.empty()) require(needs, jobs::is_one_of("Machine", shape_.hosts));
     return std::move(job);
   }
 
@@ -68,6 +73,7 @@ class PbsReader {
     std::uint32_t tasks = 0;
     std::uint32_t most_tasks = 0;
     std::uint32_t cpus_per_task = 0;
+    std::uint32_t threads = 0;  // of the first chunk, if it says
     std::uint64_t memory = 0;
     bool may_share = false;
     std::set<std::string> features;
@@ -81,6 +87,15 @@ class PbsReader {
     }
   };
 
+  // Sites name resources of their own, so one that is unknown is taken to matter only there.
+  void pass_over(const std::string& key, const std::string& value) {
+    if (key == "gpus" || key == "ngpus") jobs::refuse_gpus(key, value);
+    if (std::set<std::string>{"prologue", "epilogue", "stagein", "stageout", "mppnppn", "mppdepth", "tpn"}
+            .contains(key))
+      fail_input("{} cannot be honoured here; leave it out", key);
+    job.warn(place_, key);
+  }
+
   // "2:ppn=4:fast+lab-3".
   void take_nodes(const std::string& text) {
     shape_ = {};
@@ -92,13 +107,13 @@ class PbsReader {
       for (std::size_t i = 1; i < parts.size(); ++i) {
         const auto [key, value] = key_and_value(parts[i]);
         if (key == "ppn")
-          tasks = read_count(value, limits::tasks_per_job, "ppn");
+          tasks = jobs::read_count(value, limits::tasks_per_job, "ppn");
         else if (parts[i].find('=') != std::string::npos)
-          job.warn(place_, key);
+          pass_over(key, value);
         else if (!key.empty())
           shape_.features.insert(parts[i]);
       }
-      shape_.add(is_host ? 1 : read_count(parts[0], limits::seats_per_job, "nodes"), tasks);
+      shape_.add(is_host ? 1 : jobs::read_count(parts[0], limits::seats_per_job, "nodes"), tasks);
     }
   }
 
@@ -112,14 +127,17 @@ class PbsReader {
       for (const std::string& part : split(has_count ? "select=" + chunk : chunk, ':')) {
         const auto [key, value] = key_and_value(part);
         if (counts.contains(key))
-          counts[key] = read_count(value, key == "select" ? limits::tasks_per_job : 256, key);
+          counts[key] = jobs::read_count(value, key == "select" ? limits::tasks_per_job : 256, key);
         else if (key == "mem")
-          shape_.memory = std::max(shape_.memory, read_memory(value, 1));
+          shape_.memory = std::max(shape_.memory, jobs::read_memory(value, 1));
         else if (key == "host" || key == "vnode")
           shape_.hosts.push_back(value);
         else
-          job.warn(place_, key);
+          pass_over(key, value);
       }
+      if (shape_.chunks == 0) shape_.threads = counts["ompthreads"];
+      if (shape_.hosts.size() > shape_.chunks)
+        shape_.hosts.resize(shape_.chunks + counts["select"], std::string(shape_.hosts.back()));
       shape_.add(counts["select"], counts["mpiprocs"]);
       shape_.cpus_per_task =
           std::max({shape_.cpus_per_task, 1U,
@@ -130,30 +148,30 @@ class PbsReader {
   void take_resource(const std::string& key, const std::string& value) {
     pb::Needs& needs = job.needs();
     if (key == "walltime") {
-      needs.set_seconds(read_clock_time(value));
+      needs.set_seconds(jobs::read_clock_time(value));
     } else if (key == "cput" || key == "pcput") {
-      job.run().set_cpu_seconds(read_clock_time(value));
+      job.run().set_cpu_seconds(jobs::read_clock_time(value));
     } else if (key == "nodes") {
       take_nodes(value);
     } else if (key == "select") {
       take_select(value);
     } else if (key == "procs" || key == "mppwidth") {
-      needs.set_tasks(read_count(value, limits::tasks_per_job, key));
+      needs.set_tasks(jobs::read_count(value, limits::tasks_per_job, key));
     } else if (key == "ncpus") {
-      needs.set_cpus_per_task(read_count(value, 256, key));
+      needs.set_cpus_per_task(jobs::read_count(value, 256, key));
     } else if (key == "mem" || key == "pmem") {
-      needs.set_memory(read_memory(value, 1));
+      needs.set_memory(jobs::read_memory(value, 1));
       needs.set_memory_per(key == "mem" ? pb::Needs::JOB : pb::Needs::TASK);
     } else if (key == "place") {
       scatters_ = value.find("scatter") != std::string::npos;
       packs_ = value.find("pack") != std::string::npos;
       needs.set_exclusive(value.find("excl") != std::string::npos);
     } else if (key == "feature" || key == "arch" || key == "host") {
-      require(needs, is_one_of(key == "host" ? "Machine" : key, {value}));
+      require(needs, jobs::is_one_of(key == "host" ? "Machine" : key, {value}));
     } else if (key == "data") {
       job.script.add_datasets(value);
     } else {
-      job.warn(place_, key);
+      pass_over(key, value);
     }
   }
 
@@ -168,7 +186,7 @@ class PbsReader {
       if (value.find('=') != std::string::npos || key.empty())
         std::tie(key, value) = key_and_value(std::string(value));
       if (key == "block") job.waits = lower_case(value).starts_with('t');
-      if (key != "block" && key != "depend") job.warn(place_, "-W " + key);
+      if (key != "block" && key != "depend") pass_over(key, value);
       if (key != "depend") continue;
       const Words parts = split(value + ':', ':');
       const auto kind = kinds.find(parts[0].substr(0, parts[0].find("array")));
@@ -176,7 +194,7 @@ class PbsReader {
         fail_input("the dependency \"{}\" is not after, afterany, afterok or afternotok with :ID",
                    printable(value));
       for (std::size_t i = 1; i < parts.size(); ++i) {
-        read_job_name(parts[i]);
+        jobs::read_job_name(parts[i]);
         job.after.emplace_back(kind->second, parts[i]);
       }
     }
@@ -187,12 +205,13 @@ class PbsReader {
     const std::map<std::size_t, const char*> formats{
         {4, "%H%M"}, {6, "%d%H%M"}, {8, "%m%d%H%M"}, {10, "%y%m%d%H%M"}, {12, "%Y%m%d%H%M"}};
     const std::string minutes = text.substr(0, text.find('.'));
-    const auto moment =
-        formats.contains(minutes.size()) ? read_date(minutes, {formats.at(minutes.size())}) : std::nullopt;
+    const auto moment = formats.contains(minutes.size())
+                            ? jobs::read_date(minutes, {formats.at(minutes.size())})
+                            : std::nullopt;
     if (!moment) fail_input("-a: \"{}\" is not a time such as 1630 or 203001311630", printable(text));
     const auto seconds = static_cast<std::int64_t>(
         minutes == text ? 0 : whole_number(text.substr(minutes.size() + 1), 61, "-a"));
-    return *moment + seconds + (minutes.size() == 4 && *moment < read_moment("now-60") ? 24 * 3600 : 0);
+    return *moment + seconds + (minutes.size() == 4 && *moment < jobs::read_moment("now-60") ? 24 * 3600 : 0);
   }
 
   bool take_order(char flag, const std::string& value) {
@@ -205,7 +224,7 @@ class PbsReader {
     } else if (flag == 'q') {
       job.needs().set_queue(value.substr(0, value.find('@')));
     } else if (flag == 't' || flag == 'J') {
-      read_array(value, *job.script.mutable_batch());
+      jobs::read_array(value, *job.script.mutable_batch());
     } else if (flag == 'W') {
       take_attributes(value);
     } else if (flag == 'r') {
@@ -217,13 +236,16 @@ class PbsReader {
       job.step().set_nice(value.starts_with('-') ? size : -size);
     } else if (flag == 'a') {
       job.step().set_begin(start_of(value));
+    } else if (flag == 'D' || flag == 'T' || (flag == 'C' && value != "#PBS")) {
+      fail_input("-{} cannot be honoured here; leave it out", flag);
     } else if (flag == 'I') {
       fail_input(
           "there are no interactive shells here; `srun COMMAND` runs one command and shows its output");
     }
     if (flag == 'h') job.step().set_held(true);
     if (flag == 'n') job.needs().set_exclusive(true);
-    return std::string_view("lqtJWrpahn").find(flag) != std::string_view::npos;
+    if (flag == 'A') job.script.mutable_batch()->set_account(value);
+    return std::string_view("lqtJWrpahnAC").find(flag) != std::string_view::npos;
   }
 
   bool take_files(char flag, const std::string& value) {

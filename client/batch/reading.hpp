@@ -46,6 +46,7 @@ Reading read_pbs(const Source& source, const Flags& flags);
 Reading read_loadleveler(const Source& source);
 
 extern const std::string_view qsub_flags;
+extern const std::string_view foreign_loadleveler_keywords;
 
 // Tells the dialect by the directives.
 Reading read_any(const Source& source);

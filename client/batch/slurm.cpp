@@ -2,7 +2,8 @@
 #include <set>
 
 #include "client/batch/reading.hpp"
-#include "client/batch/values.hpp"
+#include "client/jobs/step_options.hpp"
+#include "client/jobs/values.hpp"
 #include "protocol/batch.hpp"
 
 namespace warmgrid::batch {
@@ -15,8 +16,8 @@ std::string features_of(const std::string& constraint) {
                                           {'[', "("},    {')', ")"},    {']', ")"}};
   for (std::size_t at = 0; at < constraint.size();) {
     const std::string name = constraint.substr(at, constraint.find_first_of("&,|()[]", at) - at);
-    expression +=
-        name.empty() ? signs.at(constraint[at]) : is_one_of("Feature", {name.substr(0, name.find('*'))});
+    expression += name.empty() ? signs.at(constraint[at])
+                               : jobs::is_one_of("Feature", {name.substr(0, name.find('*'))});
     at += std::max<std::size_t>(name.size(), 1);
   }
   return expression;
@@ -30,6 +31,8 @@ class SlurmReader {
   void take(const Flags& flags, const std::string& place) {
     for (const auto& [name, value] : flags) {
       place_ = place;
+      jobs::refuse_if_unmet({name, value});
+      if (name == "relative") fail_input("--relative is for a step within a job");
       if (!take_shape(name, value) && !take_order(name, value) && !take_files(name, value) &&
           !take_manner(name, value))
         job_.warn(place, "--" + name);
@@ -77,20 +80,25 @@ class SlurmReader {
     if (name == "ntasks" || name == "nodes" || name.ends_with("tasks-per-node"))
       shape_place_ = place_.empty() ? from_flags : place_;
     if (name == "ntasks") {
-      tasks_ = read_count(value, limits::tasks_per_job, flag);
+      tasks_ = jobs::read_count(value, limits::tasks_per_job, flag);
     } else if (name == "nodes") {
-      needs.set_min_nodes(read_count(value.substr(0, value.find('-')), limits::seats_per_job, flag));
-      needs.set_max_nodes(read_count(value.substr(value.find('-') + 1), limits::seats_per_job, flag));
+      needs.set_min_nodes(jobs::read_count(value.substr(0, value.find('-')), limits::seats_per_job, flag));
+      needs.set_max_nodes(jobs::read_count(value.substr(value.find('-') + 1), limits::seats_per_job, flag));
       if (needs.max_nodes() < needs.min_nodes()) fail_input("--nodes={} runs backwards", value);
     } else if (name.ends_with("tasks-per-node")) {
-      needs.set_tasks_per_node(read_count(value, limits::tasks_per_job, flag));
+      needs.set_tasks_per_node(jobs::read_count(value, limits::tasks_per_job, flag));
     } else if (name == "cpus-per-task" || name == "mincpus") {
-      needs.set_cpus_per_task(read_count(value, 256, flag));
+      needs.set_cpus_per_task(jobs::read_count(value, 256, flag));
+      if (name == "cpus-per-task")
+        job_.run().add_variables(fmt::format("SLURM_CPUS_PER_TASK={}", needs.cpus_per_task()));
+    } else if (name == "distribution") {
+      jobs::read_distribution(value);
+      job_.run().add_variables("SLURM_DISTRIBUTION=" + value);
     } else if (name == "mem" || name == "mem-per-cpu") {
       if (!memory_flag_.empty() && memory_flag_ != name)
         fail_input("--mem and --mem-per-cpu exclude each other");
       memory_flag_ = name;
-      needs.set_memory(read_memory(value, MiB));
+      needs.set_memory(jobs::read_memory(value, MiB));
       needs.set_memory_per(name == "mem" ? pb::Needs::NODE : pb::Needs::CPU);
       if (needs.memory() == 0) needs.set_exclusive(true);
     } else if (name == "exclusive") {
@@ -100,7 +108,7 @@ class SlurmReader {
     } else if (name == "nodelist" || name == "exclude") {
       set_condition(name, value.empty() ? ""
                                         : fmt::format("{}({})", name == "exclude" ? "!" : "",
-                                                      is_one_of("Machine", read_hosts(value))));
+                                                      jobs::is_one_of("Machine", jobs::read_hosts(value))));
     } else {
       return false;
     }
@@ -128,7 +136,7 @@ class SlurmReader {
             "aftercorr with :ID",
             printable(item));
       for (std::size_t i = 1; i < parts.size(); ++i) {
-        read_job_name(parts[i]);
+        jobs::read_job_name(parts[i]);
         job_.after.emplace_back(kinds.at(parts[0]), parts[i]);
       }
     }
@@ -138,7 +146,7 @@ class SlurmReader {
   void take_warning(const std::string& text) {
     const std::string signal = text.substr(0, text.find('@'));
     job_.step().set_warns_script(signal.substr(0, signal.find(':') + 1).find('B') != std::string::npos);
-    job_.step().set_warning(read_signal(signal.substr(signal.find(':') + 1)));
+    job_.step().set_warning(jobs::read_signal(signal.substr(signal.find(':') + 1)));
     job_.step().set_warning_seconds(
         signal == text ? 60 : whole_number(text.substr(signal.size() + 1), 65535, "--signal"));
   }
@@ -147,18 +155,20 @@ class SlurmReader {
     pb::Step& step = job_.step();
     if (name == "partition") {
       job_.needs().set_queue(value);
+    } else if (name == "account") {
+      job_.script.mutable_batch()->set_account(value);
     } else if (name == "time") {
-      job_.needs().set_seconds(read_slurm_time(value));
+      job_.needs().set_seconds(jobs::read_slurm_time(value));
     } else if (name == "array") {
-      read_array(value, *job_.script.mutable_batch());
+      jobs::read_array(value, *job_.script.mutable_batch());
     } else if (name == "dependency") {
       take_dependencies(value);
     } else if (name == "hold") {
       step.set_held(true);
     } else if (name == "begin") {
       const bool is_past_today = value.find_first_of("-/") == std::string::npos && value != "today" &&
-                                 read_moment(value) < read_moment("now-5");
-      step.set_begin(read_moment(value) + (is_past_today ? 24 * 3600 : 0));
+                                 jobs::read_moment(value) < jobs::read_moment("now-5");
+      step.set_begin(jobs::read_moment(value) + (is_past_today ? 24 * 3600 : 0));
     } else if (name == "nice") {
       const auto size = static_cast<int>(
           value.empty() ? 100
@@ -248,6 +258,11 @@ class SlurmReader {
 Flags flags_in_environment() {
   const std::map<std::string, std::string> names{{"JOB_NAME", "job-name"},
                                                  {"PARTITION", "partition"},
+                                                 {"ACCOUNT", "account"},
+                                                 {"DISTRIBUTION", "distribution"},
+                                                 {"GPUS", "gpus"},
+                                                 {"GRES", "gres"},
+                                                 {"CONTAINER", "container"},
                                                  {"TIMELIMIT", "time"},
                                                  {"MEM_PER_NODE", "mem"},
                                                  {"MEM_PER_CPU", "mem-per-cpu"},

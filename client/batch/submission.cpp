@@ -18,13 +18,13 @@ namespace fs = std::filesystem;
 void add_dependencies(client::Session& session, const Reading& job, pb::Batch& batch) {
   Words arrays;
   for (const auto& [kind, text] : job.after) {
-    if (!read_job_name(text).indices.empty()) arrays.push_back(text);
+    if (!jobs::read_job_name(text).indices.empty()) arrays.push_back(text);
   }
   std::map<std::pair<std::uint64_t, std::uint32_t>, std::uint64_t> elements;
   for (const pb::JobRow& row : find_units(session, arrays)) elements[{row.job(), row.index()}] = row.id();
 
   for (const auto& [kind, text] : job.after) {
-    const JobName name = read_job_name(text);
+    const jobs::JobName name = jobs::read_job_name(text);
     std::vector<std::uint64_t> ids;
     if (name.indices.empty()) ids.push_back(name.number);
     for (const std::uint32_t index : name.indices) {

@@ -1,19 +1,22 @@
 // Reads what mpirun, mpiexec and poe are given, with one dash or two.
 #pragma once
 
+#include <map>
 #include <span>
 
-#include "client/jobs/slurm_options.hpp"
+#include "client/jobs/step_options.hpp"
 
 namespace warmgrid::jobs {
 
 struct MpirunFlags {
-  std::uint32_t ranks = 0;
-  std::uint32_t per_node = 0;
-  std::vector<std::string> variables;
+  Layout layout;
+  Words variables;
   std::vector<Flag> own;  // warmgrid's
-  std::vector<std::string> command;
+  Words command;
 };
+
+// Each flag's name, and how many values it takes.
+const std::map<std::string, int>& mpirun_flags();
 MpirunFlags read_mpirun_flags(std::span<const std::string> words);
 
 }  // namespace warmgrid::jobs

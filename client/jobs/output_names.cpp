@@ -41,11 +41,14 @@ std::string UnitNames::pbs_id() const {
 }
 
 std::string UnitNames::expand_slurm(const std::string& pattern) const {
-  const std::map<char, std::uint64_t> numbers{
-      {'j', job + unit}, {'J', job + unit},  {'A', job}, {'a', in_array() ? index() : 4'294'967'294},
-      {'t', task},       {'n', node_number}, {'s', 0}};
+  // A job that srun has made is all one step.
+  const std::optional<std::uint32_t> number = !step && run().executable().ends_with("/bin/srun") ? 0 : step;
+  std::map<char, std::uint64_t> numbers{{'j', job + unit}, {'J', job + unit},
+                                        {'A', job},        {'a', in_array() ? index() : 4'294'967'294},
+                                        {'t', task},       {'n', node_number}};
+  if (number) numbers['s'] = *number;
   const std::map<char, std::string> words{
-      {'x', without_slashes(script.name())}, {'u', script.user()}, {'N', node}, {'%', "%"}};
+      {'x', without_slashes(script.name())}, {'u', script.user()}, {'N', node}, {'s', "batch"}, {'%', "%"}};
   std::string text;
   for (std::size_t at = 0; at < pattern.size(); ++at) {
     const std::size_t letter =
@@ -60,6 +63,7 @@ std::string UnitNames::expand_slurm(const std::string& pattern) const {
     text += numbers.contains(pattern[letter])
                 ? fmt::format("{:0{}}", numbers.at(pattern[letter]), std::max(width, 1))
                 : words.at(pattern[letter]);
+    if (pattern[letter] == 'J' && number) text += fmt::format(".{}", *number);
     at = letter;
   }
   return text;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "client/jobs/orders.pb.h"
 #include "protocol/batch.hpp"
@@ -18,6 +19,7 @@ struct UnitNames {
   std::string node = "node";  // what patterns get for its name, since output is named before a node is known
   std::uint32_t task = 0;
   std::uint32_t node_number = 0;
+  std::optional<std::uint32_t> step = std::nullopt;  // of srun
 
   [[nodiscard]] const pb::Script::Run& run() const {
     return script.runs(step_position(script.batch(), unit));

@@ -77,6 +77,19 @@ class ElfFile {
 
 }  // namespace
 
+std::set<std::string> Program::found_unaided(const std::filesystem::path& file, const Program& program) {
+  const std::string listing =
+      output_of({.words = {ElfFile("/proc/self/exe").interpreter(), "--inhibit-cache",
+                           std::filesystem::canonical(file)},
+                 .variables = {"LD_TRACE_LOADED_OBJECTS=1", "LD_PRELOAD", "LD_LIBRARY_PATH"}});
+  std::set<std::string> names;
+  for (const auto& [name, path] : program.libraries) {
+    if (listing.find(fmt::format("\t{} => {} (", name, path.string())) != std::string::npos)
+      names.insert(name);
+  }
+  return names;
+}
+
 std::optional<Program> Program::inspect(const std::filesystem::path& file) {
   const ElfFile elf(file);
   const ElfFile self("/proc/self/exe");

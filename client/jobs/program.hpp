@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,10 @@ struct Program {
 
   // Empty if the file is no ELF program. Throws if a library of it cannot be found here.
   static std::optional<Program> inspect(const std::filesystem::path& file);
+
+  // The names of those of its `libraries` that it finds by its own RUNPATH or RPATH, or else in the system's
+  // folders.
+  static std::set<std::string> found_unaided(const std::filesystem::path& file, const Program& program);
 
   bool is_static = false;
   Mpi mpi = Mpi::none;

@@ -32,7 +32,14 @@ const Known& by_name(const std::vector<Known>& table, const std::string& name) {
     if (known.name == name) return known;
     if (known.name.starts_with(name)) fitting.push_back(&known);
   }
-  if (fitting.empty()) fail_input("unrecognized option '--{}'", printable(name));
+  if (fitting.empty()) {
+    constexpr std::size_t most_listed = 30;
+    std::string list;
+    for (const Known& known : table)
+      list += (known.name.size() > 1 ? " --" : " -") + known.name + (known.needs_value ? " VALUE" : "");
+    fail_input("unrecognized option '--{}'{}", printable(name),
+               table.size() > most_listed ? "" : "; there are" + list);
+  }
   if (fitting.size() > 1)
     fail_input("option '--{}' is ambiguous: it could be --{} or --{}", printable(name), fitting[0]->name,
                fitting[1]->name);
@@ -76,6 +83,21 @@ const std::string_view sbatch_flags = JOB_FLAGS
 const std::string_view srun_flags = JOB_FLAGS
     "cpu-bind= cpu_bind= exact kill-on-bad-exit/K? label/l mpi= overlap preserve-env/E pty relative/r= "
     "resv-ports? unbuffered/u wait/W= whole";
+
+void refuse_gpus(std::string_view what, std::string_view count) {
+  if (count != "0" && !count.ends_with(":0"))
+    fail_input("{} asks for a GPU, and jobs here have none; leave it out to run on CPUs", what);
+}
+
+void refuse_if_unmet(const Flag& flag) {
+  if (flag.name.starts_with("gpus")) refuse_gpus("--" + flag.name, flag.value);
+  for (const std::string& item : split(flag.name == "gres" ? flag.value : "", ',')) {
+    if (item.find("gpu") != std::string::npos) refuse_gpus("--gres", item);
+  }
+  if (flag.name == "pty") fail_input("there are no interactive shells here; leave out --pty");
+  if (flag.name == "container" || flag.name == "deadline")
+    fail_input("--{} cannot be honoured here; leave it out", flag.name);
+}
 
 std::vector<Flag> take_flags(std::vector<std::string>& words, std::string_view table_text, bool anywhere) {
   const std::vector<Known> table = read_table(table_text);

@@ -31,7 +31,7 @@ void Desk::warn_of(const batch::Reading& job) const {
 }
 
 Rows Desk::rows(pb::JobFilter filter, const Words& names) {
-  for (const std::string& name : names) filter.add_ids(batch::read_job_name(name).number);
+  for (const std::string& name : names) filter.add_ids(jobs::read_job_name(name).number);
   filter.set_seen_from(batch::home_name());
   Rows all = batch::list_jobs(session(), filter);
   if (std::ranges::any_of(all, &pb::JobRow::awaits_helper)) start_helper();
@@ -50,7 +50,8 @@ void Desk::change(pb::JobChange::Kind kind, const Rows& units, const pb::JobChan
   std::vector<std::uint64_t> ids(units.size());
   std::ranges::transform(units, ids.begin(), &pb::JobRow::id);
   std::error_code unknown;
-  if (std::ranges::all_of(units, &pb::JobRow::yours) ||
+  if ((std::ranges::all_of(units, &pb::JobRow::yours) &&
+       std::ranges::count(units, "JobHeldAdmin", &pb::JobRow::reason) == 0) ||
       !std::filesystem::exists(Home::find().admin_key(), unknown))
     return batch::change_jobs(session(), kind, ids, details);
   batch::change_jobs(*open_as_admin(), kind, ids, details);

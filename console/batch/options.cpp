@@ -1,8 +1,17 @@
 #include "console/batch/options.hpp"
 
+#include "client/jobs/output_names.hpp"
+#include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::cli {
+
+Options::Options(Words& words, std::string_view table) : flags_(jobs::take_flags(words, table, true)) {
+  for (const std::string& cluster : list("clusters")) {
+    if (cluster != jobs::server_name && cluster != "all")
+      fail_input("there is no cluster \"{}\"; this one is {}", printable(cluster), jobs::server_name);
+  }
+}
 
 std::string Options::value(const std::string& name, const std::string& otherwise) const {
   const auto last = std::ranges::find(flags_.rbegin(), flags_.rend(), name, &jobs::Flag::name);

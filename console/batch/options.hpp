@@ -9,7 +9,8 @@ using batch::Words;
 
 class Options {
  public:
-  Options(Words& words, std::string_view table) : flags_(jobs::take_flags(words, table, true)) {}
+  // Refuses another cluster's name, since its ids mean other jobs here.
+  Options(Words& words, std::string_view table);
   [[nodiscard]] bool has(const std::string& name) const {
     return std::ranges::count(flags_, name, &jobs::Flag::name) > 0;
   }

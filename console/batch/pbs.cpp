@@ -112,7 +112,9 @@ int report_unknown(const Desk& desk, Rows rows, const Words& ids) {
 }
 
 int change_pbs_jobs(Desk& desk, pb::JobChange::Kind kind, Words ids) {
-  const Options passed_over(ids, "W/W= h/h= p/p x/x");
+  const Options options(ids, "W/W= h/h= p/p x/x");
+  if (options.value("h", "u") != "u")
+    fail_input("-h takes only u; an admin's hold on another user's job needs no flag");
   if (ids.empty()) fail_input("name at least one job");
   const bool all = lower_case(ids[0]) == "all";
   if (all) ids.clear();
@@ -141,6 +143,7 @@ int qsub(Desk& desk, Words words) {
 
 int qstat(Desk& desk, Words words) {
   const Options options(words, "f/f F/F= x/x t/t u/u= Q/Q q/q B/B a/a n/n w/w r/r i/i s/s 1/1 J/J json");
+  if (options.value("F", "json") != "json") fail_input("-F takes only json");
   if (options.has("B"))
     return print(fmt::format("Server: {}\n    server_state = Active\n", jobs::server_name)), 0;
   if (options.has("Q") || options.has("q")) {
@@ -163,12 +166,13 @@ int qstat(Desk& desk, Words words) {
   const Words users = options.list("u");
   std::erase_if(rows, [&](const pb::JobRow& row) {
     return !is_of_user(row, users) || !is_among(row.queue(), queues) ||
+           (options.has("J") && !row.in_array()) ||
            (options.has("r") && row.state() != pb::Progress::RUNNING) ||
            (options.has("i") && row.state() != pb::Progress::PENDING);
   });
   if (options.has("json")) return print_json(jobs_json(rows)), status;
   const bool names_elements = std::ranges::any_of(
-      ids, [](const std::string& id) { return !batch::read_job_name(id).indices.empty(); });
+      ids, [](const std::string& id) { return !jobs::read_job_name(id).indices.empty(); });
   const std::vector<PbsJob> all = pbs_jobs(rows, options.has("t") || names_elements);
   options.has("f") ? print_full(all, options.value("F") == "json") : print_brief(all);
   return status;

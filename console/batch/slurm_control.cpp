@@ -13,7 +13,7 @@
 namespace warmgrid::cli {
 namespace {
 
-std::string shown_job(Desk& desk, const pb::JobRow& row) {
+std::string shown_job(Desk& desk, const pb::JobRow& row, bool on_one_line) {
   const JobLine line{&row};
   const auto field = [&](const char* name) { return slurm_field(name).value(line); };
   Words lines{
@@ -36,7 +36,8 @@ std::string shown_job(Desk& desk, const pb::JobRow& row) {
   }
   if (!row.why().empty()) lines.push_back("Comment=" + row.why());
   std::ranges::transform(lines, lines.begin(), printable);
-  return fmt::format("{}\n\n", fmt::join(lines, "\n   "));
+  return on_one_line ? fmt::format("{}\n", fmt::join(lines, " "))
+                     : fmt::format("{}\n\n", fmt::join(lines, "\n   "));
 }
 
 void show_pool(Desk& desk, bool nodes, const Words& names) {
@@ -62,10 +63,10 @@ void show_pool(Desk& desk, bool nodes, const Words& names) {
   print(text);
 }
 
-void show_entity(Desk& desk, const std::string& entity, const Words& names) {
+void show_entity(Desk& desk, const std::string& entity, const Words& names, bool on_one_line) {
   if (entity.starts_with("hostname")) {
     const char* ours = std::getenv("SLURM_JOB_NODELIST");
-    for (const std::string& host : batch::read_hosts(!names.empty() ? names[0] : ours != nullptr ? ours : ""))
+    for (const std::string& host : jobs::read_hosts(!names.empty() ? names[0] : ours != nullptr ? ours : ""))
       print(printable(host) + '\n');
   } else if (entity.starts_with("conf")) {
     print(
@@ -80,7 +81,7 @@ void show_entity(Desk& desk, const std::string& entity, const Words& names) {
     const Rows rows = desk.rows(filter, names);
     if (rows.empty() && !names.empty()) fail_input("Invalid job id specified");
     if (rows.empty()) print("No jobs in the system\n");
-    for (const JobLine& line : lines_of(rows, true)) print(shown_job(desk, *line.row));
+    for (const JobLine& line : lines_of(rows, true)) print(shown_job(desk, *line.row, on_one_line));
   } else {
     fail_input("invalid entity: {}; there are job, node, partition, config and hostnames", printable(entity));
   }
@@ -144,13 +145,13 @@ int srun(Desk& desk, Words words) {
     const bool is_per_task =
         is_among(flag.name, {"input", "output", "error"}) && jobs::differs_by_task(flag.value);
     if (is_per_task) task_files.push_back(flag);
-    if (flag.name == "pty") fail_input("there are no interactive shells here; leave out --pty");
+
     if (flag.name == "input") input = flag.value == "/dev/stdin" ? "" : flag.value;
-    const bool is_of_step =
-        (is_per_task && flag.name != "input") || is_among(flag.name, {"label", "kill-on-bad-exit", "mpi"});
+    const bool is_of_step = (is_per_task && flag.name != "input") ||
+                            is_among(flag.name, {"label", "kill-on-bad-exit", "mpi", "wait"});
     if (is_of_step) arguments.push_back("--" + flag.name + (flag.value.empty() ? "" : '=' + flag.value));
-    return is_of_step || is_among(flag.name, {"input", "unbuffered", "resv-ports", "wait", "exact", "overlap",
-                                              "preserve-env"});
+    return is_of_step || is_among(flag.name, {"input", "unbuffered", "resv-ports", "whole", "exact",
+                                              "overlap", "preserve-env"});
   });
   // A file is the job's own input, which then keeps ours unread.
   if (jobs::names_a_task(input) || jobs::differs_by_task(input)) arguments.push_back("--input=" + input);
@@ -166,22 +167,20 @@ int srun(Desk& desk, Words words) {
   return desk.attend(batch::as_tool_call(job, "srun", arguments));
 }
 
-int scancel(Desk& desk, Words words) {
-  const Options options(words,
-                        "user/u= me partition/p= name/n= states/t= signal/s= batch/b full/f quiet/Q "
-                        "verbose/v clusters/M= account/A=");
-  Words ids;
-  for (const std::string& word : words)
-    std::ranges::copy(word.find('[') == std::string::npos ? split(word, ',') : Words{word},
-                      std::back_inserter(ids));
-  if (ids.empty() && std::ranges::none_of(Words{"user", "me", "partition", "name", "states"},
-                                          std::bind_front(&Options::has, &options)))
-    fail_input("No job identification provided");
+namespace {
+
+// `step` is empty, "batch" or a number.
+int signal_jobs(Desk& desk, const Options& options, const Words& ids, const std::string& step) {
+  const bool is_batch = step == "batch" || (step.empty() && options.has("batch"));
+  const bool is_full = step.empty() && options.has("full");
   pb::JobChange change;
-  const int signal = batch::read_signal(options.value("signal", "KILL"));
+  if (!step.empty() && !is_batch)
+    change.mutable_nudge()->set_step(whole_number(step, INT32_MAX, "a job's step") + 1);
+  const int signal = jobs::read_signal(options.value("signal", "KILL"));
   change.mutable_nudge()->set_signal(signal);
-  change.mutable_nudge()->set_to_script(options.has("batch") || options.has("full"));
-  change.mutable_nudge()->set_to_tasks(!options.has("batch"));
+  change.mutable_nudge()->set_to_script(is_batch || is_full);
+  change.mutable_nudge()->set_to_children(is_full);
+  change.mutable_nudge()->set_to_tasks(!is_batch);
   pb::JobFilter filter;
   filter.set_ended_too(!ids.empty());
   Rows rows = desk.rows(filter, ids);
@@ -194,18 +193,45 @@ int scancel(Desk& desk, Words words) {
   std::erase_if(rows, [&](const pb::JobRow& row) {
     return !is_open(row) || (!row.yours() && ids.empty() && !options.has("user"));
   });
-  desk.change(signal == SIGKILL ? pb::JobChange::CANCEL : pb::JobChange::SIGNAL, rows, change);
+  desk.change(signal == SIGKILL && change.nudge().step() == 0 ? pb::JobChange::CANCEL : pb::JobChange::SIGNAL,
+              rows, change);
+  return status;
+}
+
+}  // namespace
+
+int scancel(Desk& desk, Words words) {
+  const Options options(words,
+                        "user/u= me partition/p= name/n= states/t= signal/s= batch/b full/f quiet/Q "
+                        "verbose/v clusters/M= account/A=");
+  std::map<std::string, Words> by_step;
+  for (const std::string& word : words) {
+    for (const std::string& id : word.find('[') == std::string::npos ? split(word, ',') : Words{word}) {
+      jobs::read_job_name(id);
+      const std::size_t dot =
+          std::isdigit(static_cast<unsigned char>(id[0])) != 0 ? id.find('.') : std::string::npos;
+      const std::string step = dot == std::string::npos ? "" : id.substr(dot + 1);
+      by_step[step == jobs::server_name ? "" : step].push_back(id);
+    }
+  }
+  if (by_step.empty() && std::ranges::none_of(Words{"user", "me", "partition", "name", "states", "account"},
+                                              std::bind_front(&Options::has, &options)))
+    fail_input("No job identification provided");
+  if (by_step.empty()) return signal_jobs(desk, options, {}, "");
+  int status = 0;
+  for (const auto& [step, ids] : by_step) status = std::max(status, signal_jobs(desk, options, ids, step));
   return status;
 }
 
 int scontrol(Desk& desk, Words words) {
-  const Options passed_over(words, "oneliner/o details/d all/a quiet/Q clusters/M=");
+  const Options options(words, "oneliner/o details/d all/a quiet/Q clusters/M=");
   if (words.size() < 2) fail_input("say what to do, as in `scontrol show job 12`; see `scontrol --help`");
   const std::string verb = lower_case(words[0]);
   if (verb == "show") {
     const Words entity = split(words[1] + '=', '=');
     return show_entity(desk, lower_case(entity[0]),
-                       entity.size() > 1 ? Words{entity[1]} : Words(words.begin() + 2, words.end())),
+                       entity.size() > 1 ? Words{entity[1]} : Words(words.begin() + 2, words.end()),
+                       options.has("oneliner")),
            0;
   }
   const std::map<std::string, pb::JobChange::Kind> kinds{{"hold", pb::JobChange::HOLD},
@@ -219,7 +245,9 @@ int scontrol(Desk& desk, Words words) {
     std::ranges::copy(split(words[i], ','), std::back_inserter(ids));
   const Rows rows = batch::find_units(desk.session(), ids);
   if (std::ranges::none_of(rows, is_open)) fail("Job has already finished");
-  desk.change(kinds.at(verb), rows);
+  pb::JobChange change;
+  change.set_owner_may_release(verb == "uhold");
+  desk.change(kinds.at(verb), rows, change);
   return 0;
 }
 

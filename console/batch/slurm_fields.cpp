@@ -107,7 +107,7 @@ const auto slurm_fields = std::to_array<SlurmField>({
      [](Line line) { return std::to_string(std::max(line.row->attempt(), 1U) - 1); }},
     {"Nice", 'y', "NICE", 8, [](Line line) { return std::to_string(line.row->nice()); }},
     {"Cluster", 0, "CLUSTER", 10, [](Line) { return std::string(jobs::server_name); }},
-    {"Account", 'a', "ACCOUNT", 10, nothing},
+    {"Account", 'a', "ACCOUNT", 10, [](Line line) { return line.row->account(); }},
     {"QOS", 'q', "QOS", 10, nothing},
     {"Priority", 'Q', "PRIORITY", 10, nothing},
     {"Gres", 'b', "TRES_PER_NODE", 10, nothing},
@@ -175,6 +175,7 @@ void choose_jobs(Rows& rows, const Options& options) {
   const Words users = options.list("user");
   const Words queues = options.list("partition");
   const Words names = options.list("name");
+  const Words accounts = options.list(options.has("accounts") ? "accounts" : "account");
   Words states = options.list("states");
   for (std::string& state : states) {
     std::ranges::transform(state, state.begin(), [](unsigned char c) { return std::toupper(c); });
@@ -184,7 +185,7 @@ void choose_jobs(Rows& rows, const Options& options) {
   const bool only_ours = options.has("me");
   std::erase_if(rows, [&](const pb::JobRow& row) {
     return (only_ours && !row.yours()) || !is_of_user(row, users) || !is_among(row.queue(), queues) ||
-           !is_among(row.name(), names) ||
+           !is_among(row.name(), names) || !is_among(row.account(), accounts) ||
            (!states.empty() && !is_among(state_code(batch::state_name(row)), states));
   });
 }

@@ -1,4 +1,6 @@
 // squeue, sacct and sinfo.
+#include <cstring>
+
 #include <fmt/format.h>
 
 #include "console/batch/dialects.hpp"
@@ -12,6 +14,17 @@ constexpr std::int64_t ended_stay_seconds = 300;  // in `squeue -t all`
 
 void refuse_stray(const Words& words) {
   if (!words.empty()) fail_input("Unrecognized option: {}", printable(words[0]));
+}
+
+// By "P,-t". Digits in the fields' text compare as numbers.
+void sort_lines(std::vector<JobLine>& lines, const Words& keys) {
+  for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
+    const SlurmField& field = slurm_field(key->empty() ? '?' : key->back());
+    std::ranges::stable_sort(lines, [&](const JobLine& a, const JobLine& b) {
+      const int order = ::strverscmp(field.value(a).c_str(), field.value(b).c_str());
+      return key->starts_with('-') ? order > 0 : order < 0;
+    });
+  }
 }
 
 struct SacctColumn {
@@ -129,11 +142,15 @@ int squeue(Desk& desk, Words words) {
   Rows rows = desk.rows(filter, ids);
   if (rows.empty() && ids.size() == 1) fail_input("Invalid job id specified");
   if (!options.has("states")) std::erase_if(rows, std::not_fn(is_open));
+  if (options.has("start"))
+    std::erase_if(rows, [](const pb::JobRow& row) { return row.state() != pb::Progress::PENDING; });
   choose_jobs(rows, options);
   if (options.has("json")) return print_json(jobs_json(rows)), 0;
   std::string text =
       options.has("noheader") ? "" : format.line([&](std::size_t part) { return fields[part]->title; });
-  for (const JobLine& line : lines_of(rows, !options.has("array")))
+  std::vector<JobLine> lines = lines_of(rows, !options.has("array"));
+  sort_lines(lines, options.list("sort"));
+  for (const JobLine& line : lines)
     text += format.line([&](std::size_t part) { return fields[part]->value(line); });
   print(text);
   return 0;
@@ -158,16 +175,15 @@ int sacct(Desk& desk, Words words) {
     const int sign = mark != std::string::npos && name[mark + 1] == '-' ? -1 : 1;
     column.width = mark == std::string::npos
                        ? column.field->width
-                       : sign * static_cast<int>(batch::read_count(name.substr(mark + (sign < 0 ? 2 : 1)),
-                                                                   10'000, "a width"));
+                       : sign * static_cast<int>(jobs::read_count(name.substr(mark + (sign < 0 ? 2 : 1)),
+                                                                  10'000, "a width"));
   }
   const Words ids = options.list("jobs");
-  const std::int64_t until =
-      options.has("endtime") ? batch::read_moment(options.value("endtime")) : INT64_MAX;
+  const std::int64_t until = options.has("endtime") ? jobs::read_moment(options.value("endtime")) : INT64_MAX;
   pb::JobFilter filter;
   filter.set_ended_too(true);
   if (ids.empty() || options.has("starttime"))
-    filter.set_ended_since(batch::read_moment(options.value("starttime", "today")));
+    filter.set_ended_since(jobs::read_moment(options.value("starttime", "today")));
   Rows rows = desk.rows(filter, ids);
   const bool only_ours = ids.empty() && !options.has("allusers") && !options.has("user");
   std::erase_if(

@@ -32,12 +32,14 @@ listed in .warmgridignore stay here.
 )";
 
 int run_resiliently(const jobs::MpirunFlags& flags) {
-  mpi::ResilientOptions options{.ranks = flags.ranks};
+  if (flags.layout != jobs::Layout{.tasks = flags.layout.tasks})
+    fail_input("--resilient moves ranks between peers; leave out -ppn, --map-by and hosts");
+  mpi::ResilientOptions options{.ranks = flags.layout.tasks};
   options.command = flags.command;
   options.variables = flags.variables;
-  if (flags.ranks > mpi::most_ranks) fail_input("-n: --resilient runs at most {} ranks", mpi::most_ranks);
+  if (options.ranks > mpi::most_ranks) fail_input("-n: --resilient runs at most {} ranks", mpi::most_ranks);
   for (const auto& [name, value] : flags.own) {
-    if (name == "replicas") options.replicas = batch::read_count(value, 4, "--replicas");
+    if (name == "replicas") options.replicas = jobs::read_count(value, 4, "--replicas");
     if (name == "log-limit") options.log_bytes = parse_size(value);
     if (name == "data") options.datasets.push_back(value);
     if (name == "queue") fail_input("--resilient waits in no queue; leave out --queue");
@@ -50,8 +52,12 @@ int run_as_job(const jobs::MpirunFlags& flags) {
   const std::string& program = flags.command[0];
   if (!jobs::find_program(program) && !jobs::find_program("./" + program))
     fail_input("cannot run {}: there is no such program, or it is not executable", printable(program));
-  batch::Flags shape{{"ntasks", std::to_string(flags.ranks)}};
-  if (flags.per_node != 0) shape.push_back({"ntasks-per-node", std::to_string(flags.per_node)});
+  const jobs::Layout& layout = flags.layout;
+  if (!layout.hosts.empty())
+    fail_input("hosts can be named only inside a job; submit one with `sbatch --nodelist`");
+  batch::Flags shape{{"ntasks", std::to_string(layout.tasks)}};
+  if (layout.per_node != 0) shape.push_back({"ntasks-per-node", std::to_string(layout.per_node)});
+  if (layout.cpus_per_task != 0) shape.push_back({"cpus-per-task", std::to_string(layout.cpus_per_task)});
   for (const auto& [name, value] : flags.own) {
     if (name != "data" && name != "queue") fail_input("--{} goes with --resilient", name);
     shape.push_back({name == "queue" ? "partition" : name, value});
@@ -59,7 +65,7 @@ int run_as_job(const jobs::MpirunFlags& flags) {
   batch::Reading job = batch::read_slurm(batch::Source(program, "#!/bin/sh\n"), shape);
   job.exported = flags.variables;
   Words arguments = flags.command;
-  arguments.insert(arguments.begin(), "--");
+  arguments.insert(arguments.begin(), {"--map-by", layout.plane != 0 ? "node" : "slot", "--"});
   return Desk("warmgrid").attend(batch::as_tool_call(job, "mpirun", arguments));
 }
 
@@ -72,7 +78,7 @@ int mpirun(const std::vector<std::string>& words) {
   };
   if (has("h") || has("help")) return print(mpirun_help), 0;
   if (flags.command.empty()) fail_input("the program is missing; see `warmgrid mpirun --help`");
-  if (flags.ranks == 0) fail_input("say how many ranks to run, as in -n 4");
+  if (flags.layout.tasks == 0) fail_input("say how many ranks to run, as in -n 4");
   return has("resilient") ? run_resiliently(flags) : run_as_job(flags);
 }
 

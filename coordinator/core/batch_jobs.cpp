@@ -60,8 +60,8 @@ void BatchJobs::admit(const Identity& user, pb::JobOrder& order) {
   for (pb::Step& step : *batch.mutable_steps()) {
     queues.admit(*step.mutable_needs());
     holds(step.condition(), [](const std::string&) { return std::vector<std::string>(); });
-    if (step.name().size() > limits::job_name_bytes)
-      fail_input("a step's name has at most {} bytes", limits::job_name_bytes);
+    if (std::max(step.name().size(), batch.account().size()) > limits::job_name_bytes)
+      fail_input("a step's name, or an account, has at most {} bytes", limits::job_name_bytes);
   }
   for (const pb::Dependency& dependency : batch.after()) {
     if (units.find(JobId{dependency.job()}) == nullptr)
@@ -97,6 +97,8 @@ void BatchJobs::amend(const Identity& user, const Unit& unit, const pb::JobOrder
 void BatchJobs::reconsider(Unit& unit) {
   if (!unit.is(Stage::PENDING) || unit.progress.held()) return scheduler_.remove(unit.id);
   if (runs_.contains(unit.id) || unit.batch().awaits_files()) return;
+  if (!queues.has(unit.step->needs().queue()))
+    return leave(unit, Stage::NOT_RUN, "its queue has been removed");
   const Units::Readiness readiness = units.readiness(unit);
   if (readiness.verdict == Units::Readiness::never) return leave(unit, Stage::NOT_RUN, readiness.why);
   if (readiness.verdict == Units::Readiness::waiting) return scheduler_.remove(unit.id);
@@ -108,6 +110,7 @@ void BatchJobs::reconsider(Unit& unit) {
 
 Reason BatchJobs::reason(const Unit& unit) {
   if (scheduler_.has(unit.id)) return scheduler_.reason(unit.id);
+  if (unit.progress.held_by_admin()) return {"JobHeldAdmin", "an admin holds it"};
   if (unit.progress.held()) return {"JobHeldUser", "it is held"};
   if (unit.batch().awaits_files())
     return {"StageIn", "its files are yet to come; if this lasts, run `warmgrid job fetch`"};
@@ -152,6 +155,7 @@ void BatchJobs::start(Unit& unit, const std::vector<Share>& shares) {
     pb::Node& node = *progress.add_nodes();
     node.set_name(peer.name());
     node.set_tasks(share.tasks);
+    if (unit.step->needs().exclusive()) node.set_cpus(peer.facts.cpus());
     node.set_address(peer.host);
     node.set_shares_folder(std::ranges::any_of(peer.facts.shared(), [&](const std::string& root) {
       return is_within(unit.batch().folder(), root);
@@ -351,7 +355,8 @@ void BatchJobs::conclude(Unit& unit, const pb::SeatReport& news) {
         news.cause());
 }
 
-void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const std::string& by) {
+void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const Identity& user) {
+  const std::string& by = user.name;
   const bool runs = unit.is(Stage::RUNNING);
   const bool waits = unit.is(Stage::PENDING);
   const pb::JobChange::Kind kind = change.kind();
@@ -362,6 +367,8 @@ void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const std::string
   if (kind == pb::JobChange::SIGNAL && runs) nudge(unit, change.nudge());
   if ((kind == pb::JobChange::HOLD || kind == pb::JobChange::RELEASE) && (runs || waits)) {
     unit.progress.set_held(kind == pb::JobChange::HOLD);
+    if (user.role == pb::ROLE_ADMIN)
+      unit.progress.set_held_by_admin(unit.progress.held() && !change.owner_may_release());
     to_reconsider_.insert(unit.id);
     units.save(unit);
   }
@@ -378,7 +385,7 @@ void BatchJobs::apply(Unit& unit, const pb::JobChange& change, const std::string
   }
 }
 
-void BatchJobs::change(const pb::JobChange& change, const std::string& by, std::function<void()> then) {
+void BatchJobs::change(const pb::JobChange& change, const Identity& by, std::function<void()> then) {
   if (!resumed_) resume(the_.out.now());
   Unit* last = nullptr;
   for (const std::uint64_t id : change.ids()) {

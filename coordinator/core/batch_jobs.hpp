@@ -29,7 +29,7 @@ class BatchJobs {
   void open(JobId job);
   void amend(const Identity& user, const Unit& unit, const pb::JobOrder& order, Journal::Then then);
   // `then` follows the catalog. Units to which the change does not apply are passed by.
-  void change(const pb::JobChange& change, const std::string& by, std::function<void()> then);
+  void change(const pb::JobChange& change, const Identity& by, std::function<void()> then);
   // Why a pending unit waits.
   Reason reason(const Unit& unit);
 
@@ -68,7 +68,7 @@ class BatchJobs {
   [[nodiscard]] bool is_whole(const pb::Bag& bag) const;
   // The bag as it is kept. Empty unless the unit's first node has uploaded all of it.
   std::optional<pb::Bag> take_bag(const Unit& unit, const pb::Bag& bag);
-  void apply(Unit& unit, const pb::JobChange& change, const std::string& by);
+  void apply(Unit& unit, const pb::JobChange& change, const Identity& user);
 
   Parts the_;
   Scheduler scheduler_{the_.members, the_.seating, queues, the_.rights};

@@ -34,6 +34,7 @@ void Jobs::describe(const Unit& unit, const Identity& asker, pb::JobRow& row) {
   row.set_throttle(unit.batch().throttle());
   if (!unit.step->name().empty()) row.set_step(unit.step->name());
   row.set_queue(needs.queue());
+  row.set_account(unit.batch().account());
   row.set_state(has_ended(progress.state()) ? unit.durable : progress.state());
   row.set_held(progress.held());
   row.set_ending(progress.fate() != pb::Progress::PENDING || row.state() != progress.state());
@@ -57,7 +58,12 @@ void Jobs::describe(const Unit& unit, const Identity& asker, pb::JobRow& row) {
   row.set_ended(progress.ended());
   row.set_status(progress.status());
   row.set_cpu_micros(progress.cpu_micros());
-  for (const pb::Node& node : progress.nodes()) row.add_nodes(node_name(node.name()));
+  std::uint32_t cpus = 0;
+  for (const pb::Node& node : progress.nodes()) {
+    row.add_nodes(node_name(node.name()));
+    cpus += node.cpus();
+  }
+  row.set_cpus(std::max(row.cpus(), cpus));
   row.set_node_count(std::max<std::uint32_t>(row.node_count(), row.nodes_size()));
 }
 
@@ -86,7 +92,7 @@ pb::JobList Jobs::list(const Identity& asker, const pb::JobFilter& filter) {
       row.set_why("its files are on their way back");
     }
     bytes += 100 + row.name().size() + row.why().size() + row.step().size() + row.user().size() +
-             64 * row.nodes().size();
+             row.account().size() + 64 * row.nodes().size();
     return true;
   };
   auto& all = batch_.units.all();

@@ -74,7 +74,16 @@ void Jobs::handle(const Identity& user, const pb::Call& call, const Answer& answ
   if (call.has_change_jobs()) return change(user, call.change_jobs(), answer);
   if (call.has_peek()) return peek(own_unit(user, call.peek().job()), call.peek(), answer);
   if (call.has_put_queue()) return batch_.queues.put(call.put_queue(), when_saved);
-  if (call.has_remove_queue()) return batch_.queues.remove(call.remove_queue(), when_saved);
+  if (call.has_remove_queue()) {
+    const auto open = std::ranges::count_if(batch_.units.all(), [&](const auto& entry) {
+      return !has_ended(entry.second.progress.state()) &&
+             entry.second.step->needs().queue() == call.remove_queue();
+    });
+    if (open > 0)
+      fail("the queue \"{}\" has {}; wait for them, or cancel them with `scancel -p`",
+           printable(call.remove_queue()), count_of(open, "open job"));
+    return batch_.queues.remove(call.remove_queue(), when_saved);
+  }
   if (call.has_list_jobs()) *reply.mutable_jobs() = list(user, call.list_jobs());
   if (call.has_pool()) *reply.mutable_pool() = pool();
   if (call.has_job_details()) {
@@ -119,14 +128,15 @@ void Jobs::change(const Identity& user, const pb::JobChange& change, const Answe
   for (const std::uint64_t id : change.ids()) {
     if (steered_.has(JobId{id}))
       check_rights(user, *book_.find(JobId{id}), id);
-    else
-      own_unit(user, id);
+    else if (own_unit(user, id).progress.held_by_admin() && change.kind() == pb::JobChange::RELEASE &&
+             user.role != pb::ROLE_ADMIN)
+      fail("an admin has held job {}, and only an admin can release it", id);
   }
   for (const std::uint64_t id : change.ids()) {
     if (steered_.has(JobId{id}) && change.kind() == pb::JobChange::CANCEL)
       steered_.end(JobId{id}, "it was cancelled by " + user.name);
   }
-  batch_.change(change, user.name, [answer] {
+  batch_.change(change, user, [answer] {
     pb::Reply reply;
     reply.set_done(true);
     answer(reply, {});

@@ -14,6 +14,7 @@ class Queues {
 
   [[nodiscard]] const std::map<std::string, pb::Queue>& all() const { return queues_; }
   // One that has been removed has no limits.
+  [[nodiscard]] bool has(const std::string& name) const { return queues_.contains(name); }
   [[nodiscard]] const pb::Queue& named(const std::string& name) const;
   [[nodiscard]] const std::string& default_name() const;
 

@@ -14,6 +14,7 @@ struct ProcessFacts {
   std::uint32_t threads = 0;
   std::chrono::nanoseconds cpu{};  // with that of the children that it has waited for
   std::uint64_t major_faults = 0;  // likewise
+  pid_t session = 0;
 };
 
 // From the text of /proc/PID/stat.
@@ -26,7 +27,7 @@ inline std::optional<ProcessFacts> process_facts(const std::string& stat) {
   for (std::int64_t& number : field) words >> number;
   return ProcessFacts{static_cast<pid_t>(field[0]), static_cast<std::uint32_t>(field[16]),
                       clock_ticks(field[10] + field[11] + field[12] + field[13]),
-                      static_cast<std::uint64_t>(field[8] + field[9])};
+                      static_cast<std::uint64_t>(field[8] + field[9]), static_cast<pid_t>(field[2])};
 }
 
 // `proc` is the folder of a mounted /proc.

@@ -105,9 +105,9 @@ Fd system_call_filter(FilterTerms terms) {
   // It would keep the meter from listing the process's descriptors. Nothing here can trace or dump it anyway.
   answer("prctl", 0, {has_bits(0, ~0U, PR_SET_DUMPABLE)});
 
-  // A new session would get a full share of the processor. These seem to succeed, as programs expect.
+  // They would undo what keeps it out of the owner's way. They seem to succeed, as programs expect.
   if (terms.yielding) {
-    for (const char* call : {"setsid", "sched_setaffinity", "ioprio_set"}) answer(call, 0);
+    for (const char* call : {"sched_setaffinity", "ioprio_set"}) answer(call, 0);
   }
 
   Fd file(::memfd_create("warmgrid-filter", MFD_CLOEXEC));

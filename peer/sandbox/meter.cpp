@@ -44,6 +44,19 @@ bool Meter::find_root() {
   return true;
 }
 
+// The sandbox's /proc is read-only, so they are found in the PC's. Linux takes one such change in 100 ms.
+void Meter::lower_sessions(std::set<pid_t> sessions) {
+  if (std::ranges::includes(lowered_sessions_, sessions)) return;
+  for (const pid_t pid : descendants_of(guard_, processes_in("/proc"))) {
+    const std::string path = fmt::format("/proc/{}/autogroup", pid);
+    const std::string weight = kernel_text(path);
+    if (!weight.empty() && weight.find("nice 19") == std::string::npos && !tell_kernel(path, "19") &&
+        errno == EAGAIN)
+      return;
+  }
+  lowered_sessions_ = std::move(sessions);
+}
+
 Usage Meter::measure(bool exact) {
   const auto now = std::chrono::steady_clock::now();
   if (info_ ? !find_root() : !exact && now < scanned_ + scan_period) return last_;
@@ -55,10 +68,12 @@ Usage Meter::measure(bool exact) {
     all[1] = process_facts(kernel_text("stat", init_.get())).value_or(ProcessFacts{});
     all[1].parent = 0;
   }
+  std::set<pid_t> sessions;
   MemoryFiles files;
   Usage usage;
   std::uint64_t shared = 0;
   for (const pid_t pid : descendants_of(info_ ? 0 : guard_, all)) {
+    sessions.insert(all.at(pid).session);
     usage.threads += all.at(pid).threads;
     usage.cpu += all.at(pid).cpu;
     usage.major_faults += all.at(pid).major_faults;
@@ -79,6 +94,7 @@ Usage Meter::measure(bool exact) {
                labelled_number(text, "VmSwap:") + labelled_number(text, "VmPTE:"));
     shared += KiB * (is_fine ? labelled_number(fine, "Pss_Shmem:") : labelled_number(text, "RssShmem:"));
   }
+  if (yields_) lower_sessions(std::move(sessions));
   std::uint64_t stored = files.bytes();
   if (info_)
     stored += (tmp_is_scratch_ ? bytes_in(root / "tmp") : 0) + bytes_in(root / "dev/shm") + ipc_->bytes();

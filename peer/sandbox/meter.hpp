@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <set>
 
 #include "peer/sandbox/ipc_tables.hpp"
 #include "protocol/files.hpp"
@@ -25,11 +26,15 @@ class Meter {
         shards_in_tmpfs_(shards_in_tmpfs),
         tmp_is_scratch_(tmp_is_scratch) {}
 
+  // Has each measurement give the worker's new sessions the lowest weight, as its first one has.
+  void keep_yielding() { yields_ = true; }
+
   // Pages that processes share count for each of them, unless `exact`, which is slow.
   Usage measure(bool exact);
 
  private:
   bool find_root();
+  void lower_sessions(std::set<pid_t> sessions);
 
   pid_t guard_;
   Fd info_;
@@ -39,6 +44,8 @@ class Meter {
   Fd root_;  // of the sandbox, whose own /proc lists its processes and no others
   Fd init_;  // its first process, in the PC's /proc
   std::optional<IpcTables> ipc_;
+  bool yields_ = false;
+  std::set<pid_t> lowered_sessions_{0};  // the first is outside the sandbox, which shows it as 0
   Usage last_;
   std::chrono::steady_clock::time_point scanned_;
 };

@@ -145,6 +145,7 @@ Child::Child(const Spec& spec) {
   meter_.emplace(pid_, std::move(info),
                  ::statfs(spec.place.c_str(), &place) == 0 && place.f_type == TMPFS_MAGIC,
                  std::ranges::count(spec.mounts, "/tmp", &Mount::path) == 0);
+  if (orders.yielding) meter_->keep_yielding();
   exit_ = open_process(pid_);
   if (!exit_) {
     const int error = errno;

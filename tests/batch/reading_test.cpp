@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/batch/reading.hpp"
-#include "client/batch/values.hpp"
+#include "client/jobs/values.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/limits.hpp"
 #include "tests/support/process.hpp"
@@ -76,9 +76,8 @@ TEST(Scripts, AWrongDirectiveIsRefusedWithItsLineAndCause) {
 }
 
 TEST(Scripts, ADirectiveWithNoMeaningHereGetsOneWarning) {
-  const batch::Reading job = reading_of("#!/bin/sh\n#SBATCH -A one\n#SBATCH --account=two\ntrue\n");
-  EXPECT_THAT(job.warnings,
-              testing::ElementsAre(testing::Pair("--account", "job:2: --account has no meaning here")));
+  const batch::Reading job = reading_of("#!/bin/sh\n#SBATCH -q one\n#SBATCH --qos=two\ntrue\n");
+  EXPECT_THAT(job.warnings, testing::ElementsAre(testing::Pair("--qos", "job:2: --qos has no meaning here")));
 }
 
 TEST(Scripts, FlagsBeatDirectives) {
@@ -89,18 +88,18 @@ TEST(Scripts, FlagsBeatDirectives) {
 }
 
 TEST(Scripts, AListOfHostsKeepsWhatFollowsItsBrackets) {
-  EXPECT_THAT(batch::read_hosts("pc[08-09]-ib,lab[1,3],solo"),
+  EXPECT_THAT(jobs::read_hosts("pc[08-09]-ib,lab[1,3],solo"),
               testing::ElementsAre("pc08-ib", "pc09-ib", "lab1", "lab3", "solo"));
-  EXPECT_THAT([] { batch::read_hosts("row[1-2]pc[1-2]"); }, FailsWith("more than one pair"));
+  EXPECT_THAT([] { jobs::read_hosts("row[1-2]pc[1-2]"); }, FailsWith("more than one pair"));
 }
 
 TEST(Scripts, IdsOfEveryDialectNameTheSameJob) {
   for (const char* id : {"12", "12.warmgrid", "12[].warmgrid", "warmgrid.12", "12_*"}) {
-    EXPECT_EQ(batch::read_job_name(id).number, 12) << id;
-    EXPECT_TRUE(batch::read_job_name(id).indices.empty()) << id;
+    EXPECT_EQ(jobs::read_job_name(id).number, 12) << id;
+    EXPECT_TRUE(jobs::read_job_name(id).indices.empty()) << id;
   }
   for (const char* id : {"12_3", "12[3].warmgrid", "warmgrid.12.3", "12_[3%2]"})
-    EXPECT_THAT(batch::read_job_name(id).indices, testing::ElementsAre(3)) << id;
+    EXPECT_THAT(jobs::read_job_name(id).indices, testing::ElementsAre(3)) << id;
 }
 
 RC_GTEST_PROP(Scripts, AnyDirectivesAreReadOrRefusedAsInput, ()) {

@@ -1,8 +1,10 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("pools")
 
-from pools import Pool  # noqa: E402
+from pools import VOLUNTEER, Pool  # noqa: E402
 
 
 @pytest.fixture
@@ -23,4 +25,15 @@ def pool(site):
 def lone(pool):
     """A coordinator with one peer of `warmgrid up`."""
     pool.run("up", "--peers", 1, "--cpus", 1)
+    return pool
+
+
+@pytest.fixture
+def cluster(pool):
+    """Two peers with two CPUs each: those of `warmgrid up`, or volunteers' if ON_VOLUNTEERS is set."""
+    if "ON_VOLUNTEERS" in os.environ:
+        for name in "peer-1", "peer-2":
+            pool.join(name, 2, VOLUNTEER + "network = true\n")
+    else:
+        pool.run("up", "--peers", 2, "--cpus", 2)
     return pool

@@ -12,6 +12,7 @@ import warmgrid
 
 PROGRAMS = Path(warmgrid.__file__).parents[2] / "bin"
 ROWS = 1000
+VOLUNTEER = 'pause_above_cpu = "100%"\non_battery = true\n'
 
 
 def rows_of(name):
@@ -129,6 +130,13 @@ class Member:
     def submit(self, command, *flags, **variables):
         return int(self.run("sbatch", "--parsable", *flags, "--wrap", command, **variables))
 
+    def script(self, text, *flags):
+        """Runs a job to its end, and returns the lines of its output."""
+        file = self.write("job.sh", f"#!/bin/bash\n{text}\n".encode())
+        end = self.attempt("sbatch", "--wait", "-o", "out", *flags, file, seconds=120)
+        assert end.returncode == 0, end.stderr + self.read("out").decode()
+        return self.read("out").decode().splitlines()
+
     def job(self, number):
         return next(job for job in self.json("job", "ls", "--all") if job["id"] == number)
 
@@ -161,13 +169,15 @@ class Pool(Member, contextlib.ExitStack):
         user.run("login", self.run("invite", "user").strip(), "--name", name)
         return user
 
-    def join(self, name):
-        """Returns the peer's process."""
+    def join(self, name, cpus=1, preferences=None):
+        """Returns the peer's process. With `preferences` it is a volunteer's, and yields to its owner."""
         owner = Member(self.top / name)
         owner.run("join", self.run("invite", "peer").strip(), "--name", name, program="warmgrid-peer")
+        if preferences:
+            (owner.home / "peer/preferences.toml").write_text(preferences)
         process = self.enter_context(owner.start(
-            "run", "--dedicated", "--cpus", 1, "--machine", name, "--listen", "127.0.0.1:0", "--log",
-            owner.home / "log", program="warmgrid-peer", output=subprocess.DEVNULL))
+            "run", *([] if preferences else ["--dedicated"]), "--cpus", cpus, "--machine", name,
+            "--listen", "127.0.0.1:0", "--log", owner.home / "log", program="warmgrid-peer", output=subprocess.DEVNULL))
         self.callback(process.kill)
         eventually(lambda: self.peers().get(name, {}).get("state") == "ready", f"{name} is ready")
         return process

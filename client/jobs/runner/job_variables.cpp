@@ -39,7 +39,7 @@ void add_slurm(Variables& to, const Seat& seat) {
   for (const pb::Node& node : seat.placing.nodes()) {
     nodes.push_back(node_name(node.name()));
     tasks.push_back(node.tasks());
-    cpus.push_back(node.tasks() * needs.cpus_per_task());
+    cpus.push_back(seat.cpus(cpus.size()));
   }
   to.set({"SLURM_JOB_ID", "SLURM_JOBID"}, names.job + names.unit);
   to.set({"SLURM_JOB_NAME"}, names.script.name());
@@ -54,7 +54,7 @@ void add_slurm(Variables& to, const Seat& seat) {
   to.set({"SLURM_TASKS_PER_NODE"}, compact(tasks));
   to.set({"SLURM_JOB_CPUS_PER_NODE"}, compact(cpus));
   to.set({"SLURM_CPUS_ON_NODE"}, cpus[0]);
-  to.set({"SLURM_CPUS_PER_TASK"}, needs.cpus_per_task());
+  if (!names.script.batch().account().empty()) to.set({"SLURM_JOB_ACCOUNT"}, names.script.batch().account());
   to.set({"SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"}, 0);
   to.set({"SLURMD_NODENAME"}, nodes[0]);
   if (needs.tasks_per_node() != 0) to.set({"SLURM_NTASKS_PER_NODE"}, needs.tasks_per_node());
@@ -87,7 +87,7 @@ void add_pbs(Variables& to, const Seat& seat, const std::string& node_file) {
   to.set({"PBS_NP"}, needs.tasks());
   to.set({"PBS_NUM_NODES"}, seat.nodes());
   to.set({"PBS_NUM_PPN"}, seat.node(0).tasks());
-  to.set({"NCPUS"}, seat.node(0).tasks() * needs.cpus_per_task());
+  to.set({"NCPUS"}, seat.cpus(0));
   if (needs.cpus_per_task() > 1) to.set({"OMP_NUM_THREADS"}, needs.cpus_per_task());
   if (needs.seconds() != 0) to.set({"PBS_WALLTIME"}, needs.seconds());
   if (names.in_array()) to.set({"PBS_ARRAYID", "PBS_ARRAY_INDEX"}, names.index());
@@ -141,11 +141,10 @@ Words job_variables(const Seat& seat, const std::string& meeting) {
   };
   to.set({"PATH"},
          fmt::format("{0}/bin:{1}/usr/local/bin:/usr/bin:/bin:{0}/programs", seat.kit, inherited("PATH")));
-  // The libraries that came along serve only where the peer has none of its own.
-  if (std::filesystem::exists(seat.kit + "/lib"))
+  // It beats a program's RUNPATH, so it must name no system folder.
+  if (std::filesystem::exists(seat.kit + "/lib") || std::filesystem::exists(seat.kit + "/own"))
     to.set({"LD_LIBRARY_PATH"},
-           fmt::format("{}/usr/lib/{}-linux-gnu:/usr/lib64:{}/lib", inherited("LD_LIBRARY_PATH"),
-                       this_platform().processor(), seat.kit));
+           fmt::format("{}{}/own:{}/lib", inherited("LD_LIBRARY_PATH"), seat.kit, meeting));
   to.set({"HOME"}, seat.here(names.script.home()));
   to.set({"USER", "LOGNAME"}, names.script.user());
   to.set({"TMPDIR"}, "/tmp");
@@ -154,6 +153,9 @@ Words job_variables(const Seat& seat, const std::string& meeting) {
   if (names.script.batch().dialect() == pb::Batch::SLURM) add_slurm(to, seat);
   if (names.script.batch().dialect() == pb::Batch::PBS) add_pbs(to, seat, meeting + "/nodes");
   if (names.script.batch().dialect() == pb::Batch::LOADLEVELER) add_loadleveler(to, seat, meeting + "/nodes");
+  // What its directives set beats the defaults above.
+  if (names.script.batch().dialect() != pb::Batch::LOADLEVELER)
+    to.all.insert(to.all.end(), names.run().variables().begin(), names.run().variables().end());
   return to.all;
 }
 

@@ -12,6 +12,7 @@
 
 #include "client/jobs/runner/mirror.hpp"
 #include "protocol/packet_frame.hpp"
+#include "protocol/platform.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::jobs {
@@ -19,7 +20,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kill_wait = 10s;  // from SIGTERM to SIGKILL
 constexpr int most_last_reads = 64;
 
 class Node {
@@ -34,6 +34,7 @@ class Node {
     ::mkfifo((meeting_ + "/door").c_str(), 0600);
     door_ = open_file(meeting_ + "/door", O_RDWR);
     own_variables_ = node_variables(seat, meeting_);
+    link_missing_libraries();
     note(&pb::RunnerNote::set_started);
     if (seat.placing.node() == 0) start_script();
   }
@@ -55,6 +56,7 @@ class Node {
     std::optional<Spawned> process;
     std::array<Fd, 4> from;  // by its own numbers
     std::array<Outlet, 4> to;
+    std::uint32_t step = 0;
     bool owes_receipt = false;
     bool ended = false;
   };
@@ -63,6 +65,21 @@ class Node {
     std::set<std::uint32_t> nodes;
     std::uint32_t awaited_save = 0;
   };
+
+  // The system's libraries that came along serve only where the peer has none of its own.
+  void link_missing_libraries() const {
+    const std::filesystem::path links = meeting_ + "/lib";
+    make_private_folder(links);
+    const Words places{fmt::format("/usr/lib/{}-linux-gnu", this_platform().processor()), "/usr/lib64",
+                       "/usr/lib"};
+    std::error_code none;
+    for (const auto& library : std::filesystem::directory_iterator(seat_.kit + "/lib", none)) {
+      const std::filesystem::path name = library.path().filename();
+      if (std::ranges::none_of(
+              places, [&](const std::string& place) { return std::filesystem::exists(place / name, none); }))
+        std::filesystem::create_symlink(library, links / name);
+    }
+  }
 
   void note(void (pb::RunnerNote::*set)(bool)) {
     pb::RunnerNote message;
@@ -283,9 +300,10 @@ class Node {
 
   void on_nudge(const pb::Nudge& nudge) {
     const int signal = static_cast<int>(nudge.signal());
-    if (nudge.to_script() && script_) script_->signal(signal, false);
+    if (nudge.to_script() && script_) script_->signal(signal, nudge.to_children());
     for (Task& task : tasks_) {
-      if (nudge.to_tasks()) task.process->signal(signal, false);
+      if (nudge.to_tasks() && (nudge.step() == 0 || nudge.step() == task.step))
+        task.process->signal(signal, signal == SIGKILL);
     }
     for (auto& [number, tool] : tools_) {
       if (tool.awaited_save != 0 && tool.awaited_save <= nudge.saved())
@@ -319,6 +337,7 @@ class Node {
   void start_task(const pb::Relay& relay) {
     const pb::Relay::Start& start = relay.start();
     Task& task = tasks_.emplace_back();
+    task.step = start.step();
     task.address = relay;
     task.address.clear_kind();
     task.address.set_to_tool(true);

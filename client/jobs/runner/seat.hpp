@@ -12,6 +12,7 @@
 namespace warmgrid::jobs {
 
 inline constexpr int pmi_fd = 3;
+inline constexpr std::chrono::seconds kill_wait{10};  // from SIGTERM to SIGKILL
 inline constexpr const char* meeting_variable = "WARMGRID_RUNNER";
 inline constexpr const char* sandboxed_meeting = "/dev/shm/.warmgrid";
 
@@ -33,6 +34,14 @@ struct Seat {
     return placing.nodes(static_cast<int>(number));
   }
   [[nodiscard]] std::uint32_t nodes() const { return placing.nodes_size(); }
+  [[nodiscard]] std::uint32_t cpus(std::uint32_t number) const {
+    return std::max(std::min<std::uint32_t>(node(number).cpus(), limits::tasks_per_job),
+                    node(number).tasks() * placing.needs().cpus_per_task());
+  }
+  // With no sandbox, nodes on one machine have one host name, /tmp and /dev/shm. Open MPI's files would
+  // collide.
+  [[nodiscard]] bool may_share_a_machine() const { return !root.empty() && nodes() > 1; }
+
   // Where a path of the job's is, and the reverse.
   [[nodiscard]] std::string here(const std::string& path) const {
     const bool is_ours = !node(placing.node()).shares_folder() || is_within(path, kit_folder);

@@ -4,22 +4,25 @@
 
 #include "client/jobs/runner/link.hpp"
 #include "client/jobs/runner/seat.hpp"
+#include "client/jobs/step_options.hpp"
 
 namespace warmgrid::jobs {
 
 struct Step {
   Words command;
   std::vector<std::uint32_t> nodes;  // each task's
-  Words variables;
-  std::string folder = std::filesystem::current_path();
-  bool label = false;
-  bool ends_together = false;                    // when one fails, as MPI's always do
+  StepOptions options;
+  std::optional<std::uint32_t> number;           // of srun's, from 0
   std::optional<std::uint32_t> only_reader = 0;  // with none, every task gets input
-  std::string output;                            // Slurm's patterns; empty: ours
-  std::string error;
-  std::string input;
-  bool append = false;
+  bool is_launcher = false;                      // its one task starts the real ones
 };
+
+// What Slurm sets for a step, and for one of its tasks.
+Words step_variables(const Seat& seat, const Step& step);
+Words task_variables(const Seat& seat, std::uint32_t task, std::uint32_t local, std::uint32_t node);
+UnitNames task_names(const Seat& seat, std::optional<std::uint32_t> step, std::uint32_t task,
+                     std::uint32_t node);
+Fd open_step_output(const std::string& path, bool append);
 
 Link reach_runner();
 

@@ -1,4 +1,4 @@
-#include "client/batch/values.hpp"
+#include "client/jobs/values.hpp"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "protocol/batch.hpp"
 #include "protocol/text.hpp"
 
-namespace warmgrid::batch {
+namespace warmgrid::jobs {
 namespace {
 
 constexpr const char* digits = "0123456789";
@@ -70,7 +70,8 @@ std::uint64_t read_clock_time(const std::string& text) {
 
 std::uint64_t read_memory(const std::string& text, std::uint64_t unit) {
   const std::size_t end = std::min(text.find_first_not_of(digits), text.size());
-  const std::string suffix = lower_case(trimmed(text.substr(end)));
+  const std::string suffix =
+      lower_case(text.substr(std::min(text.find_first_not_of(" \t", end), text.size())));
   const std::size_t power = suffix.empty() ? 0 : std::string_view("bkmgt").find(suffix[0]);
   const std::string tail = suffix.substr(power == 0 && suffix != "b" ? 0 : 1);
   const bool in_words = suffix.ends_with('w');
@@ -213,4 +214,4 @@ JobName read_job_name(const std::string& text) {
   return {std::stoull(id), indices.empty() ? std::vector<std::uint32_t>() : read_indices(indices)};
 }
 
-}  // namespace warmgrid::batch
+}  // namespace warmgrid::jobs

@@ -3,10 +3,10 @@
 
 #include <optional>
 
-#include "client/batch/source.hpp"
+#include "client/jobs/spawn.hpp"
 #include "protocol/batch.pb.h"
 
-namespace warmgrid::batch {
+namespace warmgrid::jobs {
 
 // From 1 to `most`.
 std::uint32_t read_count(std::string_view text, std::uint64_t most, std::string_view what);
@@ -43,4 +43,4 @@ struct JobName {
 };
 JobName read_job_name(const std::string& text);
 
-}  // namespace warmgrid::batch
+}  // namespace warmgrid::jobs

@@ -1,0 +1,166 @@
+// Every flag and directive that is accepted is acted on, is refused, or is listed here as unable to change a
+// result.
+#include <regex>
+
+#include "client/batch/reading.hpp"
+#include "client/jobs/mpirun_options.hpp"
+#include "tests/batch/cluster.hpp"
+
+namespace warmgrid::test {
+namespace {
+
+using testing::UnorderedElementsAreArray;
+
+// Which of a few plausible values, if any, the flag needs in order to matter does not count.
+const Words sample_values{"2",        "gpu:2",   "y",  "append", "cyclic",     "pmix", "END",
+                          "submitit", "ncpus=2", "oe", "abe",    "block=true", "node"};
+
+// `reading` gives what is made of some words, and throws to refuse them.
+bool matters(const std::function<bool(const Words&)>& differs, const std::string& flag, int values) {
+  const auto is_noticed = [&](const Words& words) {
+    try {
+      return differs(words);
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  return std::ranges::any_of(sample_values, [&](const std::string& value) {
+    Words words(values, value);
+    words.insert(words.begin(), flag);
+    return is_noticed(words);
+  });
+}
+
+Words ignored_in(std::string_view table, const std::function<bool(const batch::Flags&)>& differs) {
+  Words ignored;
+  for (const std::string& entry : split(table, ' ')) {
+    const std::string name = entry.substr(0, entry.find_first_of("/=?"));
+    const auto as_flags = [&](Words words) { return differs(jobs::take_flags(words, table)); };
+    if (!matters(as_flags, "--" + name, entry.ends_with('=') ? 1 : 0)) ignored.push_back(name);
+  }
+  return ignored;
+}
+
+auto essence_of(const batch::Reading& job) {
+  return std::tuple(job.script.SerializeAsString(), job.after, job.exports_all, job.exported, job.join,
+                    job.waits, job.is_quiet, job.is_parsable, job.is_trial);
+}
+
+const batch::Source plain_script("job", "#!/bin/sh\ntrue\n");
+
+// Bookkeeping, and hints about where, when and how fast to run.
+const std::string slurm_hints =
+    "acctg-freq clusters comment contiguous core-spec cores-per-socket cpu-freq cpus-per-gpu extra-node-info "
+    "gpu-bind gres-flags help hint licenses mem-bind "
+    "mem-per-gpu network no-kill ntasks-per-core ntasks-per-socket priority profile propagate qos "
+    "reservation sockets-per-node spread-job switches "
+    "threads-per-core time-min tmp verbose version ";
+
+TEST(Flags, OfSbatch) {
+  const auto differs = [](const batch::Flags& flags) {
+    return essence_of(batch::read_slurm(plain_script, flags)) !=
+           essence_of(batch::read_slurm(plain_script, {}));
+  };
+  // The command itself acts on --wrap, --ignore-pbs needs #PBS lines, and --requeue is the default.
+  EXPECT_THAT(ignored_in(jobs::sbatch_flags, differs),
+              UnorderedElementsAreArray(
+                  split(slurm_hints + "overcommit oversubscribe get-user-env kill-on-invalid-dep "
+                                      "wait-all-nodes wrap ignore-pbs requeue",
+                        ' ')));
+}
+
+TEST(Flags, OfAStep) {
+  const auto differs = [](const batch::Flags& flags) {
+    return jobs::read_step_options(flags) != jobs::StepOptions();
+  };
+  // Steps are exact and exclusive anyway, and the rest are about a whole job.
+  EXPECT_THAT(ignored_in(jobs::srun_flags, differs),
+              UnorderedElementsAreArray(
+                  split(slurm_hints + "exact exclusive cpu-bind cpu_bind resv-ports unbuffered quiet account "
+                                      "job-name mail-type mail-user mincpus nice partition wckey",
+                        ' ')));
+}
+
+TEST(Flags, OfQsub) {
+  const auto differs = [](const batch::Flags& flags) {
+    return essence_of(batch::read_pbs(plain_script, flags)) != essence_of(batch::read_pbs(plain_script, {}));
+  };
+  EXPECT_THAT(ignored_in(batch::qsub_flags, differs),
+              UnorderedElementsAreArray(split("b c f k P R u x X help version", ' ')));
+}
+
+TEST(Flags, OfLoadLeveler) {
+  const auto reading = [](const std::string& line) {
+    return batch::read_loadleveler(batch::Source("job", line + "\n# @ queue\n"))
+        .script.batch()
+        .SerializeAsString();
+  };
+  Words ignored;
+  for (const std::string& name : split(batch::foreign_loadleveler_keywords, ' ')) {
+    if (!matters(
+            [&](const Words& words) { return reading("# @ " + words[0] + " = " + words[1]) != reading(""); },
+            name, 1))
+      ignored.push_back(name);
+  }
+  EXPECT_THAT(ignored,
+              UnorderedElementsAreArray(split(
+                  "bulkxfer ckpt_dir ckpt_execute_dir ckpt_file ckpt_subdir cluster_list collective_groups "
+                  "cpus_per_core dstg_node energy_policy_tag env_copy group "
+                  "image_size imm_send_buffers island_count large_page ll_res_id max_perf_decrease_allowed "
+                  "mcm_affinity_options minimize_time_to_solution node_topology "
+                  "parallel_path preferences restart_from_ckpt restart_on_same_nodes rset smt step_resources "
+                  "task_affinity trace",
+                  ' ')));
+}
+
+TEST(Flags, OfMpirun) {
+  const auto differs = [](const Words& words) {
+    const jobs::MpirunFlags flags = jobs::read_mpirun_flags(words);
+    return flags.layout != jobs::Layout() || !flags.variables.empty() || !flags.own.empty();
+  };
+  Words ignored;
+  for (const auto& [name, values] : jobs::mpirun_flags()) {
+    if (!matters(differs, "-" + name, values)) ignored.push_back(name);
+  }
+  EXPECT_THAT(ignored,
+              UnorderedElementsAreArray(split("allow-run-as-root bind-to bootstrap envall genvall launcher "
+                                              "oversubscribe q report-bindings use-hwthread-cpus v verbose",
+                                              ' ')));
+}
+
+// Each is tried with nothing to act on but what the command prints.
+TEST_F(Cluster, EveryFlagOfAListingChangesItOrIsHarmless) {
+  sh("sbatch -H -a 1-2 -J z --wrap true; sbatch -W --wrap true; sbatch -H -J a --wrap true; sbatch --wrap "
+     "'sleep 600'");
+  ASSERT_TRUE(eventually([&] { return sh("squeue -h -t R").size() > 1; }));
+  // Defaults, layouts of the same facts, and filters that all of one user's jobs pass.
+  const std::map<std::string, std::string> harmless{
+      {"squeue", "me all local hide noconvert"},
+      {"sacct", "allusers delimiter allocations long allclusters duplicates units noconvert"},
+      {"sinfo", "long all"},
+      {"qstat", "x a n w s 1"},
+      {"pbsnodes", "a"},
+      {"llq", "x"},
+      {"llstatus", "l"},
+      {"llclass", "l"}};
+  const auto shown = [&](const std::string& command) {
+    const Finished end = attempt(command);
+    return std::pair(end.status, std::regex_replace(end.out, std::regex(" *[0-9]+(:[0-9]+)+"), " TIME"));
+  };
+  for (const auto& [command, expected] : harmless) {
+    const std::string list = attempt(command + " --no-such-flag").err;
+    const std::regex flag(" --?([-\\w]+)( VALUE)?");
+    const auto plain = shown(command);
+    Words ignored;
+    for (std::sregex_iterator each(list.begin() + static_cast<std::ptrdiff_t>(list.find("there are")),
+                                   list.end(), flag);
+         each != std::sregex_iterator(); ++each) {
+      if (shown(command + " --" + each->str(1) + ((*each)[2].matched ? " j" : "")) == plain)
+        ignored.push_back(each->str(1));
+    }
+    EXPECT_THAT(ignored, UnorderedElementsAreArray(split(expected, ' '))) << command;
+  }
+}
+
+}  // namespace
+}  // namespace warmgrid::test

@@ -1,0 +1,47 @@
+"""MPI's ranks start where they are asked to, and find each other or fail."""
+import pytest
+
+from steps_test import WHOLE, nodes_of
+
+RANKS = b"""import os
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+os.write(1, f"{world.rank} {MPI.Get_processor_name()} {world.allreduce(1)} {os.getenv('SLURM_PROCID')}\\n".encode())
+"""
+
+
+def test_mpi4py_gets_its_own_launcher(cluster):
+    lines = cluster.run("mpirun", "-n", 3, "python3", cluster.write("ranks.py", RANKS)).splitlines()
+    assert [line.split()[::2] for line in sorted(lines)] == [["0", "3"], ["1", "3"], ["2", "3"]]
+
+
+def test_under_open_mpi_a_task_has_slurms_number_place_and_files(cluster):
+    cluster.script(f"srun -m cyclic -o rank-%s-%t python3 {cluster.write('ranks.py', RANKS)}", *WHOLE)
+    lines = [cluster.read(f"rank-0-{rank}").decode() for rank in range(4)]
+    assert nodes_of(lines) == "abab"
+    assert [line.split()[2:] for line in lines] == [["4", str(rank)] for rank in range(4)]
+
+
+def test_ranks_that_do_not_find_each_other_fail_the_job(cluster):
+    cluster.write("hidden.py", b"__import__('mpi' + '4py.MPI')")
+    assert "not found the others" in cluster.refusal("srun", "-n", 2, "python3", "hidden.py")
+
+
+@pytest.mark.parametrize("launcher, rank", [("mpirun", "PMI_RANK"), ("mpirun.openmpi", "OMPI_COMM_WORLD_RANK")])
+def test_mpirun_honours_its_flags(cluster, launcher, rank):
+    cases = {"--map-by ppr:1:node": "ab", "--map-by node": "abab", "--map-by socket:PE=2": "ab", "-n 3 -ppn 2": "aab",
+             "-host peer-2:2": "aa", "-hostfile hosts": "abb", "--mca some thing -n 1": "a"}
+    cluster.write("hosts", b"peer-2 slots=1 # the last\r\npeer-1\r\n")
+    task = f"sh -c 'echo ${rank} $(hostname) $OMPI_MCA_some'"
+    cluster.script("\n".join(f"{launcher} {flags} {task} > {i}" for i, flags in enumerate(cases)), *WHOLE)
+    found = [sorted(cluster.read(str(i)).decode().splitlines()) for i in range(len(cases))]
+    assert dict(zip(cases, map(nodes_of, found))) == cases
+    assert found[4][0] == found[5][0] == "0 peer-2" and found[6][0].endswith(" thing")
+
+
+def test_a_flag_that_cannot_be_honoured_is_refused(cluster):
+    assert "mapping" in cluster.refusal("mpirun", "-n", 2, "--map-by", "ppr:1:socket", "true")
+    assert "hosts" in cluster.refusal("mpirun", "-n", 2, "-host", "a,b", "true")
+    assert "GPU" in cluster.refusal("sbatch", "--gres=gpu:1", "--wrap", "true")
+    assert "not one of the job's nodes" in cluster.refusal("sbatch", "-W", "--wrap", "mpirun -H x true") + \
+        cluster.read("slurm-1.out").decode()
