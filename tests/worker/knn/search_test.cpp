@@ -262,13 +262,35 @@ TEST(KnnSearch, NamesWhatIsWrongWithARequest) {
   expect_error(rows, {1, Element::uint8, 3, "abc"}, "have 3 columns and the dataset's rows have 4");
   expect_error(rows, {1, Element::uint8, 0, ""}, "have 0 columns");
   expect_error(rows, {1, Element::float32, 4, "abcd"}, "cut short");
-  expect_error(rows, {1, Element::float64, 4, zeros}, "queries must be uint8 or float32");
+  expect_error(rows, {1, Element::int64, 4, zeros}, "queries must be uint8, float32 or float64");
   expect_error(rows, {0, Element::uint8, 4, "abcd"}, "k is 0");
   expect_error(rows, {max_k + 1, Element::uint8, 4, "abcd"}, "from 1 to 65536");
   expect_error(rows, {max_k, Element::uint8, 4, std::string(36, 0)}, "send at most 8 in a round");
-  expect_error({zeros, Element::float64, 32}, {1, Element::uint8, 4, "abcd"}, "holds float64");
+  expect_error({zeros, Element::int64, 32}, {1, Element::uint8, 4, "abcd"}, "holds int64");
   expect_error({zeros, Element::uint8, 0}, {1, Element::uint8, 0, ""}, "not whole values");
   expect_error({zeros, Element::uint8, 2 << 20}, {1, Element::uint8, 2 << 20, zeros}, "too wide");
+}
+
+TEST(KnnDoubles, KeepTheirPrecisionAndGiveTheBitsOfFloats) {
+  std::vector<double> times(100'000);
+  for (std::size_t i = 0; i < times.size(); ++i) times[i] = 1.7e9 + static_cast<double>(i);
+  const std::string stored = encode(times);
+  const Answer answer = search({stored, Element::float64, 8, first_row},
+                               {2, Element::float64, 1, encode(std::vector{times[70'000] + 0.25})});
+  ASSERT_EQ(answer.neighbours.size(), 2);
+  EXPECT_EQ(answer.neighbours[0].row, first_row + 70'000);
+  EXPECT_EQ(answer.neighbours[0].distance, 0.0625);
+  EXPECT_EQ(answer.neighbours[1].row, first_row + 70'001);
+
+  Random random(1);
+  const Draw draw = std::normal_distribution<float>();
+  const Matrix rows = drawn(Element::float32, 50, 21, draw, random);
+  const Matrix queries = drawn(Element::float32, 7, 21, draw, random);
+  const std::string narrow = rows.bytes();
+  const Rows data{narrow, Element::float32, rows.row_bytes()};
+  const std::vector<double> wide(queries.values.begin(), queries.values.end());
+  EXPECT_EQ(encode(search(data, {5, Element::float64, 21, encode(wide)})),
+            encode(search(data, {5, Element::float32, 21, queries.bytes()})));
 }
 
 #ifdef __x86_64__

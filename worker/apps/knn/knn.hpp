@@ -28,7 +28,7 @@ inline constexpr double nan_distance = std::numeric_limits<double>::quiet_NaN();
 
 struct Request {
   std::uint32_t k = 0;
-  Element element{};  // of the queries: uint8 or float32
+  Element element{};  // of the queries: uint8, float32 or float64
   std::uint32_t width = 0;
   std::string queries;  // raw values, row-major
 };

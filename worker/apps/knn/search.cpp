@@ -1,6 +1,8 @@
 #include "worker/apps/knn/search.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -20,7 +22,9 @@ constexpr std::size_t min_blocked_queries = 6;
 
 using std::to_string;
 
-bool searchable(Element element) { return element == Element::uint8 || element == Element::float32; }
+bool searchable(Element element) {
+  return element == Element::uint8 || element == Element::float32 || element == Element::float64;
+}
 
 std::size_t row_count(const Rows& rows) { return rows.bytes.size() / rows.row_bytes; }
 
@@ -31,11 +35,11 @@ std::size_t query_count(const Request& request) {
 void check(const Rows& rows, const Request& request) {
   const auto refuse = [](const std::string& why) { throw std::invalid_argument(why); };
   if (!searchable(rows.element)) {
-    refuse("knn searches uint8 or float32, and the dataset holds " + std::string(element_name(rows.element)) +
-           "; convert it and put it again");
+    refuse("knn searches uint8, float32 or float64, and the dataset holds " +
+           std::string(element_name(rows.element)) + "; convert it and put it again");
   }
   if (!searchable(request.element)) {
-    refuse("queries must be uint8 or float32, not " + std::string(element_name(request.element)));
+    refuse("queries must be uint8, float32 or float64, not " + std::string(element_name(request.element)));
   }
   const std::size_t value = element_size(rows.element);
   if (rows.row_bytes == 0 || rows.row_bytes % value != 0) refuse("the dataset's rows are not whole values");
@@ -120,6 +124,60 @@ void make_passes(const Rows& rows, const Request& request, Answer& answer,
   }
 }
 
+template <class Number>
+void widen(const char* bytes, std::vector<double>& values) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Number number{};
+    std::memcpy(&number, bytes + i * sizeof number, sizeof number);
+    values[i] = number;
+  }
+}
+
+void widen(Element element, const char* bytes, std::vector<double>& values) {
+  if (element == Element::uint8) return widen<std::uint8_t>(bytes, values);
+  if (element == Element::float32) return widen<float>(bytes, values);
+  widen<double>(bytes, values);
+}
+
+// Adds in the order of the kernels' exact_distance, so that equal values give equal bits in any type.
+double distance_of(const double* row, const double* query, std::size_t width) {
+  std::array<double, 8> sums{};
+  std::size_t j = 0;
+  for (; j + sums.size() <= width; j += sums.size()) {
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      sums[i] += (row[j + i] - query[j + i]) * (row[j + i] - query[j + i]);
+  }
+  for (std::size_t i = 0; j + i < width; ++i)
+    sums[i] += (row[j + i] - query[j + i]) * (row[j + i] - query[j + i]);
+  const double sum =
+      ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+  return std::isnan(sum) ? nan_distance : sum;
+}
+
+// A float32 estimate cannot rule out a row of doubles, so every one is scored.
+void scan_doubles(const Rows& rows, const Request& request, Answer& answer,
+                  const std::function<bool()>& cancelled) {
+  const std::size_t width = request.width;
+  const std::size_t per_block = std::max<std::size_t>(1, pass_bytes / (width * sizeof(double)));
+  std::vector<Nearest> nearest;
+  for (std::size_t i = 0; i < query_count(request); ++i)
+    nearest.emplace_back(std::span(answer.neighbours).subspan(i * answer.per_query, answer.per_query));
+  std::vector<double> block;
+  std::vector<double> query(width);
+  for (std::size_t first = 0; first < row_count(rows) && !cancelled(); first += per_block) {
+    const std::size_t count = std::min(per_block, row_count(rows) - first);
+    block.resize(count * width);
+    widen(rows.element, rows.bytes.data() + first * rows.row_bytes, block);
+    for (std::size_t i = 0; i < nearest.size(); ++i) {
+      widen(request.element, request.queries.data() + i * width * element_size(request.element), query);
+      for (std::size_t row = 0; row < count; ++row)
+        nearest[i].offer(
+            {distance_of(&block[row * width], query.data(), width), rows.first_row + first + row});
+    }
+  }
+  for (Nearest& one : nearest) one.sort();
+}
+
 }  // namespace
 
 Answer search(const Rows& rows, const Request& request, const std::function<bool()>& cancelled) {
@@ -129,7 +187,9 @@ Answer search(const Rows& rows, const Request& request, const std::function<bool
   Answer answer;
   answer.per_query = std::min<std::size_t>(request.k, row_count(rows));
   answer.neighbours.resize(query_count(request) * answer.per_query);
-  if (rows.element == Element::float32) {
+  if (rows.element == Element::float64 || request.element == Element::float64) {
+    scan_doubles(rows, request, answer, cancelled);
+  } else if (rows.element == Element::float32) {
     make_passes<float, float>(rows, request, answer, cancelled);
   } else if (holds_bytes(request)) {
     make_passes<std::uint8_t, std::int16_t>(rows, request, answer, cancelled);
