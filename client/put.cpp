@@ -40,6 +40,10 @@ class Put {
     return formats::find_headed_format(manifest.format()) != nullptr ? "" : manifest.format();
   }
 
+  [[nodiscard]] formats::ReadOptions reading() const {
+    return {options_.text, earlier_ ? earlier_->details().manifest.layout().delimiter() : ""};
+  }
+
   void check_fits_earlier(const pb::Manifest& added) const {
     if (!earlier_) return;
     const pb::Manifest& manifest = earlier_->details().manifest;
@@ -171,7 +175,8 @@ class Put {
 PutResult Grid::put_files(const std::string& name, const std::vector<std::filesystem::path>& files,
                           const PutOptions& options) const {
   Put put(*session_, name, options);
-  formats::Splitter splitter(files, {put.format_for(files), options.shard_size, put.previous_shard_size()});
+  formats::Splitter splitter(
+      files, {put.format_for(files), options.shard_size, put.previous_shard_size(), put.reading()});
   put.check_fits_earlier(splitter.manifest());
   put.check_room(splitter.known_bytes().value_or(0));
   while (auto piece = splitter.next()) put.add(std::move(piece->bytes), piece->rows, splitter.progress());
@@ -189,6 +194,7 @@ PutResult Grid::put_bytes(const std::string& name, std::string_view bytes, Eleme
     fail_input("{} of {} do not divide into rows of {}", count_of(bytes.size(), "byte"),
                element_name(element), count_of(row_bytes, "byte"));
   }
+  formats::refuse_text_options(options.text, "rows from memory");
   Put put(*session_, name, options);
   put.check_room(bytes.size());
   pb::Manifest manifest;

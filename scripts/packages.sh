@@ -8,7 +8,7 @@ build_packages=(
   libzmq3-dev cppzmq-dev libsodium-dev liblmdb-dev libboost-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libhwy-dev zlib1g-dev libelf-dev libmpich-dev mpich
   libncurses-dev libsystemd-dev libseccomp-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
-  libxxhash-dev libzstd-dev python3-dev pybind11-dev python3-numpy python3-cloudpickle
+  libarchive-dev libxxhash-dev libzstd-dev python3-dev pybind11-dev python3-numpy python3-cloudpickle
 )
 
 need_packages() {

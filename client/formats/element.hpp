@@ -1,4 +1,4 @@
-// The number types that rows are made of: their names in each format, byte order, and conversion to float.
+// The number types that rows are made of: their names in each format, byte order, and conversion to double.
 #pragma once
 
 #include <span>
@@ -16,7 +16,7 @@ struct NumberType {
   std::size_t bytes;
   std::string_view npy_code;  // without the byte order
   char idx_code;              // 0 if IDX lacks the type
-  std::vector<float> (*to_floats)(std::string_view little_endian);
+  std::vector<double> (*to_doubles)(std::string_view little_endian);
 };
 
 std::span<const NumberType> number_types();

@@ -14,11 +14,6 @@ namespace {
 constexpr std::size_t tar_block = 512;
 constexpr std::size_t most_packed_files = 5'000'000;
 
-bool is_litter(const std::string& name) {
-  return name.starts_with('.') || name.starts_with("~$") || name.ends_with('~') || name == "Thumbs.db" ||
-         name == "desktop.ini" || name == "__MACOSX";
-}
-
 // It has no owner or time, so that equal files give equal shards. A long name goes in an entry before it, as
 // GNU tar has it.
 std::string tar_entry(const std::string& name, std::string content, char kind = '0') {
@@ -39,6 +34,11 @@ std::string tar_entry(const std::string& name, std::string content, char kind = 
 }
 
 }  // namespace
+
+bool is_litter(const std::string& name) {
+  return name.starts_with('.') || name.starts_with("~$") || name.ends_with('~') || name == "Thumbs.db" ||
+         name == "desktop.ini" || name == "__MACOSX";
+}
 
 std::vector<NamedFile> files_in(const std::vector<std::filesystem::path>& given, std::size_t most) {
   std::vector<NamedFile> all;

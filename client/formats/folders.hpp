@@ -15,6 +15,9 @@ struct NamedFile {
   bool was_found = false;  // in a folder
 };
 
+// A hidden file, or one that desktops leave behind.
+bool is_litter(const std::string& name);
+
 // In order of name, at any depth, but for hidden files and those that desktops leave behind.
 std::vector<NamedFile> files_in(const std::vector<std::filesystem::path>& given, std::size_t most);
 

@@ -5,9 +5,12 @@
 #include <charconv>
 #include <map>
 
+#include "client/formats/cells.hpp"
 #include "client/formats/element.hpp"
+#include "client/formats/encoding.hpp"
 #include "client/formats/records.hpp"
 #include "client/formats/signs.hpp"
+#include "client/formats/table.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 
@@ -16,30 +19,26 @@ namespace {
 
 constexpr std::array headed_formats{&npy_format, &idx_format};
 
-Header lines_header() {
-  Header header{.format = "lines"};
-  header.layout.set_element(pb::ELEMENT_TEXT);
-  return header;
-}
-
 [[noreturn]] void refuse_format(std::string_view format) {
   std::string headed;
   for (const HeadedFormat* known : headed_formats) headed += fmt::format("{}, ", known->name);
   std::string types;
   for (const NumberType& type : number_types()) types += fmt::format(" {}", type.name);
   fail_input(
-      "\"{}\" is not a format; use lines, csv, tsv, jsonl, fasta, fvecs, bvecs, ivecs, files, "
+      "\"{}\" is not a format; use lines, csv, tsv, jsonl, fasta, fastq, fvecs, bvecs, ivecs, files, "
       "{}records:BYTES or TYPE:WIDTH as in float32:128 (types:{})",
       printable(format), headed, types);
 }
 
 std::string format_by_name(const std::string& file) {
   const std::map<std::string, std::string> formats{
-      {".csv", "csv"},     {".tsv", "tsv"},     {".tab", "tsv"},    {".jsonl", "jsonl"}, {".ndjson", "jsonl"},
-      {".fa", "fasta"},    {".fasta", "fasta"}, {".faa", "fasta"},  {".fna", "fasta"},   {".fas", "fasta"},
-      {".fvecs", "fvecs"}, {".bvecs", "bvecs"}, {".ivecs", "ivecs"}};
+      {".csv", "csv"},  {".tsv", "tsv"},     {".tab", "tsv"},     {".jsonl", "jsonl"}, {".ndjson", "jsonl"},
+      {".fa", "fasta"}, {".fasta", "fasta"}, {".faa", "fasta"},   {".fna", "fasta"},   {".fas", "fasta"},
+      {".fq", "fastq"}, {".fastq", "fastq"}, {".fvecs", "fvecs"}, {".bvecs", "bvecs"}, {".ivecs", "ivecs"}};
   std::filesystem::path name = lower_case(file);
-  if (name.extension() == ".gz" || name.extension() == ".zst") name = name.stem();
+  for (const char* packing : {".gz", ".zst", ".xz", ".bz2", ".lz4"}) {
+    if (name.extension() == packing) name = name.stem();
+  }
   return formats.contains(name.extension()) ? formats.at(name.extension()) : "";
 }
 
@@ -52,6 +51,62 @@ bool looks_like_fasta(std::string_view sample) {
       second.begin();
   return sample.starts_with('>') && letters >= 20 &&
          letters == std::min(second.find_first_of("\r\n"), second.size());
+}
+
+bool looks_like_fastq(std::string_view sample) {
+  std::array<std::string_view, 4> lines;
+  for (std::string_view& line : lines) {
+    line = sample.substr(0, sample.find_first_of("\r\n"));
+    sample.remove_prefix(std::min(sample.find('\n'), sample.size() - 1) + 1);
+  }
+  return lines[0].starts_with('@') && lines[2].starts_with('+') && !lines[1].empty() &&
+         lines[1].size() == lines[3].size();
+}
+
+Header skip_lines(Input& input, std::uint64_t lines) {
+  Header header{.format = "text"};
+  for (std::uint64_t line = 0; line < lines; ++line) {
+    std::size_t line_feed = input.peek(KiB).find('\n');
+    if (line_feed == std::string_view::npos) line_feed = input.peek(header_bytes_limit).find('\n');
+    if (header.bytes.size() + std::min(line_feed, input.peek(header_bytes_limit).size()) >=
+        header_bytes_limit)
+      fail_input("--skip-rows {} passes over more than {} of {}; cut them off with tail", lines,
+                 format_size(header_bytes_limit), input.name());
+    if (line_feed != std::string_view::npos) input.append_to(header.bytes, line_feed + 1);
+    if (line_feed == std::string_view::npos || input.at_end())
+      fail_input("{} has nothing after its first {}; give a smaller --skip-rows", input.name(),
+                 count_of(line + 1, "line"));
+  }
+  return header;
+}
+
+// `format` is empty if only the content can tell.
+Header text_header(Input& input, std::string_view format, const ReadOptions& options) {
+  const bool is_for_table = asks_for_table(options.text);
+  if (is_for_table && format.empty())
+    format =
+        options.text.delimiter == "tab" || options.text.delimiter == "\t" || options.text.delimiter == "\\t"
+            ? "tsv"
+            : "csv";
+  if (is_for_table && !is_table_format(format))
+    fail_input(
+        "--delimiter, --quoting, --units and --totals are for tables, and {} is {}; leave them out, or use "
+        "--format csv",
+        input.name(), format);
+  if (format != "lines" || !options.text.encoding.empty()) decode_text(input, options.text.encoding);
+  if (format != "lines") {
+    refuse_unless_text(input.peek(sample_bytes), input.name());
+    mend_line_ends(input, is_table_format(format));
+  }
+  Header header = skip_lines(input, options.text.skip_rows.value_or(0));
+  if (is_table_format(format)) return read_table_header(input, format, options, std::move(header));
+  const std::string_view sample = input.peek(sample_bytes);
+  header.format = !format.empty()            ? format
+                  : looks_like_fasta(sample) ? "fasta"
+                  : looks_like_fastq(sample) ? "fastq"
+                                             : "lines";
+  header.layout.set_element(pb::ELEMENT_TEXT);
+  return header.format == "lines" ? header : read_records_header(input, std::move(header));
 }
 
 Header vecs_header(Input& input, std::string_view format) {
@@ -104,28 +159,31 @@ const HeadedFormat* find_headed_format(std::string_view name) {
 
 bool is_vecs_format(std::string_view name) { return name == "fvecs" || name == "bvecs" || name == "ivecs"; }
 
-Header read_header(Input& input, std::string_view format) {
+void refuse_text_options(const TextOptions& options, std::string_view what) {
+  if (asks_for_table(options) || !options.encoding.empty() || options.skip_rows)
+    fail_input(
+        "--encoding, --skip-rows, --delimiter, --quoting, --units and --totals are for text, not for {}; "
+        "leave them out",
+        what);
+}
+
+Header read_header(Input& input, std::string_view format, const ReadOptions& options) {
   const std::string_view sample = input.peek(sample_bytes);
   if (format.empty()) {
     for (const HeadedFormat* headed : headed_formats) {
-      if (headed->recognises(sample)) return headed->read_header(input);
+      if (headed->recognises(sample)) return read_header(input, headed->name, options);
     }
-    refuse_packed(sample, input.name());
-    if (const std::string named = format_by_name(input.name()); !named.empty())
-      return read_header(input, named);
-    refuse_unless_text(sample, input.name());
-    return looks_like_fasta(sample) ? read_records_header(input, "fasta") : lines_header();
+    const std::string named = format_by_name(input.content_name());
+    return named.empty() ? text_header(input, "", options) : read_header(input, named, options);
   }
-  if (is_record_format(format)) return read_records_header(input, format);
+  if (format == "lines" || is_record_format(format)) return text_header(input, format, options);
+  refuse_text_options(options.text, fmt::format("{}, which is {}", input.name(), printable(format)));
   if (is_vecs_format(format)) return vecs_header(input, format);
-  if (format == "lines") return lines_header();
   if (const HeadedFormat* headed = find_headed_format(format)) {
     if (headed->recognises(sample)) return headed->read_header(input);
-    refuse_packed(sample, input.name());
     fail_input("{} is not in the {} format; leave out --format, or name the right one", input.name(), format);
   }
   Header header = records_header(format);
-  refuse_packed(sample, input.name());
   // Its header is often a whole number of records long, and would pass for data.
   if (npy_format.recognises(sample)) {
     fail_input("{} is a NumPy file, not bare records; leave out --format", input.name());
@@ -176,10 +234,12 @@ void set_shape(Header& header, std::span<const std::uint64_t> shape, std::uint64
 
 std::string describe(const Header& header) {
   if (!header.layout.delimiter().empty())
-    return fmt::format(
-        "{} with \"{}\" between cells and {}", header.format, printable(header.layout.delimiter()),
-        header.layout.header().empty() ? "no header"
-                                       : "the header \"" + excerpt(header.layout.header()) + '"');
+    return fmt::format("{} with \"{}\" between cells, --quoting {} and {}", header.format,
+                       printable(header.layout.delimiter().substr(0, 1)),
+                       Dialect::of(header.layout).has_quotes ? "on" : "off",
+                       header.layout.header().empty()
+                           ? "no header"
+                           : "the header \"" + excerpt(header.layout.header()) + '"');
   if (header.type.empty()) return header.format;
   std::string shape;
   for (const std::uint64_t length : header.layout.row_shape()) {

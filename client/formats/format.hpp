@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "client/formats/input.hpp"
+#include "client/include/warmgrid/options.hpp"
 #include "protocol/data.pb.h"
 
 namespace warmgrid::formats {
@@ -16,6 +17,11 @@ inline constexpr std::size_t header_bytes_limit = 1 * MiB;
 inline constexpr std::size_t rank_limit = 64;
 // Above any real array, and low enough that the sizes of a dataset's files add up without overflow.
 inline constexpr std::uint64_t array_bytes_limit = std::uint64_t{1} << 50;
+
+struct ReadOptions {
+  TextOptions text = {};
+  std::string earlier_dialect = {};  // of the table that is added to, as its layout has it
+};
 
 // What the start of a file says about its rows.
 struct Header {
@@ -48,7 +54,9 @@ extern const HeadedFormat idx_format;
 const HeadedFormat* find_headed_format(std::string_view name);
 
 // Reads the header in `format`. If that is empty, the content or else the name tells.
-Header read_header(Input& input, std::string_view format);
+Header read_header(Input& input, std::string_view format, const ReadOptions& options);
+// Throws an input Error if any option is set. `what` says what the input is in place of text.
+void refuse_text_options(const TextOptions& options, std::string_view what);
 
 // Whether each row of its files starts with its width, as a 32-bit number.
 bool is_vecs_format(std::string_view name);

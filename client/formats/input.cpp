@@ -8,6 +8,7 @@
 #include <zstd.h>
 #include <algorithm>
 
+#include "client/formats/archive.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
 #include "protocol/text.hpp"
@@ -19,6 +20,16 @@ namespace {
 constexpr std::size_t read_step = 256 * KiB;
 constexpr std::size_t compressed_step = 64 * KiB;
 constexpr std::size_t gzip_magic_bytes = 4;
+
+bool is_gzip(std::string_view start) {
+  // The method and the reserved flags count too, so that raw numbers are all but never mistaken for it.
+  return start.starts_with("\x1f\x8b\x08") && (start.size() < gzip_magic_bytes || (start[3] & 0xe0) == 0);
+}
+
+// pzstd starts with a frame that is to be skipped.
+bool is_zstd(std::string_view start) {
+  return start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18");
+}
 
 // Opening a redirected stdin by name would go back to the start of its file.
 bool is_stdin_in_use(const std::filesystem::path& path) {
@@ -193,32 +204,67 @@ class Input::Gunzip : public Unpacker {
   bool in_member_ = true;
 };
 
-bool is_gzip(std::string_view start) {
-  // The method and the reserved flags count too, so that raw numbers are all but never mistaken for it.
-  return start.starts_with("\x1f\x8b\x08") && (start.size() < gzip_magic_bytes || (start[3] & 0xe0) == 0);
-}
-
-// pzstd starts with a frame that is to be skipped.
-bool is_zstd(std::string_view start) {
-  return start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18");
-}
-
 Input::Input(const std::filesystem::path& path)
-    : name_(printable(path.string())), file_(std::make_unique<File>(path, name_)) {
+    : name_(printable(path.string())),
+      file_(std::make_unique<File>(path, name_)),
+      read_(std::bind_front(&File::read, file_.get())) {
+  unpack();
+  measure();
+}
+
+// libarchive checks neither gzip's checksum nor what follows its end, and refuses zstd's long windows.
+void Input::unpack() {
   if (is_gzip(peek(gzip_magic_bytes)))
     unpacker_ = std::make_unique<Gunzip>(*file_, name_, std::exchange(ahead_, {}));
   else if (is_zstd(peek(gzip_magic_bytes)))
     unpacker_ = std::make_unique<Unzstd>(*file_, name_, std::exchange(ahead_, {}));
+  if (unpacker_) {
+    read_ = std::bind_front(&Unpacker::read, unpacker_.get());
+    ++layers_;
+  } else if (is_compressed(peek(sample_bytes))) {
+    read_ = decompressed(rest(), name_);
+  }
+  if (is_archive(peek(sample_bytes))) {
+    Member member = only_member(rest(), name_);
+    content_name_ = std::move(member.name);
+    read_ = std::move(member.read);
+    converted_ = true;
+  }
+  const std::string_view start = peek(sample_bytes);
+  if (compressed() && (is_gzip(start) || is_zstd(start) || is_compressed(start) || is_archive(start)))
+    fail_input("{} is packed twice; unpack it once, and name what comes out", name_);
+}
+
+// For a new layer to read from.
+Reader Input::rest() {
+  ++layers_;
+  return [ahead = std::exchange(ahead_, {}), taken = std::exchange(taken_, 0), read = std::move(read_)](
+             char* out, std::size_t count) mutable {
+    const std::size_t ready = ahead.copy(out, count, taken);
+    taken += ready;
+    return ready + read(out + ready, count - ready);
+  };
+}
+
+void Input::convert(const std::function<Reader(Reader)>& layer) {
+  read_ = layer(rest());
+  converted_ = true;
+  measure();
+}
+
+void Input::measure() {
   const std::size_t sampled = peek(sample_bytes).size();
   if (sampled == 0)
-    fail_input("{} is empty{}; check what wrote it", name_, unpacker_ ? " once decompressed" : "");
+    fail_input("{} is empty{}; check what wrote it", name_,
+               compressed() && !converted_ ? " once decompressed" : "");
+  likely_size_ = size_ = std::nullopt;
   if (sampled < sample_bytes) {
     likely_size_ = size_ = sampled;
-  } else if (!unpacker_) {
+  } else if (!compressed()) {
     likely_size_ = size_ = file_->size();
   } else if (regular()) {
     likely_size_ = static_cast<std::uint64_t>(static_cast<double>(sampled) / progress());
-    // zstd reads whole blocks ahead.
+    // Most layers read whole blocks ahead.
     likely_size_ = std::max(*likely_size_, *file_->size());
   }
 }
@@ -264,7 +310,7 @@ void Input::fetch(std::string& out, std::size_t count) {
     const std::size_t start = out.size();
     const std::size_t step = std::min(count, read_step);
     out.resize(start + step);
-    const std::size_t got = unpacker_ ? unpacker_->read(&out[start], step) : file_->read(&out[start], step);
+    const std::size_t got = read_(&out[start], step);
     out.resize(start + got);
     if (got < step) return;
     count -= got;

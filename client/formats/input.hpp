@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/formats/reader.hpp"
 #include "protocol/limits.hpp"
 
 namespace warmgrid::formats {
@@ -27,7 +28,11 @@ class Input {
   [[nodiscard]] const std::string& name() const { return name_; }
   // A regular file can be opened again; a pipe cannot.
   [[nodiscard]] bool regular() const;
-  [[nodiscard]] bool compressed() const { return unpacker_ != nullptr; }
+  [[nodiscard]] bool compressed() const { return layers_ > 0; }
+  // Its bytes are not those of the file, even once that is decompressed.
+  [[nodiscard]] bool converted() const { return converted_; }
+  // That of the file in an archive, or else its own.
+  [[nodiscard]] const std::string& content_name() const { return content_name_; }
   // After decompression, where that is certain.
   [[nodiscard]] std::optional<std::uint64_t> size() const { return size_; }
   // The same, or a guess from how well the start was compressed. Nothing for a long pipe.
@@ -43,25 +48,31 @@ class Input {
   // Gives back the bytes that were taken last.
   void put_back(std::string_view bytes);
 
+  // Passes the bytes that are yet to be taken through another layer.
+  void convert(const std::function<Reader(Reader)>& layer);
+
  private:
   class File;
   class Unpacker;
   class Gunzip;
   class Unzstd;
 
+  void unpack();
+  Reader rest();
+  void measure();
   void fetch(std::string& out, std::size_t count);
 
   std::string name_;
   std::unique_ptr<File> file_;
-  std::unique_ptr<Unpacker> unpacker_;
+  std::unique_ptr<Unpacker> unpacker_;  // the lowest layer, for gzip and zstd
+  Reader read_;                         // the top one
+  int layers_ = 0;
+  bool converted_ = false;
+  std::string content_name_ = name_;
   std::optional<std::uint64_t> size_;
   std::optional<std::uint64_t> likely_size_;
   std::string ahead_;  // fetched early; the part from `taken_` on is still to be handed out
   std::size_t taken_ = 0;
 };
-
-// Whether `start` is the start of gzip data.
-bool is_gzip(std::string_view start);
-bool is_zstd(std::string_view start);
 
 }  // namespace warmgrid::formats

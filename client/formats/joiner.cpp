@@ -32,12 +32,15 @@ void join(const pb::Manifest& manifest, const std::function<std::string(std::uin
   if (headed != nullptr) write(array_header(manifest, *headed));
   // Records of several files are joined as those of one.
   const bool has_records = is_record_format(manifest.format());
+  const bool has_lines = has_records || manifest.format() == "lines";
   bool ends_a_line = true;
   auto file = manifest.files().begin();
   for (std::uint32_t index = 0, next_file = 0; std::cmp_less(index, manifest.shards_size()); ++index) {
     for (; headed == nullptr && file != manifest.files().end() && index == next_file;
-         next_file += file++->shards())
-      write(!has_records || index == 0 ? file->header() : ends_a_line ? "" : "\n");
+         next_file += file++->shards()) {
+      if (has_lines && !std::exchange(ends_a_line, true)) write("\n");
+      if (!has_records || index == 0) write(file->header());
+    }
     std::string shard = read(index);
     ends_a_line = shard.ends_with('\n');
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/formats/cells.hpp"
+#include "client/formats/encoding.hpp"
 #include "client/formats/lines.hpp"
 #include "client/formats/signs.hpp"
 #include "client/formats/table.hpp"
@@ -19,16 +21,25 @@ class RecordWalk {
   // With `is_last`, the end of `text` is that of the file.
   RecordWalk(std::string_view text, bool is_last, const Header& header, const Input& input,
              std::uint64_t line)
-      : text_(text), is_last_(is_last), header_(header), input_(input), line_(line) {}
+      : text_(text),
+        is_last_(is_last),
+        is_fasta_(header.format == "fasta"),
+        is_fastq_(header.format == "fastq"),
+        dialect_(Dialect::of(header.layout)),
+        input_(input),
+        line_(line) {}
 
   // Where the record at `start` ends, or `no_end` if more must be read to tell.
   [[nodiscard]] std::size_t end_of(std::size_t start) const {
-    if (header_.format == "fasta") return sequence_end(start);
-    const char delimiter = header_.layout.delimiter()[0];
-    std::size_t end = delimiter != 0 ? table_row_end(start, delimiter) : json_line_end(start);
+    if (is_fasta_) return sequence_end(start);
+    std::size_t end = dialect_.delimiter != 0 ? table_row_end(start)
+                      : is_fastq_             ? read_end(start)
+                                              : json_line_end(start);
     while (end < text_.size()) {
+      // Most rows show by their first byte that they are not blank.
+      if (text_[end] > '"' && text_[end] != dialect_.delimiter) return end;
       const std::size_t next = complete(text_.find('\n', end));
-      if (next != no_end && !is_empty_row(text_.substr(end, next - end), delimiter)) return end;
+      if (next != no_end && !is_blank_line(text_.substr(end, next - end), dialect_)) return end;
       end = next;
     }
     return is_last_ ? end : no_end;
@@ -59,12 +70,35 @@ class RecordWalk {
     return complete(no_end);
   }
 
-  [[nodiscard]] std::size_t table_row_end(std::size_t start, char delimiter) const {
-    const RowEnd row = find_row_end(text_, start, delimiter);
+  // A quality line may start with @ or +, so only its length shows where a read ends.
+  [[nodiscard]] std::size_t read_end(std::size_t start) const {
+    if (text_[start] != '@')
+      refuse(start, "does not start with @, as a FASTQ read does; mend it, or use --format lines");
+    std::size_t letters = 0;
+    std::optional<std::size_t> qualities;
+    for (std::size_t at = complete(text_.find('\n', start)), end = 0; at < text_.size(); at = end) {
+      if ((end = complete(text_.find('\n', at))) == no_end) return no_end;
+      const std::size_t length = text_.substr(at, end - at).find_last_not_of(" \r\n\x1a") + 1;
+      if (qualities)
+        *qualities += length;
+      else if (text_[at] == '+')
+        qualities = 0;
+      else
+        letters += length;
+      if (qualities == letters) return end;
+      if (qualities > letters)
+        refuse(start, "has not as many qualities as letters; mend it, or use --format lines");
+    }
+    if (is_last_) refuse(start, "is a read that is cut short; copy or download the file again");
+    return no_end;
+  }
+
+  [[nodiscard]] std::size_t table_row_end(std::size_t start) const {
+    const RowEnd row = find_row_end(text_, start, dialect_);
     if (row.stray_quote || (row.in_quotes && is_last_))
       refuse(
           start,
-          "opens a quote that is not closed at the end of a cell; close or double it, or use --format lines");
+          "opens a quote that is not closed at the end of a cell; close or double it, or use --quoting off");
     return complete(row.line_feed);
   }
 
@@ -85,7 +119,9 @@ class RecordWalk {
 
   std::string_view text_;
   bool is_last_;
-  const Header& header_;
+  bool is_fasta_;
+  bool is_fastq_;
+  Dialect dialect_;
   const Input& input_;
   std::uint64_t line_;
 };
@@ -93,29 +129,26 @@ class RecordWalk {
 }  // namespace
 
 bool is_record_format(std::string_view format) {
-  return format == "jsonl" || format == "fasta" || is_table_format(format);
+  return format == "jsonl" || format == "fasta" || format == "fastq" || is_table_format(format);
 }
 
-Header read_records_header(Input& input, std::string_view format) {
-  refuse_packed(input.peek(sample_bytes), input.name());
-  refuse_unless_text(input.peek(sample_bytes), input.name());
-  refuse_bare_cr(input.peek(sample_bytes), input.name());
-  if (is_table_format(format)) return read_table_header(input, format);
+Header read_records_header(Input& input, Header header) {
+  const std::string_view format = header.format;
   const std::string_view sample = input.peek(preamble_bytes);
   std::size_t start = sample.starts_with(utf8_mark) ? utf8_mark.size() : 0;
   for (std::size_t end = 0; start < sample.size(); start = end) {
     end = std::min(sample.find('\n', start), sample.size() - 1) + 1;
     const bool is_remark = format == "fasta" && (sample[start] == ';' || sample[start] == '#');
-    if (!is_remark && !is_empty_row(sample.substr(start, end - start), 0)) break;
+    if (!is_remark && !is_blank_line(sample.substr(start, end - start), {})) break;
   }
   if (start == sample.size())
     fail_input("{} has no records{}; check what wrote it", input.name(),
                start < preamble_bytes ? "" : " in its first 1 MiB");
   if (format == "fasta" && sample[start] != '>')
     fail_input("{}:{}: a FASTA record starts with >, and \"{}\" does not; use --format lines", input.name(),
-               count_lines(sample.substr(0, start + 1)),
+               count_lines(header.bytes) + count_lines(sample.substr(0, start + 1)),
                excerpt(sample.substr(start, sample.find_first_of("\r\n", start) - start)));
-  Header header{.format = std::string(format)};
+
   take_header_bytes(input, header, start);
   return header;
 }

@@ -4,17 +4,20 @@
 #include <cstring>
 
 #include "client/formats/element.hpp"
+#include "client/formats/encoding.hpp"
 #include "client/formats/lines.hpp"
+#include "client/formats/odd_rows.hpp"
 #include "client/formats/records.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
 
 namespace warmgrid::formats {
 
-Source::Source(const std::filesystem::path& path, std::string_view format)
+Source::Source(const std::filesystem::path& path, std::string_view format, const ReadOptions& options)
     : path_(path),
       input_(path),
-      header_(read_header(input_, format)),
+      header_(read_header(input_, format, options)),
+      totals_(options.text.totals),
       line_(std::ranges::count(header_.bytes, '\n') + 1) {
   if (is_text() || !input_.size()) return;
   const std::uint64_t bytes = *input_.size() - std::min(*input_.size(), header_.bytes.size());
@@ -39,11 +42,53 @@ std::optional<Piece> Source::next(std::size_t most_bytes) {
     if (!is_text()) check_total(bytes_taken_);
     return std::nullopt;
   }
+  if (!header_.layout.delimiter().empty()) return take_table_rows(most_bytes);
   Piece piece = is_record_format(header_.format) ? take_whole_records(input_, header_, most_bytes, line_)
                 : is_text()                      ? take_lines(input_, most_bytes, rows_taken_)
                                                  : take_records(most_bytes);
   rows_taken_ += piece.rows;
   bytes_taken_ += piece.bytes.size() + piece.rows * header_.row_prefix;
+  return piece;
+}
+
+bool Source::has_only_empty_rows_left() {
+  // A sheet may be saved with a million of them.
+  for (std::size_t count = KiB; count <= limits::blob_bytes; count *= 4) {
+    const std::string_view rest = input_.peek(count);
+    // The end may cut a pair of quotes.
+    if (!is_empty_row(rest.size() < count ? rest : rest.substr(0, rest.rfind('\n') + 1),
+                      Dialect::of(header_.layout)))
+      return false;
+    if (rest.size() < count) return true;
+  }
+  return false;
+}
+
+std::optional<Piece> Source::take_table_rows(std::size_t most_bytes) {
+  const std::uint64_t line = line_;
+  const Dialect dialect = Dialect::of(header_.layout);
+  Piece piece = take_whole_records(input_, header_, most_bytes, line_);
+  refuse_unless_utf8(piece.bytes, input_.name(), line);
+  const auto last =
+      totals_ != "keep" && has_only_empty_rows_left() ? last_row_of(piece.bytes, dialect) : std::nullopt;
+  if (last && totals_ == "drop") {
+    for (std::string_view rest = std::string_view(piece.bytes).substr(last->start); !rest.empty();) {
+      const std::string_view row = rest.substr(0, find_row_end(rest, 0, dialect).line_feed);
+      piece.rows -= is_blank_line(row, dialect) ? 0 : 1;
+      rest.remove_prefix(std::min(row.size() + 1, rest.size()));
+    }
+    piece.bytes.resize(last->start);
+    for (std::string rest; !input_.at_end(); rest.clear()) input_.append_to(rest, MiB);
+    if (rows_taken_ + piece.rows == 0)
+      fail_input("{} has no rows but its last; leave out --totals drop", input_.name());
+    if (piece.rows == 0) return std::nullopt;
+  } else if (last && last->may_be_totals) {
+    fail_input("{}:{}: {}", input_.name(),
+               line + count_lines(std::string_view(piece.bytes).substr(0, last->start)),
+               ask_about_totals(*last));
+  }
+  rows_taken_ += piece.rows;
+  bytes_taken_ += piece.bytes.size();
   return piece;
 }
 

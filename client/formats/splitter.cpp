@@ -7,7 +7,7 @@
 #include <set>
 
 #include "client/formats/lines.hpp"
-#include "client/formats/signs.hpp"
+
 #include "client/formats/source.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/files.hpp"
@@ -77,6 +77,7 @@ Splitter::Splitter(std::vector<fs::path> files, SplitOptions options) : options_
   std::vector<fs::path> found;
   if (files.empty()) fail_input("no file is named; a dataset needs at least one");
   if (options_.format == "files") {
+    refuse_text_options(options_.reading.text, "--format files");
     likely_bytes_ = packer_.emplace(files).bytes();
     known_bytes_ = likely_bytes_;
     manifest_.set_format(options_.format);
@@ -116,7 +117,7 @@ void Splitter::survey(std::vector<fs::path> files) {
   std::string first;
   std::size_t header_bytes = 0;
   for (fs::path& path : files) {
-    auto source = std::make_unique<Source>(path, options_.format);
+    auto source = std::make_unique<Source>(path, options_.format, options_.reading);
     const Header& header = source->header();
     const std::string& name = source->input().name();
     pb::SourceFile& file = *manifest_.add_files();
@@ -133,7 +134,7 @@ void Splitter::survey(std::vector<fs::path> files) {
     }
 
     // A job gets a file's own header only while the headers of thousands do not swell the manifest.
-    file.set_converted(header.in_fortran_order || header.row_prefix != 0);
+    file.set_converted(source->is_converted());
     header_bytes += parts_.empty() ? 0 : header.bytes.size();
     if (header_bytes <= header_bytes_limit || source->is_text()) file.set_header(header.bytes);
     const std::string location = location_of(path);
@@ -147,7 +148,6 @@ void Splitter::survey(std::vector<fs::path> files) {
     part.likely_bytes = part.known_bytes.value_or(source->input().likely_size().value_or(pipe_bytes));
     part.row_bytes = header.layout.row_bytes();
     if (source->is_text()) {
-      if (options_.format.empty()) refuse_bare_cr(source->sample(), name);
       part.row_bytes = header.format == "lines" ? source->sample().size() / count_lines(source->sample()) : 1;
     }
     if (!source->input().regular()) part.source = std::move(source);
@@ -176,7 +176,7 @@ void Splitter::refuse_shard_count(const Part& part) const {
 }
 
 void Splitter::reopen(Part& part) const {
-  part.source = std::make_unique<Source>(part.path, options_.format);
+  part.source = std::make_unique<Source>(part.path, options_.format, options_.reading);
   const Header& header = part.source->header();
   if (!agrees(header, manifest_, type_) || (current_ == 0 && header.bytes != manifest_.files(0).header())) {
     fail_input("{} changed while it was read; try again when it is complete", part.source->input().name());

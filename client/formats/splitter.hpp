@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/formats/folders.hpp"
+#include "client/formats/format.hpp"
 #include "client/formats/piece.hpp"
 #include "protocol/data.pb.h"
 
@@ -18,6 +19,7 @@ struct SplitOptions {
   std::string format;                     // empty: detect
   std::uint64_t shard_size = 0;           // 0: choose
   std::uint64_t previous_shard_size = 0;  // of the version that this one replaces, if any
+  ReadOptions reading = {};
 };
 
 class Splitter {

@@ -5,7 +5,9 @@
 #include <map>
 
 #include "client/formats/lines.hpp"
-#include "client/formats/records.hpp"
+
+#include "client/formats/encoding.hpp"
+#include "client/formats/odd_rows.hpp"
 #include "client/formats/signs.hpp"
 #include "protocol/errors.hpp"
 #include "protocol/text.hpp"
@@ -23,27 +25,26 @@ struct SampledRow {
 };
 
 // The rows that are not empty.
-std::vector<SampledRow> sample_rows(std::string_view sample, bool is_whole, char delimiter) {
+std::vector<SampledRow> sample_rows(std::string_view sample, bool is_whole, Dialect dialect) {
   std::vector<SampledRow> rows;
   for (std::size_t start = sample.starts_with(utf8_mark) ? utf8_mark.size() : 0;
        start < sample.size() && rows.size() < most_sampled_rows;) {
-    const std::size_t line_feed = find_row_end(sample, start, delimiter).line_feed;
+    const std::size_t line_feed = find_row_end(sample, start, dialect).line_feed;
     if (line_feed == nowhere && !is_whole) break;
     std::string_view text = sample.substr(start, line_feed - start);
     const std::size_t next = start + text.size() + 1;
     while (text.ends_with('\r')) text.remove_suffix(1);
-    if (!is_empty_row(text, delimiter)) rows.push_back({start, text, cells_of(text, delimiter)});
+    if (!is_empty_row(text, dialect)) rows.push_back({start, text, cells_of(text, dialect)});
     start = next;
   }
   return rows;
 }
 
-// Of the next row that is not empty, which may end beyond the sample.
-std::size_t start_after(const SampledRow& row, std::string_view sample, char delimiter, const Input& input) {
-  std::size_t start = sample.find('\n', row.start + row.text.size()) + 1;
+// Of the first row from the line at `start` on, which may end beyond the sample.
+std::size_t next_row_start(std::size_t start, std::string_view sample, Dialect dialect, const Input& input) {
   while (true) {
     const std::size_t line_feed = sample.find('\n', start);
-    if (!is_empty_row(sample.substr(start, line_feed - start), delimiter)) return start;
+    if (!is_blank_line(sample.substr(start, line_feed - start), dialect)) return start;
     if (line_feed == nowhere)
       fail_input("{} has only empty rows in its first 1 MiB; remove them", input.name());
     start = line_feed + 1;
@@ -57,42 +58,74 @@ std::pair<std::size_t, std::size_t> usual_width(const std::vector<SampledRow>& r
   return *std::ranges::max_element(counts, {}, &std::pair<const std::size_t, std::size_t>::second);
 }
 
-// Or what stands for a missing one.
-bool is_figure(std::string_view cell) {
-  const std::string word = lower_case(std::string(cell));
-  for (const std::string_view other : {"nan", "inf", "-inf", "#n/a", "n/a", "na", "null", "none", "?", "-"}) {
-    if (word == other) return true;
-  }
-  return word.find_first_of("0123456789") != nowhere && !word.starts_with('e') &&
-         word.find_first_not_of("0123456789+-.,e/:%' \xe2\x88\x92\xc2\xa0") == nowhere;
-}
-
 bool has_figure(const SampledRow& row) { return std::ranges::any_of(row.cells, is_figure); }
 
 std::size_t filled_cells(const SampledRow& row) {
   return static_cast<std::size_t>(std::ranges::count_if(row.cells, std::not_fn(&std::string::empty)));
 }
 
-// Commas come last, since they may be decimal. They win a tie if they give more cells and stand between
-// words.
-char choose_delimiter(std::string_view sample, bool is_whole, char otherwise) {
+std::vector<Cells> cells_from(const std::vector<SampledRow>& rows, std::size_t first) {
+  std::vector<Cells> cells;
+  for (std::size_t row = first; row < rows.size(); ++row) cells.push_back(rows[row].cells);
+  return cells;
+}
+
+struct DelimiterChoice {
+  char delimiter;
+  bool may_be_comma = false;
+};
+
+// Commas come after semicolons, since they may be decimal. If they stand in words and divide the rows as
+// evenly, they win by giving more cells, and otherwise nothing tells.
+DelimiterChoice choose_delimiter(std::string_view sample, bool is_whole, Dialect otherwise) {
   const std::string_view start = sample.substr(sample.starts_with(utf8_mark) ? utf8_mark.size() : 0);
-  if (start.starts_with("sep=") && start.find_first_of("\r\n") == 5) return start[4];
-  char best = otherwise;
+  if (start.starts_with("sep=") && start.find_first_of("\r\n") == 5) return {start[4]};
+  DelimiterChoice best{otherwise.delimiter};
   std::size_t best_count = 0;
   std::size_t best_width = 0;
   bool has_commas_in_words = false;
-  for (const char delimiter : std::string_view(otherwise == '\t' ? "\t" : "\t;,|")) {
-    const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
+  for (const char delimiter : std::string_view(otherwise.delimiter == '\t' ? "\t" : "\t;,|")) {
+    const std::vector<SampledRow> rows = sample_rows(sample, is_whole, {delimiter, otherwise.has_quotes});
     const auto [width, count] = usual_width(rows);
-    const bool wins_tie = best == ';' && count == best_count && width > best_width && has_commas_in_words;
-    if (width == 1 || (count <= best_count && !wins_tie) || (delimiter == '|' && best_count != 0)) continue;
-    std::tie(best, best_count, best_width) = std::tie(delimiter, count, width);
-    has_commas_in_words = std::ranges::any_of(rows.back().cells, [](const std::string& cell) {
-      return cell.find(',') != nowhere && cell.find(", ") == nowhere && !is_figure(cell);
+    if (width == 1) continue;
+    const bool ties = delimiter == ',' && best.delimiter == ';' && count == best_count && has_commas_in_words;
+    const bool wins_tie = ties && width > best_width && rows.back().text.find(", ") == nowhere;
+    best.may_be_comma |= ties;
+    if (count <= best_count && !wins_tie) continue;
+    best = {delimiter};
+    std::tie(best_count, best_width) = std::tie(count, width);
+    has_commas_in_words = std::ranges::any_of(rows, [](const SampledRow& row) {
+      return std::ranges::any_of(row.cells, [](const std::string& cell) {
+        return cell.find(',') != nowhere && (!is_figure(cell) || std::ranges::count(cell, ',') > 1);
+      });
     });
   }
   return best;
+}
+
+// R quotes every name, and spreadsheets a cell that holds a tab, a line break or a quote.
+std::optional<SampledRow> row_that_may_be_quoted(std::string_view sample, bool is_whole, char delimiter) {
+  if (sample.find('"') == nowhere) return std::nullopt;
+  const std::vector<SampledRow> plain = sample_rows(sample, is_whole, {delimiter, false});
+  const std::vector<SampledRow> quoted = sample_rows(sample, is_whole, {delimiter, true});
+  if (plain.empty() || quoted.empty()) return std::nullopt;
+  const auto is_enclosed = [](const std::string& cell) {
+    return cell.size() > 1 && cell.starts_with('"') && cell.ends_with('"');
+  };
+  if (std::ranges::all_of(plain[0].cells, is_enclosed)) return plain[0];
+  const auto [width, count] = usual_width(quoted);
+  const bool quotes_make_even = quoted.size() - count < plain.size() - usual_width(plain).second;
+  for (const SampledRow& row : quoted) {
+    const Cells cells = cells_of(row.text, {delimiter, false});
+    const auto doubles_quotes = [&](const std::string& cell) {
+      return is_enclosed(cell) && cell.substr(1, cell.size() - 2).find("\"\"") != nowhere;
+    };
+    if (std::ranges::any_of(cells, doubles_quotes) ||
+        (quotes_make_even && row.cells.size() == width &&
+         (cells.size() != width || row.text.find('\n') != nowhere)))
+      return row;
+  }
+  return std::nullopt;
 }
 
 // A name above rows such as "1,5": one column with decimal commas, or a title above two.
@@ -106,7 +139,9 @@ bool may_be_one_column(const std::vector<SampledRow>& rows) {
 }
 
 // Empty if it cannot be told.
-std::optional<bool> is_header(const SampledRow& row, const SampledRow* next) {
+std::optional<bool> is_header(const std::vector<SampledRow>& rows, std::size_t first) {
+  const SampledRow& row = rows[first];
+  const SampledRow* const next = first + 1 < rows.size() ? &rows[first + 1] : nullptr;
   const auto& cells = row.cells;
   if (!has_figure(row))
     return filled_cells(row) == 1 && cells.size() > 1 && !cells[0].empty() ? std::nullopt
@@ -122,7 +157,8 @@ std::optional<bool> is_header(const SampledRow& row, const SampledRow* next) {
     return cells.size() > 2 ? std::optional(true) : std::nullopt;
   if (numbered == cells.size() && (cells.size() >= 8 || cells[0].empty())) return std::nullopt;
   const auto figures = static_cast<std::size_t>(std::ranges::count_if(cells, is_figure));
-  if (figures == filled_cells(row) || std::ranges::any_of(cells, has_fraction)) return false;
+  if (figures == filled_cells(row) || std::ranges::any_of(cells, has_fraction))
+    return may_name_columns(cells_from(rows, first)) ? std::nullopt : std::optional(false);
   for (std::size_t i = 0; next != nullptr && i < std::min(cells.size(), next->cells.size()); ++i) {
     if (2 * figures < cells.size() && !cells[i].empty() && !is_figure(cells[i]) && is_figure(next->cells[i]))
       return true;
@@ -146,6 +182,163 @@ bool is_title(const SampledRow& row, std::size_t width, const SampledRow& next, 
   return is_odd && (stands_apart || (may_have_header && (!has_figure(next) || next.cells.size() != width)));
 }
 
+// 0 if none is named.
+char named_delimiter(const std::string& name) {
+  if (name == "tab" || name == "\\t") return '\t';
+  if (name.size() > 1 || name.find_first_of("\"\r\n") != nowhere ||
+      static_cast<unsigned char>(name[0]) >= 0x80)
+    fail_input("--delimiter \"{}\" is not one ASCII character other than a quote, nor tab", printable(name));
+  return name[0];
+}
+
+// Reads the start of a table, and asks about what it cannot tell.
+class TableTop {
+ public:
+  TableTop(Input& input, std::string_view format, const ReadOptions& options, Header header)
+      : input_(input),
+        format_(format),
+        options_(options.text),
+        header_(std::move(header)),
+        sample_(input.peek(sampled_bytes)),
+        is_whole_(sample_.size() < sampled_bytes) {
+    refuse_unless_utf8(sample_.substr(0, is_whole_ ? nowhere : sample_.rfind('\n') + 1), input.name(),
+                       line_of(0));
+    settle_dialect(Dialect::from(options.earlier_dialect));
+    rows_ = sample_rows(sample_, is_whole_, dialect_);
+    if (rows_.empty() && is_whole_) fail_input("{} has no rows; check what wrote it", input.name());
+    if (rows_.empty())
+      fail_input(
+          "{} has no whole row in its first 1 MiB; look for a quote that is not closed, or use --format "
+          "lines",
+          input.name());
+  }
+
+  Header take() && {
+    header_.format = dialect_.delimiter == '\t' ? "tsv" : "csv";
+    header_.layout.set_delimiter(dialect_.stored());
+    std::size_t first = after_title();
+    const bool is_headed = has_header(first);
+    if (is_headed) header_.layout.set_header(std::string(rows_[first++].text));
+    if (header_.layout.header().size() > limits::table_header_bytes)
+      fail_input("{} has a header of over {}; use --format lines", input_.name(),
+                 format_size(limits::table_header_bytes));
+    if (!is_headed && options_.units == "drop")
+      fail_input("{} has no header, so no units under it; use --format {}:header, or --skip-rows",
+                 input_.name(), header_.format);
+    if (is_headed && first < rows_.size() && drops_units(first)) ++first;
+    if (first == rows_.size()) check_for_rows();
+    std::size_t start = sample_.starts_with(utf8_mark) ? utf8_mark.size() : 0;
+    if (is_headed)
+      start = sample_.find('\n', rows_[first - 1].start + rows_[first - 1].text.size()) + 1;
+    else if (first > 0)
+      start = rows_[first].start;
+    take_header_bytes(input_, header_, next_row_start(start, sample_, dialect_, input_));
+    return std::move(header_);
+  }
+
+ private:
+  static constexpr std::size_t sampled_bytes = 4 * limits::table_header_bytes;
+
+  [[nodiscard]] std::uint64_t line_of(std::size_t start) const {
+    return count_lines(header_.bytes) + std::ranges::count(sample_.substr(0, start), '\n') + 1;
+  }
+
+  [[noreturn]] void ask(const SampledRow& row, std::string_view question) const {
+    fail_input("{}:{}: \"{}\" {}", input_.name(), line_of(row.start), excerpt(row.text), question);
+  }
+
+  void settle_dialect(Dialect earlier) {
+    const bool is_tsv = format_.starts_with("tsv");
+    const bool is_added = earlier.delimiter != 0;
+    dialect_ = is_added ? earlier : Dialect{.has_quotes = !is_tsv};
+    if (!options_.quoting.empty()) dialect_.has_quotes = options_.quoting == "on";
+    // What 0.1.0 stored has no way to say this, so the dialects will be found to differ.
+    if (!dialect_.has_quotes) dialect_.counts_empty_cells = true;
+    if (!options_.delimiter.empty())
+      dialect_.delimiter = named_delimiter(options_.delimiter);
+    else if (!is_added || std::string_view("\t;,|").find(earlier.delimiter) != nowhere)
+      detect_delimiter(earlier.delimiter);
+    if (dialect_.has_quotes || is_added || !options_.quoting.empty()) return;
+    if (const auto row = row_that_may_be_quoted(sample_, is_whole_, dialect_.delimiter))
+      ask(*row,
+          "has quotes that may enclose a cell or be part of it; say which with --quoting on or --quoting "
+          "off");
+  }
+
+  void detect_delimiter(char earlier) {
+    dialect_.delimiter = format_.starts_with("tsv") ? '\t' : ',';
+    const DelimiterChoice choice = choose_delimiter(sample_, is_whole_, dialect_);
+    dialect_.delimiter = choice.may_be_comma && earlier == ',' ? ',' : choice.delimiter;
+    if (choice.may_be_comma && earlier == 0)
+      ask(sample_rows(sample_, is_whole_, dialect_)[0],
+          "may be divided by commas or by semicolons; say which with --delimiter , or --delimiter ';'");
+    if (dialect_.delimiter != ',' || !may_be_one_column(sample_rows(sample_, is_whole_, dialect_))) return;
+    if (format_ == "csv")
+      ask(sample_rows(sample_, is_whole_, dialect_)[0],
+          "may be a header over one column with decimal commas, or a title over two columns; say which with "
+          "--format csv:header or csv:noheader");
+    if (format_.ends_with(":header")) dialect_.delimiter = ';';
+  }
+
+  [[nodiscard]] std::size_t after_title() const {
+    if (options_.skip_rows) return 0;
+    const std::size_t width = usual_width(rows_).first;
+    std::size_t first = 0;
+    for (; first + 1 < rows_.size(); ++first) {
+      const std::size_t end = rows_[first].start + rows_[first].text.size();
+      const bool stands_apart =
+          std::ranges::count(sample_.substr(end, rows_[first + 1].start - end), '\n') > 1;
+      if (!is_title(rows_[first], width, rows_[first + 1], stands_apart, !format_.ends_with(":noheader")))
+        break;
+    }
+    return first;
+  }
+
+  [[nodiscard]] bool has_header(std::size_t first) const {
+    if (format_.size() > 3) return format_.ends_with(":header");
+    const std::optional<bool> known = is_header(rows_, first);
+    if (!known)
+      ask(rows_[first],
+          fmt::format("may be a header or a row; say which with --format {0}:header or {0}:noheader",
+                      format_));
+    return *known;
+  }
+
+  [[nodiscard]] bool drops_units(std::size_t first) const {
+    if (!options_.units.empty()) return options_.units == "drop";
+
+    if (!may_be_units(cells_from(rows_, first))) return false;
+    std::string question = "may be units or a row; say which with --units drop or --units keep";
+    const std::size_t start = rows_[first + 1].start;
+    if (const auto last = last_row_of(sample_.substr(start), dialect_);
+        is_whole_ && options_.totals.empty() && last && last->may_be_totals)
+      question += fmt::format(". Also {}:{}: {}", input_.name(), line_of(start + last->start),
+                              ask_about_totals(*last));
+    ask(rows_[first], question);
+  }
+
+  // When the sample has none.
+  void check_for_rows() const {
+    if (is_whole_)
+      fail_input("{} has a header and no rows; if that line is a row, use --format {}:noheader",
+                 input_.name(), header_.format);
+    if (format_.size() == 3)
+      fail_input(
+          "{} has no whole row after \"{}\" in its first 1 MiB; look for a quote that is not closed, or if "
+          "that line is the header, use --format {}:header",
+          input_.name(), excerpt(rows_.back().text), header_.format);
+  }
+
+  Input& input_;
+  std::string_view format_;
+  const TextOptions& options_;
+  Header header_;
+  std::string_view sample_;
+  bool is_whole_;
+  Dialect dialect_;
+  std::vector<SampledRow> rows_;
+};
+
 }  // namespace
 
 bool is_table_format(std::string_view format) {
@@ -154,105 +347,20 @@ bool is_table_format(std::string_view format) {
          (option.empty() || option == ":header" || option == ":noheader");
 }
 
-// A quote counts only at the start of a cell.
-RowEnd find_row_end(std::string_view text, std::size_t start, char delimiter) {
-  for (std::size_t at = start;; ++at) {
-    const std::size_t line_feed = text.find('\n', at);
-    const std::size_t quote = text.substr(0, line_feed).find('"', at);
-    if (quote == nowhere) return {line_feed};
-    const std::size_t before = text.substr(start, quote - start).find_last_not_of(' ');
-    at = quote;
-    if (before != nowhere && text[start + before] != delimiter) continue;
-    while ((at = text.find('"', at + 1)) != nowhere && text.substr(at).starts_with("\"\"")) ++at;
-    if (at == nowhere) return {.in_quotes = true};
-    const std::size_t after = text.find_first_not_of(" \r", at + 1);
-    if (at > line_feed && after != nowhere && text[after] != delimiter && text[after] != '\n')
-      return {.line_feed = line_feed, .stray_quote = true};
-  }
+bool asks_for_table(const TextOptions& options) {
+  const auto is_set = [](std::string_view flag, const std::string& value, std::string_view one,
+                         std::string_view other) {
+    if (!value.empty() && value != one && value != other)
+      fail_input("{} is {} or {}, not \"{}\"", flag, one, other, printable(value));
+    return !value.empty();
+  };
+  return std::ranges::max(
+      {named_delimiter(options.delimiter) != 0, is_set("--quoting", options.quoting, "on", "off"),
+       is_set("--units", options.units, "keep", "drop"), is_set("--totals", options.totals, "keep", "drop")});
 }
 
-bool is_empty_row(std::string_view line, char delimiter) {
-  for (std::size_t at = 0; at < line.size(); ++at) {
-    if (delimiter != 0 && line.substr(at).starts_with("\"\"") && !line.substr(at).starts_with("\"\"\""))
-      ++at;
-    else if (line[at] != delimiter && std::string_view(" \t\r\n\x1a").find(line[at]) == nowhere)
-      return false;
-  }
-  return true;
-}
-
-std::vector<std::string> cells_of(std::string_view row, char delimiter) {
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (std::size_t at = 0; at < row.size(); ++at) {
-    const char c = row[at];
-    if (c == '"' && quoted && row.substr(at).starts_with("\"\""))
-      cells.back() += row[at++];
-    else if (c == '"' && (quoted || cells.back().empty()))
-      quoted = !quoted;
-    else if (c == delimiter && !quoted)
-      cells.emplace_back();
-    else if (!cells.back().empty() || (c != ' ' && c != '\t'))
-      cells.back() += c;
-  }
-  for (std::string& cell : cells) cell.erase(cell.find_last_not_of(" \t\r\x1a") + 1);
-  return cells;
-}
-
-Header read_table_header(Input& input, std::string_view format) {
-  const std::string_view sample = input.peek(4 * limits::table_header_bytes);
-  const bool is_whole = sample.size() < 4 * limits::table_header_bytes;
-  char delimiter = choose_delimiter(sample, is_whole, format.starts_with("tsv") ? '\t' : ',');
-  if (delimiter == ',' && may_be_one_column(sample_rows(sample, is_whole, delimiter))) {
-    if (format == "csv")
-      fail_input(
-          "{} may be a header over one column with decimal commas, or a title over two columns; say which "
-          "with --format csv:header or csv:noheader",
-          input.name());
-    if (format.ends_with(":header")) delimiter = ';';
-  }
-  const std::vector<SampledRow> rows = sample_rows(sample, is_whole, delimiter);
-  if (rows.empty() && is_whole) fail_input("{} has no rows; check what wrote it", input.name());
-  if (rows.empty())
-    fail_input(
-        "{} has no whole row in its first 1 MiB; look for a quote that is not closed, or use --format lines",
-        input.name());
-  const std::size_t width = usual_width(rows).first;
-  std::size_t first = 0;
-  for (; first + 1 < rows.size(); ++first) {
-    const std::size_t end = rows[first].start + rows[first].text.size();
-    const bool stands_apart = std::ranges::count(sample.substr(end, rows[first + 1].start - end), '\n') > 1;
-    if (!is_title(rows[first], width, rows[first + 1], stands_apart, !format.ends_with(":noheader"))) break;
-  }
-  if (rows[0].text.substr(0, rows[0].text.find('"')).find('\r') != nowhere)
-    fail_input("{} has lines that end in CR alone; save it with LF or CRLF", input.name());
-  const std::optional<bool> has_header =
-      format.size() > 3 ? format.ends_with(":header")
-                        : is_header(rows[first], first + 1 < rows.size() ? &rows[first + 1] : nullptr);
-  if (!has_header) {
-    fail_input(
-        "{0}:{1}: \"{2}\" may be a header or a row; say which with --format {3}:header or {3}:noheader",
-        input.name(), count_lines(sample.substr(0, rows[first].start + 1)), excerpt(rows[first].text),
-        format);
-  }
-  Header header{.format = delimiter == '\t' ? "tsv" : "csv"};
-  header.layout.set_delimiter(std::string(1, delimiter));
-  if (*has_header) header.layout.set_header(std::string(rows[first++].text));
-  if (header.layout.header().size() > limits::table_header_bytes)
-    fail_input("{} has a header of over {}; use --format lines", input.name(),
-               format_size(limits::table_header_bytes));
-  if (first == rows.size() && is_whole)
-    fail_input("{} has a header and no rows; if that line is a row, use --format {}:noheader", input.name(),
-               header.format);
-  if (first == rows.size() && format.size() == 3)
-    fail_input(
-        "{} has no whole row after \"{}\" in its first 1 MiB; look for a quote that is not closed, or if "
-        "that line is the header, use --format {}:header",
-        input.name(), excerpt(rows.back().text), header.format);
-  take_header_bytes(
-      input, header,
-      first < rows.size() ? rows[first].start : start_after(rows.back(), sample, delimiter, input));
-  return header;
+Header read_table_header(Input& input, std::string_view format, const ReadOptions& options, Header header) {
+  return TableTop(input, format, options, std::move(header)).take();
 }
 
 }  // namespace warmgrid::formats

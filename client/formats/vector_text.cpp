@@ -100,7 +100,8 @@ char separator_of(std::string_view text) {
 
 }  // namespace
 
-VectorText::VectorText(Source& source) : source_(source) {
+VectorText::VectorText(Source& source)
+    : source_(source), line_(std::ranges::count(source.header().bytes, '\n')) {
   auto first = next_row();
   if (!first) fail_input("{} has no vectors; write one on each line, like 1.5 2 -3", source_.input().name());
   width_ = first->values.size();
@@ -113,7 +114,7 @@ VectorText::VectorText(Source& source) : source_(source) {
   }
 }
 
-void VectorText::append_row(std::vector<float>& values) {
+void VectorText::append_row(std::vector<double>& values) {
   std::optional<Row> row;
   if (ahead_.empty()) {
     row = next_row();
@@ -183,14 +184,14 @@ void VectorText::parse(Row& row) {
   }
 }
 
-float VectorText::number_of(std::string_view field, const Row& row) const {
+double VectorText::number_of(std::string_view field, const Row& row) const {
   if (field.empty()) {
     refuse(row, row.text,
            fmt::format("has nothing in column {}; fill in the value, or remove the extra separator",
                        row.values.size() + 1));
   }
   const char* const start = field.begin() + (field.starts_with('+') && !field.starts_with("+-") ? 1 : 0);
-  float value = 0;
+  double value = 0;
   const auto [end, error] = std::from_chars(start, field.end(), value);
   if (error == std::errc::invalid_argument || end != field.end()) {
     if (end != start && (*end == ' ' || *end == '\t')) {
@@ -204,11 +205,12 @@ float VectorText::number_of(std::string_view field, const Row& row) const {
   }
   if (error == std::errc::result_out_of_range) {
     // Too small is as good as zero, and only a wider type tells it from too large.
-    double wide = INFINITY;
+    long double wide = INFINITY;
     std::from_chars(start, field.end(), wide);
-    value = static_cast<float>(wide);
+    value = static_cast<double>(wide);
   }
-  if (!std::isfinite(value)) refuse(row, field, "is not a finite float32; replace it, or remove the line");
+  if (!std::isfinite(static_cast<float>(value)))
+    refuse(row, field, "is not a finite float32; replace it, or remove the line");
   return value;
 }
 

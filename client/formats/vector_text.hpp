@@ -19,20 +19,20 @@ class VectorText {
 
   [[nodiscard]] std::uint64_t width() const { return width_; }
   // Appends nothing at the end.
-  void append_row(std::vector<float>& values);
+  void append_row(std::vector<double>& values);
 
  private:
   struct Row {
     std::uint64_t line = 0;
     std::string text;  // without its comment and what else surrounds the numbers
     std::size_t leading_tabs = 0;
-    std::vector<float> values;
+    std::vector<double> values;
   };
 
   std::optional<std::string_view> next_line();
   std::optional<Row> next_row();
   void parse(Row& row);
-  [[nodiscard]] float number_of(std::string_view field, const Row& row) const;
+  [[nodiscard]] double number_of(std::string_view field, const Row& row) const;
   void check_like_first(const Row& row) const;
   void refuse_column_numbers(const Row& first, const Row& second) const;
   [[noreturn]] void refuse(const Row& row, std::string_view value, std::string_view problem) const;

@@ -5,7 +5,7 @@
 
 #include "client/formats/element.hpp"
 #include "client/formats/source.hpp"
-#include "client/formats/table.hpp"
+
 #include "client/formats/table_numbers.hpp"
 #include "client/formats/vector_text.hpp"
 #include "protocol/errors.hpp"
@@ -28,11 +28,14 @@ const NumberType& number_type_of(const Source& source) {
 
 }  // namespace
 
-VectorReader::VectorReader(const std::filesystem::path& file, const std::string& format)
-    : source_(std::make_unique<Source>(file, format)) {
+VectorReader::VectorReader(const std::filesystem::path& file, const std::string& format,
+                           const TextOptions& options, const Columns& columns)
+    : source_(std::make_unique<Source>(file, format, ReadOptions{options})) {
   if (const Header& header = source_->header(); !header.layout.delimiter().empty()) {
-    table_ = std::make_unique<TableNumbers>(header.layout, header.bytes, source_->input().name());
-    read_table_ahead();
+    table_ = std::make_unique<TableNumbers>(header.layout, header.bytes, source_->input().name(),
+                                            TableNumbers::Use::queries, columns);
+    while (read_table_ahead() && table_->width() == 0) {
+    }
     width_ = table_->width();
     return;
   }
@@ -46,7 +49,7 @@ VectorReader::~VectorReader() = default;
 
 std::vector<std::string> VectorReader::columns() const {
   if (!table_) return {};
-  return cells_of(source_->header().layout.header(), source_->header().layout.delimiter()[0]);
+  return cells_of(source_->header().layout.header(), Dialect::of(source_->header().layout));
 }
 
 std::optional<std::uint64_t> VectorReader::rows() const { return source_->header().rows; }
@@ -58,7 +61,12 @@ bool VectorReader::read_table_ahead() {
 }
 
 std::vector<float> VectorReader::next(std::size_t most_rows) {
-  std::vector<float> values;
+  const std::vector<double> values = next_doubles(most_rows);
+  return {values.begin(), values.end()};
+}
+
+std::vector<double> VectorReader::next_doubles(std::size_t most_rows) {
+  std::vector<double> values;
   if (table_) {
     while (ahead_.size() / width_ < most_rows && read_table_ahead()) {
     }
@@ -80,18 +88,19 @@ std::vector<float> VectorReader::next(std::size_t most_rows) {
   return values;
 }
 
-void VectorReader::append_array_rows(std::vector<float>& values, std::size_t most_rows) {
+void VectorReader::append_array_rows(std::vector<double>& values, std::size_t most_rows) {
   const std::uint64_t wanted = capped_product(most_rows, source_->header().layout.row_bytes());
   const auto piece = source_->next(std::min(wanted, conversion_step));
   if (!piece) return;
-  const std::vector<float> floats = number_type_of(*source_).to_floats(piece->bytes);
-  const auto odd = std::ranges::find_if_not(floats, [](float value) { return std::isfinite(value); });
-  if (odd != floats.end()) {
-    const std::uint64_t at = odd - floats.begin();
+  const std::vector<double> numbers = number_type_of(*source_).to_doubles(piece->bytes);
+  const auto odd = std::ranges::find_if_not(
+      numbers, [](double value) { return std::isfinite(static_cast<float>(value)); });
+  if (odd != numbers.end()) {
+    const std::uint64_t at = odd - numbers.begin();
     fail_input("{}: row {}, column {} (counting from 0) is {} as a float32; replace it with a finite number",
-               source_->input().name(), rows_read_ + at / width_, at % width_, *odd);
+               source_->input().name(), rows_read_ + at / width_, at % width_, static_cast<float>(*odd));
   }
-  values.insert(values.end(), floats.begin(), floats.end());
+  values.insert(values.end(), numbers.begin(), numbers.end());
   rows_read_ += piece->rows;
 }
 

@@ -1,4 +1,4 @@
-// Reads vectors as floats, from an array of any number type or from text with one vector a line.
+// Reads vectors from an array of any number type or from text with one vector a line.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,20 @@
 #include <string>
 #include <vector>
 
+#include "client/formats/table_numbers.hpp"
+#include "client/include/warmgrid/options.hpp"
+
 namespace warmgrid::formats {
 
 class Source;
-class TableNumbers;
 class VectorText;
 
 // Every value is finite. Anything else, and anything ambiguous, is an input Error that says where.
 class VectorReader {
  public:
-  // An empty `format` is detected.
-  VectorReader(const std::filesystem::path& file, const std::string& format);
+  // An empty `format` is detected. `columns` are those of the table that is searched.
+  VectorReader(const std::filesystem::path& file, const std::string& format, const TextOptions& options = {},
+               const Columns& columns = {});
   VectorReader(VectorReader&& other) noexcept;
   VectorReader& operator=(VectorReader&& other) noexcept;
   ~VectorReader();
@@ -30,16 +33,18 @@ class VectorReader {
   // A table's names for them, if it has a header.
   [[nodiscard]] std::vector<std::string> columns() const;
   // `most_rows` vectors one after another, or all that are left. Empty at the end.
+  std::vector<double> next_doubles(std::size_t most_rows);
+  // The same, rounded.
   std::vector<float> next(std::size_t most_rows);
 
  private:
   bool read_table_ahead();
-  void append_array_rows(std::vector<float>& values, std::size_t most_rows);
+  void append_array_rows(std::vector<double>& values, std::size_t most_rows);
 
   std::unique_ptr<Source> source_;
   std::unique_ptr<VectorText> text_;  // for lines
   std::unique_ptr<TableNumbers> table_;
-  std::vector<float> ahead_;  // of a table
+  std::vector<double> ahead_;  // of a table
   std::uint64_t width_ = 0;
   std::uint64_t rows_read_ = 0;
 };

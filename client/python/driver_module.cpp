@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "client/formats/cells.hpp"
 #include "client/formats/element.hpp"
 #include "client/handles.hpp"
 #include "protocol/errors.hpp"
@@ -136,10 +137,20 @@ Dataset put_array(const Connection& self, const std::string& name, const py::buf
 }
 
 Dataset put_files(const Connection& self, const std::string& name, const std::vector<std::string>& files,
-                  const std::string& format, std::uint64_t shard_size, std::uint32_t replicas, bool append) {
+                  const std::string& format, std::uint64_t shard_size, std::uint32_t replicas, bool append,
+                  const std::string& encoding, const std::string& delimiter,
+                  std::optional<std::uint64_t> skip_rows, const std::string& quoting,
+                  const std::string& units, const std::string& totals) {
   PutOptions options = put_options(shard_size, replicas, append);
   options.format = format;
+  options.text = {encoding, delimiter, skip_rows, quoting, units, totals};
   return self.grid.put_files(name, {files.begin(), files.end()}, options).dataset;
+}
+
+// As `Shard.quoting` has it.
+std::string quoting_of(const Dataset& data) {
+  const auto dialect = formats::Dialect::of(data.details().manifest.layout());
+  return dialect.delimiter == 0 || !dialect.counts_empty_cells ? "" : dialect.has_quotes ? "on" : "off";
 }
 
 void await_checkpoint(const State& state) {
@@ -157,6 +168,7 @@ void define_data(py::module_& module) {
   py::class_<Dataset>(module, "Dataset")
       .def_property_readonly("name", &Dataset::name)
       .def_property_readonly("format", &Dataset::format)
+      .def_property_readonly("quoting", quoting_of)
       .def_property_readonly("shards", &Dataset::shards)
       .def_property_readonly("rows", &Dataset::rows)
       .def_property_readonly("bytes", &Dataset::bytes)

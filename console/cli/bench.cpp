@@ -3,6 +3,7 @@
 #include <deque>
 #include <random>
 
+#include "client/formats/element.hpp"
 #include "client/installation.hpp"
 #include "console/cli/commands.hpp"
 #include "console/cli/json.hpp"
@@ -137,15 +138,12 @@ int bench_knn(const BenchArguments& arguments) {
   const Operation op = grid.deploy(built_in_app("knn")).op(std::string(knn::operation));
   // The queries are the rows of the first shard, in turn.
   const std::string shard = data.read(0);
-  const std::vector<float> rows =
-      data.element() == Element::float32
-          ? decode<std::vector<float>>(shard)
-          : std::vector<float>(reinterpret_cast<const std::uint8_t*>(shard.data()),
-                               reinterpret_cast<const std::uint8_t*>(shard.data() + shard.size()));
-  std::vector<float> queries(arguments.queries * width);
+  const std::vector<double> rows =
+      formats::find_number_type(&formats::NumberType::name, element_name(data.element()))->to_doubles(shard);
+  std::vector<double> queries(arguments.queries * width);
   std::size_t next = 0;
   return time_rounds(arguments, [&] {
-    for (float& value : queries) value = rows[next++ % rows.size()];
+    for (double& value : queries) value = rows[next++ % rows.size()];
     const auto answer = data.reduce<knn::Answer>(
         op, knn_request(queries, data, k),
         [](knn::Answer total, const knn::Answer& more) { return knn::merge(std::move(total), more, k); });

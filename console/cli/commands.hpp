@@ -112,6 +112,8 @@ struct KnnArguments {
   std::string name;
   std::string queries;
   std::string format;
+  TextOptions text;
+  std::vector<std::string> columns;
   std::uint32_t k = 10;
   std::uint32_t batch = 256;
   bool distances = false;

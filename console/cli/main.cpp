@@ -202,7 +202,9 @@ class CommandLine {
     CLI::App& load =
         add(program_, "put", "Load files into the peers' memory as a dataset", [&] { return put(put_); });
     load.footer(
-        "Text lines, CSV, TSV, JSON Lines, FASTA, .npy, IDX and .fvecs are detected, also in gzip or zstd.\n"
+        "Text lines, CSV, TSV, JSON Lines, FASTA, FASTQ, .npy, IDX and .fvecs are detected, also if "
+        "compressed\n"
+        "or alone in a zip or tar archive.\n"
         "Putting a name again replaces it atomically, and sends only the shards that changed.");
     load.add_flag("--append", put_.options.append, "Add the rows to those that the dataset has");
     add_dataset_name(load, put_.name);
@@ -210,9 +212,10 @@ class CommandLine {
         ->required()
         ->type_name("");
     load.add_option("--format", put_.options.format,
-                    "lines, csv, tsv, jsonl, fasta, npy, idx, fvecs, bvecs, files, records:BYTES, or "
+                    "lines, csv, tsv, jsonl, fasta, fastq, npy, idx, fvecs, bvecs, files, records:BYTES, or "
                     "TYPE:WIDTH such as float32:128")
         ->type_name("F");
+    add_text_options(load, put_.options.text);
     add_size_option(load, "--shard-size", put_.options.shard_size,
                     "Such as 4MiB (default: 1 to 32 MiB, by the size of the data)");
     load.add_option("--replicas", put_.options.replicas, "How many peers hold each shard (default: 2)")
@@ -280,12 +283,37 @@ class CommandLine {
     command.add_option("-k", knn_.k, "How many rows for each query (default: 10)")
         ->transform(decimal(1, 65536))
         ->type_name("K");
-    command.add_option("--format", knn_.format, "Of the queries, as for put")->type_name("F");
+    command.add_option("--format", knn_.format, "Of the queries, as are the six flags below")->type_name("F");
+    add_text_options(command, knn_.text);
+    command.add_option("--columns", knn_.columns, "The table's columns to compare, by name or number from 1")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("A,B");
     command.add_option("--batch", knn_.batch, "Queries in a round (default: 256)")
         ->transform(decimal(1, 65536))
         ->type_name("N");
     add_check(command, knn_.check);
     command.add_flag("--distances", knn_.distances, "Print ROW:SQUARED_DISTANCE");
+  }
+
+  static void add_text_options(CLI::App& command, TextOptions& text) {
+    command.add_option("--encoding", text.encoding, "Of text that is not UTF-8, such as cp1252")
+        ->type_name("E");
+    command.add_option("--delimiter", text.delimiter, "Between a table's cells: a character, or tab")
+        ->type_name("C");
+    command
+        .add_option_function<std::uint32_t>(
+            "--skip-rows", [&text](std::uint32_t lines) { text.skip_rows = lines; },
+            "Lines to pass over at the top of each file")
+        ->transform(decimal(0, 1'000'000))
+        ->type_name("N");
+    command
+        .add_option("--quoting", text.quoting,
+                    "Whether quotes enclose cells (default: on for CSV, off for TSV)")
+        ->type_name("on|off");
+    command.add_option("--units", text.units, "What to do with the row under the header")
+        ->type_name("keep|drop");
+    command.add_option("--totals", text.totals, "What to do with a table's last row")->type_name("keep|drop");
   }
 
   void add_job_commands() {

@@ -72,7 +72,7 @@ Parser data_file(void (*read)(const fs::path&, const std::string&), std::vector<
        '\n' + npy_with_dict("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 2, 2)}", 2) + numbers,
        '\n' + idx(8, {2, 8}) + numbers, '\n' + gzip("1 2\n3 4\n"), "float32:2\n" + numbers,
        "fvecs\n" + bytes_of<std::int32_t>({4}) + numbers,
-       "csv\n\xEF\xBB\xBFTitle\r\n\r\nx;\"y\"\r\n1,5;2\r\n;\r\n3;4", "tsv\na\tb\n1\t2e3\n",
+       "csv\n\xEF\xBB\xBFTitle\r\n\r\nx;\"y\"\r\n1,5;2\r\n\r\n3;4\r\n;", "tsv\na\tb\n1\t2e3\n",
        "\n[1, 2]\n[3, 4]\n"});
   return {[read](const std::string& input) {
             const std::size_t end = input.find('\n');

@@ -236,7 +236,7 @@ TEST(Command, KnnPrintsNearestRowsWithTiesByLowerRow) {
   EXPECT_THAT(grid.run({"knn", "d", grid.files().write("wide", "1 2 3\n")}),
               Exits(2, "have 3 values each, but the rows of \"d\" have 2"));
   grid.ok({"put", "text", queries});
-  EXPECT_THAT(grid.run({"knn", "text", queries}), Exits(2, "float32 and uint8"));
+  EXPECT_THAT(grid.run({"knn", "text", queries}), Exits(2, "float32, float64 and uint8"));
 }
 
 TEST(Command, ProgressIsDrawnOnATerminalOnly) {

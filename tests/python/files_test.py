@@ -1,4 +1,10 @@
+import bz2
+import gzip
+import io
+import lzma
 import subprocess
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -16,12 +22,15 @@ def records(data):
 
 @pytest.mark.parametrize("name, text, expected", [
     ("a.csv", TABLE, ROWS),
-    ("b.csv", "\ufeffNotes of May\n\n" + TABLE + ",\n\n", ROWS),
+    ("b.csv", "\ufeffNotes of May\n\n" + TABLE + ",\n\n", ROWS + [["", ""]]),
     ("a.tsv", "a\tb\r\n" + "1\tx y\r\n" * 200, [["1", "x y"]] * 200),
+    ("b.tsv", "a\tb\n" + ' x\t1\n"y\t2\n \t\n\n' * 99, [[" x", "1"], ['"y', "2"], [" ", ""]] * 99),
+    ("c.csv", "a,b\n" + ' x, "y,\n\n z"\n,\n \n' * 99, [[" x", "y,\n\n z"], ["", ""]] * 99),
+    ("a.fq", "@r 1\nAC\nGT\n+\n@I\n+I\n" * 99, [("r 1", "ACGT", "@I+I")] * 99),
     ("a.jsonl", "\ufeff" + '{"a": [1, "\u2028"]}\r\n\r\n' * 200, [{"a": [1, "\u2028"]}] * 200),
     ("a.fa", ">one two\r\nACGT\r\n;a\r\nAC\r\n\r\n" * 199 + ">last\nA",
      [("one two", "ACGTAC")] * 199 + [("last", "A")]),
-], ids=range(5))
+], ids=range(8))
 def test_records_arrive_whole_and_get_gives_the_bytes_back(grid, tmp_path, name, text, expected):
     (tmp_path / name).write_bytes(text.encode())
     data = grid.put("text", tmp_path / name, shard_size=256)
@@ -94,3 +103,96 @@ def test_every_way_to_save_vectors_gives_the_same_neighbours(grid, tmp_path):
         lines = command(grid, "knn", "vectors", file, "-k", 3).splitlines()
         assert [list(map(int, line.split())) for line in lines] == nearest, file
         command(grid, "bench", "knn", "vectors", "--seconds", 0.05)
+
+
+def zipped(members):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def tarred(name, content):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        entry = tarfile.TarInfo(name)
+        entry.size = len(content)
+        archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def test_a_table_reads_alike_however_it_is_packed_or_encoded(grid, tmp_path):
+    rows = [[f"Zürich 😀{i}", str(i * 7919 % 10007)] for i in range(20_000)]
+    text = "town,n\n" + "".join(",".join(row) + "\n" for row in rows)
+    plain = text.encode()
+    for name, content in {
+        "cr.csv": plain.replace(b"\n", b"\r"),
+        "wide.tsv": text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        "a.csv.xz": lzma.compress(plain[:999]) + lzma.compress(plain[999:]),
+        "a.csv.bz2": bz2.compress(plain),
+        "a.zip": zipped({"in/": "", "in/a.csv": text.encode("utf-16"), "__MACOSX/in/._a.csv": "x"}),
+        "a.tar.gz": gzip.compress(tarred("./a.csv", plain)),
+        "a.tar.xz": lzma.compress(tarred("a.csv", plain)),
+    }.items():
+        (tmp_path / name).write_bytes(content)
+        assert records(grid.put("packed", tmp_path / name)) == rows, name
+        if not name.endswith("sv"):
+            middle = len(content) // 2
+            for broken in content[:middle], content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1:]:
+                (tmp_path / name).write_bytes(broken)
+                with pytest.raises(warmgrid.InputError):
+                    grid.put("packed", tmp_path / name)
+
+
+def test_an_archive_must_hold_one_file(grid, tmp_path):
+    array = np.arange(60_000).reshape(-1, 3)
+    for save in np.savez, np.savez_compressed:
+        save(tmp_path / "a.npz", array)
+        assert np.array_equal(np.concatenate(grid.put("npz", tmp_path / "a.npz").map(np.copy)), array)
+        save(tmp_path / "a.npz", x=array, y=array)
+        with pytest.raises(warmgrid.InputError, match="x.npy and y.npy"):
+            grid.put("npz", tmp_path / "a.npz")
+
+
+def test_text_options_reach_the_reader(grid, tmp_path):
+    file = tmp_path / "a.txt"
+    file.write_bytes(b'run:1\nsite:depth\n:m\n"Z\xfcrich:1\nBern:2\nTotal:3\n')
+    data = grid.put("options", file, encoding="cp1252", delimiter=":", skip_rows=1, quoting="off", units="drop",
+                    totals="drop")
+    assert records(data) == [['"Zürich', "1"], ["Bern", "2"]]
+    command(grid, "put", "flags", file, "--encoding", "cp1252", "--delimiter", ":", "--skip-rows", 1,
+            "--quoting", "off", "--units", "drop", "--totals", "drop")
+    assert records(grid.dataset("flags")) == records(data)
+    with pytest.raises(warmgrid.InputError, match="for files"):
+        grid.put("options", np.ones(3), skip_rows=0)
+
+
+def test_knn_keeps_a_tables_precision_and_row_numbers(grid, tmp_path):
+    rows = "".join(f"s{i},{1700000000 + i},0.1\n" for i in range(9))
+    (tmp_path / "a.csv").write_text("site,seconds,level\n,,\n" + rows)
+    command(grid, "put", "times", tmp_path / "a.csv")
+    assert b"--columns" in command(grid, "knn", "times", "-", stdin=b"1,2,3\n", status=2)
+    assert b"no column" in command(grid, "knn", "times", "-", "--columns", "depth", stdin=b"1\n", status=2)
+    for columns, query, flags in [("seconds,level", b"1700000005,0.1\n", []),
+                                  ("2,3", b"level;seconds\n0,1;1700000005\n", ["--delimiter", ";"]),
+                                  ("seconds", b"q,1700000005,7\n", ["--format", "csv:noheader"])]:
+        assert command(grid, "knn", "times", "--columns", columns, "-", "-k", 2, "--distances", *flags,
+                       stdin=query) == b"6:0 5:1\n"
+    assert command(grid, "knn", "times", "-", "--columns", "2", stdin=b"0\n") == b"1 2 3 4 5 6 7 8 9\n"
+
+
+def test_a_generators_arrays_are_joined_and_nothing_is_rounded(grid):
+    data = grid.put("batches", (np.full((rows, 2), rows) for rows in (1, 2)))
+    assert data.map(lambda rows: rows.tolist()) == [[[1, 1], [2, 2], [2, 2]]]
+    assert grid.put("batches", (np.ones(3) for _ in range(2))).map(np.shape) == [(2, 3)]
+
+    class Frame:
+        columns = ["id", "score"]
+
+        def __array__(self):
+            return np.array([[2 ** 60 + 1, 0.5]])
+
+    for source in Frame(), iter([Frame()]), [[2 ** 60 + 1, 0.5]], iter([np.ones((1, 2)), np.ones((1, 3))]):
+        with pytest.raises(warmgrid.InputError):
+            grid.put("batches", source)

@@ -29,6 +29,16 @@ struct PutProgress {
   double fraction;
 };
 
+// How text is read, as the flags of `warmgrid put` say. What is empty is detected.
+struct TextOptions {
+  std::string encoding = {};                    // as iconv names it
+  std::string delimiter = {};                   // one ASCII character, or "tab"
+  std::optional<std::uint64_t> skip_rows = {};  // lines at the top of each file
+  std::string quoting = {};                     // "on" or "off"
+  std::string units = {};                       // "keep" or "drop" the row under the header
+  std::string totals = {};                      // "keep" or "drop" the last row
+};
+
 struct PutOptions {
   std::string format;            // for files, as `warmgrid put --format`; empty: detect
   std::uint64_t shard_size = 0;  // 0: from 1 to 32 MiB, by the size of the data
@@ -37,6 +47,7 @@ struct PutOptions {
   // Adds the rows to those of the dataset, if there is one, as a new version with the same replicas.
   bool append = false;
   std::vector<std::uint64_t> row_shape = {};  // for numbers from memory; empty: a row is flat
+  TextOptions text = {};                      // for files
 };
 
 struct RoundOptions {

@@ -20,7 +20,7 @@ class _Rounds:
     def __init__(self, link: Link, handle: _driver.Dataset) -> None:
         self._link = link
         self._handle = handle
-        self._format = handle.format
+        self._format = f"{handle.format} {handle.quoting}"
 
     def _start(self, function: Callable[..., Any], arguments: tuple[Any, ...], shards: Iterable[int] | None,
                timeout: float | None, check: float) -> _driver.Round:

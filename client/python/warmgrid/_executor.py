@@ -33,7 +33,8 @@ class Executor(concurrent.futures.Executor):
             with tempfile.NamedTemporaryFile() as file:
                 file.write(b"".join(struct.pack("<II", places, place) for place in range(places)))
                 file.flush()
-                link.connection.put_files(name, [os.fsencode(file.name)], "records:8", 8, 2, False)
+                link.connection.put_files(name, [os.fsencode(file.name)], "records:8", 8, 2, False,
+                                          "", "", None, "", "", "")
         self._link = link
         self._data = link.connection.dataset(name)
         self._changed = threading.Condition()

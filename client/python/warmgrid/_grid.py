@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import _arrays
 from ._dataset import Dataset
 from ._errors import Error, InputError
 from ._executor import Executor
@@ -41,26 +42,26 @@ class Grid:
         self._link.close()
 
     def put(self, name: str, source: Any, *, format: str = "", shard_size: int = 0, replicas: int = 2,
-            append: bool = False) -> Dataset:
-        """Stores an array, cut along its first axis; or a file, a folder, or a list of those.
+            append: bool = False, encoding: str = "", delimiter: str = "", skip_rows: int | None = None,
+            quoting: str = "", units: str = "", totals: str = "") -> Dataset:
+        """Stores an array, cut along its first axis; a generator's arrays, joined along it; or a file, a folder, or a
+        list of those. The options from `encoding` on are the flags of `warmgrid put`.
 
         Returns when the data is in the peers' memory.
         """
         if isinstance(shard_size, str) or not 0 <= shard_size < 1 << 63 or not 0 <= replicas < 1 << 31:
             raise InputError("shard_size is a number of bytes, and neither it nor replicas can be negative")
+        if skip_rows is not None and not 0 <= skip_rows < 1 << 63:
+            raise InputError("skip_rows is a number of lines, and cannot be negative")
+        text = (encoding, delimiter, skip_rows, quoting, units, totals)
         files = list(source) if isinstance(source, (list, tuple, Iterator)) else [source]
         connection = self._link.connection
         if all(isinstance(file, (str, os.PathLike)) for file in files):
             paths = [os.fsencode(file) for file in files]
-            return Dataset(self._link, connection.put_files(name, paths, format, shard_size, replicas, append))
-        import numpy
-        array = numpy.asarray(files if isinstance(source, Iterator) else source)
-        is_masked = isinstance(source, numpy.ma.MaskedArray) and source.mask.any()
-        if format or array.ndim == 0 or array.size == 0 or is_masked:
-            raise InputError("put takes paths, or an array that has rows and no masked values; format is for files")
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"an array of {array.dtype} cannot be put; convert it to integers or floats")
-        array = numpy.ascontiguousarray(array, "uint8" if array.dtype.kind == "b" else array.dtype.newbyteorder("<"))
+            return Dataset(self._link, connection.put_files(name, paths, format, shard_size, replicas, append, *text))
+        if format or any(option not in ("", None) for option in text):
+            raise InputError("format, encoding, delimiter, skip_rows, quoting, units and totals are for files")
+        array = _arrays.joined(files) if isinstance(source, Iterator) else _arrays.rows_of(source)
         handle = connection.put_array(name, array.reshape(-1).view("uint8").data, array.dtype.name,
                                       list(array.shape[1:]), array.nbytes // len(array), shard_size, replicas, append)
         return Dataset(self._link, handle)

@@ -80,13 +80,13 @@ def _unpack(signed: bytes) -> Callable[[bytes], Any]:
 @functools.lru_cache(maxsize=64)
 def load_function(code: bytes) -> Call:
     name, _, signed = code.partition(b"\n")
-    format = name.decode()
+    format, _, quoting = name.decode().partition(" ")
     if format == APART:
         return lambda shard, parameters, state, is_update: _call_apart(signed, parameters)
     unpack = _unpack(signed)
 
     def call(shard: _task.Shard, parameters: bytes, state: Any, is_update: bool) -> bytes:
-        shard.format = format
+        shard.format, shard.quoting = format, quoting
         _task.running.shard = shard
         function, arguments, keywords = unpack(parameters)
         # A view of its own, which the function may reshape or release.

@@ -1,11 +1,13 @@
 """What a function can learn about the shard that it is running on."""
 import dataclasses
 import io
+import itertools
 import re
 import threading
 from collections.abc import Iterator
 from typing import Any
 
+from . import _tables
 from ._errors import Error
 
 
@@ -20,14 +22,16 @@ class Shard:
     """A table's line of column names, if it has one."""
     delimiter: str
     format: str = ""
+    quoting: str = ""
+    """Either "on" or "off" for a table, or empty for one that release 0.1.0 stored."""
 
     @property
     def columns(self) -> list[str]:
-        return next(self._cells(io.StringIO(self.header)), [])
+        return next(_tables.rows(self.header, self.delimiter or ",", self.quoting), [])
 
     def records(self) -> Iterator[Any]:
-        """Each row: a table's as a list of cells, JSON as its value, FASTA as (title, sequence), a whole file as
-        (name, bytes), and a line as a str without its end."""
+        """Each row: a table's as a list of cells, JSON as its value, FASTA as (title, sequence), FASTQ as (title,
+        sequence, qualities), a whole file as (name, bytes), and a line as a str without its end."""
         if not isinstance(self.data, memoryview):
             return iter(self.data)
         if self.format == "files":
@@ -37,8 +41,9 @@ class Shard:
             return (self.data[at:at + size] for at in range(0, len(self.data), size))
         text = str(self.data, "utf-8", "surrogateescape")
         if self.delimiter:
-            rows = self._cells(io.StringIO(text.rstrip("\x1a"), newline="\n"))
-            return (cells for cells in rows if any(cell.strip(" \t\r") for cell in cells))
+            return _tables.rows(text, self.delimiter, self.quoting)
+        if self.format == "fastq":
+            return _reads(text)
         if self.format == "fasta":
             entries = (entry.partition("\n") for entry in text[1:].rstrip("\x1a").split("\n>"))
             return ((title.rstrip(), "".join(re.sub(r"(?m)^[;#].*", "", lines).split())) for title, _, lines in entries)
@@ -48,16 +53,21 @@ class Shard:
             return (json.loads(line.rstrip("\x1a")) for line in lines if line.strip(" \t\r\x1a"))
         return lines
 
-    def _cells(self, text: io.StringIO) -> Iterator[list[str]]:
-        import csv
-        csv.field_size_limit(1 << 28)
-        return csv.reader(text, delimiter=self.delimiter or ",", skipinitialspace=True)
-
     def _files(self) -> Iterator[tuple[str, bytes]]:
         import tarfile
         with tarfile.open(fileobj=io.BytesIO(self.data), mode="r:") as archive:
             for entry in archive:
                 yield entry.name, bytes(self.data[entry.offset_data:entry.offset_data + entry.size])
+
+
+def _reads(text: str) -> Iterator[tuple[str, str, str]]:
+    lines = (line.rstrip(" \r\x1a") for line in text.split("\n"))
+    for title in filter(str.strip, lines):
+        sequence = "".join(itertools.takewhile(lambda line: not line.startswith("+"), lines))
+        qualities = ""
+        while len(qualities) < len(sequence):
+            qualities += next(lines)
+        yield title[1:], sequence, qualities
 
 
 running = threading.local()

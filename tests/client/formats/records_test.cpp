@@ -91,15 +91,25 @@ RC_GTEST_FIXTURE_PROP(Records, NoRowOfATableIsLostRepeatedOrCut, ()) {
   const std::string top = *rc::gen::element<std::string>("", "\xef\xbb\xbf") +
                           *rc::gen::element<std::string>("", "A title" + end, "Title" + d + d + end + end) +
                           "a" + d + "b" + d + "c" + end;
-  check_cuts(d == "\t" ? "tsv" : "csv", top + any_of({end}), some([&] {
+  check_cuts("csv", top + any_of({end}), some([&, is_first = true]() mutable {
+               if (!std::exchange(is_first, false) && *rc::gen::inRange(0, 5) == 0) return d + d + end;
                return "x" + any_of({"y", "5\"", " "}) + d + '"' + any_of({"z", d, end, "\n", "\"\""}) + '"' +
-                      d + any_of({"1"}) + end + any_of({end, d + d + end});
+                      d + any_of({"1"}) + end + any_of({end});
              }));
 }
 
 RC_GTEST_FIXTURE_PROP(Records, NoSequenceIsLostRepeatedOrCut, ()) {
   check_cuts("fasta", any_of({"\n", "; note\n"}), some([] {
                return '>' + any_of({"id", " >", "|"}) + '\n' + any_of({"ACGT\n", "MKV\r\n", "\n"});
+             }));
+}
+
+RC_GTEST_FIXTURE_PROP(Records, NoReadIsLostRepeatedOrCut, ()) {
+  check_cuts("fastq", any_of({"\n"}), some([] {
+               const std::string end = *rc::gen::element<std::string>("\n", "\r\n");
+               const std::string wrap = *rc::gen::element<std::string>("", end);
+               return "@r" + any_of({"1", " @"}) + end + "AC" + wrap + "GT" + end + '+' + end +
+                      *rc::gen::element<std::string>("@I", "+I", "II") + wrap + "@+" + end + any_of({end});
              }));
 }
 
@@ -118,7 +128,8 @@ TEST_F(Records, ATableAsPeopleSaveItGivesTheCleanNumbers) {
                            "x\ty\n1,5\t-2\n3\t1000,25\n", "\"x\",\"y\"\n\"1,5\",\"-2\"\n\"3\",\"1000,25\"\n",
                            ",x,y\n0,1.5,-2\n1,3,1000.25\n", "# a remark, too\nx,y\n1.5,-2\n3,1000.25\n",
                            "x, y,\n1.5, -2,\n3, \"1,000.25\",\n", "# made by a program\n1.5,-2\n3,1000.25\n",
-                           "1,5;-2\n3;1000,25\n"})
+                           "1,5;-2\n3;1000,25\n", "x,y\r1.5,-2\r3,1000.25\r",
+                           "x;y\n1,5;-2\n3;1\u00a0000,25\n", "x,y\n1.5,-2\n3,1'000.25\n"})
     EXPECT_THAT(numbers(text), testing::ElementsAre(1.5, -2, 3, 1000.25)) << text;
 }
 
@@ -127,7 +138,10 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
            {"x;y\n4.000;2\n", "q.csv:2: column 1, \"4.000\", may have a decimal mark"},
            {"x,y\n1,2\n\n3,\n", "q.csv:4: column 2, \"\", is empty"},
            {"x,y\n1,2\n1,2\n3,4,5\n", "q.csv:4: \"3,4,5\" has 3 cells"},
-           {"x,y\n1,2\nTotal,2\n", "q.csv:3: column 1, \"Total\", is not a number"},
+           {"x,y\n1,2\nTotal,2\n", "q.csv:3: \"Total,2\" may be totals"},
+           {"x,y\n1,2\nAnn,2\n", "q.csv:3: column 1, \"Ann\", is not a number"},
+           {"x,y\n1,2\n,\n3,4\n", "q.csv:3: the row is empty"},
+           {"t\n1700000000000000001\n", "more digits than a float64 keeps"},
            {"x;y\n1,5;2.5\n", "q.csv:2: column 2"},
            {"name,2020\nAnn,1\n", "q.csv:1: \"name,2020\" may be a header or a row"},
            {"x,y\n1,2\n\"3,4\n5,6\n", "q.csv:3: \"\"3,4\" opens a quote"},
@@ -137,9 +151,8 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
            {"chr1,100,200,geneA\nchr1,300,400,7\n", "may be a header or a row"},
            {"price\n1,5\n2,5\n3,25\n", "one column with decimal commas"},
            {"1,2,NA\n4,5,6\n", "q.csv:1: column 3"},
-           {"x,y\r1,\"a\nb\"\r", "CR alone"},
-           {"x,y\n", "a header and no rows"},
-           {"x,y\r1,2\r3,4\r", "CR alone"}})
+           {"x,y\r1,\"a\nb\"\r", "q.csv:2: column 2"},
+           {"x,y\n", "a header and no rows"}})
     EXPECT_THAT(([&, &content = text] { return numbers(content); }), IsRefused(cause)) << text;
   EXPECT_THAT([&] { return cut("a.jsonl", "{}\n{\n  \"a\": 1\n}\n"); },
               IsRefused("a.jsonl:2: \"{\" is not a whole JSON value"));
@@ -151,6 +164,83 @@ TEST_F(Records, WhatCouldBeMisreadIsRefusedWithItsLine) {
   EXPECT_THAT([&] { return cut("a", packed.substr(0, packed.size() - 9), {"records:1"}); },
               IsRefused("truncated"));
   EXPECT_THAT([&] { return cut("a", packed + "surplus", {"records:1"}); }, IsRefused("damaged"));
+}
+
+TEST_F(Records, FastqIsKnownByItsContentAndChecked) {
+  EXPECT_EQ(cut("reads", "@a\nAC\n+\nII\n@b\nAC\n+\n@I\n").rows, 2);
+  EXPECT_THAT([&] { return cut("a.fq", "@a\nAC\n+\nII\n@b\nAC\n"); },
+              IsRefused("a.fq:5: \"@b\" is a read that is cut short"));
+  EXPECT_THAT([&] { return cut("a.fq", "@a\nAC\n+\nI\n@b\nAC\n+\nII\n"); },
+              IsRefused("not as many qualities"));
+}
+
+formats::SplitOptions with(const TextOptions& text, std::uint64_t shard_size = 0) {
+  return {.shard_size = shard_size, .reading = {text}};
+}
+
+TEST_F(Records, QuotesInTsvAreTextUnlessAskedFor) {
+  const std::string sizes = "part\tn\n\"Wide\t1\nflat\t2\n3\"\t3\n\"Long\" rod\t4\n";
+  EXPECT_EQ(cut("a.tsv", sizes).rows, 4);
+  EXPECT_EQ(cut("a.tsv", sizes, with({.quoting = "on"})).rows, 2);
+  EXPECT_EQ(cut("a.csv", "part,n\n\"Wide,1\nflat,2\n", with({.quoting = "off"})).rows, 2);
+  for (const char* text : {"\"a\"\t\"b\"\n1\t2\n", "a\tb\n1\t\"x\ny\"\n2\tz\n", "a\tb\n1\t\"3\"\" rod\"\n"})
+    EXPECT_THAT([&] { return cut("a.tsv", text); }, IsRefused("--quoting on or --quoting off")) << text;
+}
+
+TEST_F(Records, RowsOfEmptyCellsCountExceptInTablesOfTheFirstRelease) {
+  EXPECT_EQ(cut("a.csv", "a,b\n,\n1,2\n\n,\n3,4\n").rows, 4);
+  EXPECT_EQ(cut("a.csv", ",\n1,2\n3,4\n").rows, 3);
+  EXPECT_EQ(cut("a.csv", "a\n1\n\"\"\n \n2\n").rows, 3);
+  const Cut added = cut("a.tsv", "a\tb\n1\t\"x\ny\"\n\t\n3\tz\n", {.reading = {.earlier_dialect = "\t"}});
+  EXPECT_EQ(added.rows, 2);
+  EXPECT_EQ(added.manifest.layout().delimiter(), "\t");
+}
+
+TEST_F(Records, AnAmbiguousTableNamesItsLineAndFlag) {
+  const std::string survey = "well,depth\n,m\neast,1.5\nwest,2\nTotal,3.5\n,\n";
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"1,a;b\n2,c;d\n",
+            "a.csv:1: \"1,a;b\" may be divided by commas or by semicolons; say which with --delimiter"},
+           {"500,510,520\n0.2,0.3,0.1\n0.4,0.3,0.2\n", "a.csv:1: \"500,510,520\" may be a header"},
+           {"ratio,n\n-,-\n0.5,1\n", "a.csv:2: \"-,-\" may be units"},
+           {"2019,2020\n5000,70\n1,9000\n", "may be a header"},
+           {"sample,400.5,410.5\n1,0.3,0.1\n2,0.3,0.2\n", "may be a header"},
+           {survey, "a.csv:2: \",m\" may be units or a row; say which with --units drop or --units keep"},
+           {survey,
+            "a.csv:5: \"Total,3.5\" may be totals or a row; say which with --totals drop or --totals keep"},
+           {"well,depth\neast,1.5\nwest,2\n,3.5\n", "a.csv:4: \",3.5\" may be totals"},
+           {"town,n\nBern,1\nGen\xe8ve,2\n",
+            "a.csv:3: the text is not UTF-8; name its encoding, as in --encoding"}})
+    EXPECT_THAT(([&, &content = text] { return cut("a.csv", content); }), IsRefused(cause)) << text;
+  for (const std::uint64_t size : {0, 1, 12, 22}) {
+    const Cut dropped = cut("a.csv", survey, with({.units = "drop", .totals = "drop"}, size));
+    EXPECT_EQ(dropped.body, "east,1.5\nwest,2\n");
+    EXPECT_EQ(dropped.rows, 2);
+    EXPECT_EQ(cut("a.csv", survey, with({.units = "keep", .totals = "keep"}, size)).rows, 5);
+    EXPECT_THAT([&] { return cut("a.csv", survey, with({.units = "drop"}, size)); }, IsRefused("a.csv:5: "));
+  }
+  for (const char* text :
+       {"1,2,3\n4,5,6\n7,8,9\n", "5.1,3.5,1.4\n4.9,3,1.4\n4.7,3.2,1.3\n", "a,b\nx,NA\ny,1\nz,2\n"})
+    EXPECT_EQ(cut("a.csv", text).rows, 3) << text;
+}
+
+TEST_F(Records, EachTextOptionIsHonouredOrRefused) {
+  EXPECT_EQ(cut("a", "x:y\n1:2\n", with({.delimiter = ":"})).manifest.layout().delimiter()[0], ':');
+  EXPECT_EQ(cut("a.csv", "run,7\nby,Ann\nx,y\n1,2\n", with({.skip_rows = 2})).manifest.layout().header(),
+            "x,y");
+  EXPECT_EQ(cut("a", "one\ntwo\n", with({.skip_rows = 1})).body, "two\n");
+  EXPECT_EQ(cut("a.csv", "town,n\nGen\xe8ve \x80,2\n", with({.encoding = "cp1252"})).body, "Genève €,2\n");
+  EXPECT_THAT([&] { return cut("a", "one\n", with({.skip_rows = 1})); }, IsRefused("smaller --skip-rows"));
+  EXPECT_THAT([&] { return cut("a", "one\n", with({.encoding = "runes"})); }, IsRefused("is not known"));
+  EXPECT_THAT([&] { return cut("a", "a\n\x81\n", with({.encoding = "cp1252"})); },
+              IsRefused("a:2: the text is not cp1252"));
+  EXPECT_THAT([&] { return cut("a.csv", "1\n", with({.delimiter = "::"})); },
+              IsRefused("not one ASCII character"));
+  EXPECT_THAT([&] { return cut("a.csv", "1\n", with({.totals = "no"})); },
+              IsRefused("--totals is keep or drop"));
+  EXPECT_THAT([&] { return cut("a.jsonl", "1\n", with({.delimiter = ","})); }, IsRefused("are for tables"));
+  EXPECT_THAT([&] { return cut("a", npy("'|u1'", "(1,)") + "a", with({.skip_rows = 1})); },
+              IsRefused("are for text"));
 }
 
 TEST_F(Records, AZstdWindowMayHaveTwoGibibytes) {

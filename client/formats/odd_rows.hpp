@@ -1,0 +1,28 @@
+// The lines of a table that look like rows and may be none: a header of numbers, units, and totals.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "client/formats/cells.hpp"
+
+namespace warmgrid::formats {
+
+using Cells = std::vector<std::string>;
+
+// Each judges the first of `rows` by those below it.
+// As years or wavelengths do.
+bool may_name_columns(std::span<const Cells> rows);
+bool may_be_units(std::span<const Cells> rows);
+
+struct LastRow {
+  std::size_t start;
+  std::string_view text;
+  bool may_be_totals;
+};
+// The last of these whole rows that is not empty.
+std::optional<LastRow> last_row_of(std::string_view rows, Dialect dialect);
+// The end of a message, after the file and the line.
+std::string ask_about_totals(const LastRow& row);
+
+}  // namespace warmgrid::formats
