@@ -46,13 +46,16 @@ std::string shown_path(const std::string& dataset, const pb::Manifest& manifest,
                dataset);
   if (source.converted())
     fail_input(
-        "\"{}\" holds its rows in another order or form than its files; put those with --format records:1",
+        "\"{}\" holds its rows in another order or form than its files; unpack any archive, and put them "
+        "with --format records:1",
         dataset);
   const std::string& path = source.location();
   if (!is_mountable(path))
     fail_input("\"{}\" comes from {}, where a job can have no files; put it from another folder", dataset,
                printable(path));
-  return source.compressed() && (path.ends_with(".gz") || path.ends_with(".zst"))
+  return source.compressed() &&
+                 std::set<std::filesystem::path>{".gz", ".zst", ".xz", ".bz2", ".lz4"}.contains(
+                     std::filesystem::path(path).extension())
              ? path.substr(0, path.rfind('.'))
              : path;
 }
