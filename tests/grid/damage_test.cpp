@@ -47,10 +47,14 @@ class Damage : public testing::TestWithParam<std::tuple<std::string, std::string
 TEST_P(Damage, IsFoundAndRepairedFromAGoodCopy) {
   const auto& [where, harm, when] = GetParam();
   const LocalGrid grid({"--peers", "2"});
+  // Its worker stays, with the shards mapped. Closing checks them, so later damage puts nothing in doubt.
+  const Workload first(grid.connect(), shape);
+  ASSERT_TRUE(first.sums_right());
+  first.grid.close();
   const Workload work(grid.connect(), shape);
   // Rounds beside a bit that flips in a peer's memory are in doubt, as tests/faults shows.
   const bool raises_doubts = where == "peer" && harm == "flipped" && when == "running";
-  ASSERT_TRUE(raises_doubts || work.sums_right());
+
   const std::string folder = where == "origin" ? "coordinator" : "peer-1";
   const fs::path file =
       grid.folder(folder) / (where == "origin" ? "blobs" : "shards") / grid.blobs("peer-1").at(0).filename();
