@@ -63,10 +63,10 @@ TEST(Flags, OfSbatch) {
   };
   // The command itself acts on --wrap, --ignore-pbs needs #PBS lines, and --requeue is the default.
   EXPECT_THAT(ignored_in(jobs::sbatch_flags, differs),
-              UnorderedElementsAreArray(
-                  split(slurm_hints + "overcommit oversubscribe get-user-env kill-on-invalid-dep "
-                                      "wait-all-nodes wrap ignore-pbs requeue",
-                        ' ')));
+              UnorderedElementsAreArray(split(slurm_hints +
+                                                  "overcommit oversubscribe get-user-env kill-on-invalid-dep "
+                                                  "wait-all-nodes wrap ignore-pbs requeue",
+                                              ' ')));
 }
 
 TEST(Flags, OfAStep) {
