@@ -77,7 +77,8 @@ class RecordWalk {
     std::size_t letters = 0;
     std::optional<std::size_t> qualities;
     for (std::size_t at = complete(text_.find('\n', start)), end = 0; at < text_.size(); at = end) {
-      if ((end = complete(text_.find('\n', at))) == no_end) return no_end;
+      end = complete(text_.find('\n', at));
+      if (end == no_end) return no_end;
       const std::size_t length = text_.substr(at, end - at).find_last_not_of(" \r\n\x1a") + 1;
       if (qualities)
         *qualities += length;

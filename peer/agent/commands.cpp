@@ -59,7 +59,7 @@ std::string owners_pause(const Json& status) {
 }
 
 std::string state_of(const Json& status) {
-  const std::string pause = owners_pause(status);
+  std::string pause = owners_pause(status);
   const std::string refusal = status.value("refusal", "");
   if (!status.value("running", true)) {
     if (!pause.empty()) return "not running, and " + pause;
@@ -67,7 +67,7 @@ std::string state_of(const Json& status) {
     return "not running; `warmgrid-peer install` or `warmgrid-peer run` starts it";
   }
   if (!refusal.empty()) return (pause.empty() ? "" : pause + ", and ") + "waiting to be let in: " + refusal;
-  if (!pause.empty()) return {pause};
+  if (!pause.empty()) return pause;
   if (const std::string reason = status.at("paused"); !reason.empty()) return "paused, since " + reason;
   if (!status.at("connected")) return "trying to reach the coordinator";
   if (const std::string standing = status.at("standing"); !standing.empty())

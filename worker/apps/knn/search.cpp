@@ -160,6 +160,7 @@ void scan_doubles(const Rows& rows, const Request& request, Answer& answer,
   const std::size_t width = request.width;
   const std::size_t per_block = std::max<std::size_t>(1, pass_bytes / (width * sizeof(double)));
   std::vector<Nearest> nearest;
+  nearest.reserve(query_count(request));
   for (std::size_t i = 0; i < query_count(request); ++i)
     nearest.emplace_back(std::span(answer.neighbours).subspan(i * answer.per_query, answer.per_query));
   std::vector<double> block;
