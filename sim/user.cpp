@@ -101,7 +101,11 @@ RoundSpec User::next_round() {
   if (random_.chance(0.2)) spec.shards = {any_shard()};
   if (random_.chance(0.03)) spec.order.task_micros *= 100;
   if (random_.chance(0.03)) spec.order.poison = any_shard();
-  if (random_.chance(0.01)) spec.order.result_bytes = limits::inline_bytes + 1;
+  if (random_.chance(0.03)) {
+    spec.order.result_bytes = limits::inline_bytes + random_.below(2);
+    spec.result_window = static_cast<std::uint32_t>(random_.below(4 * limits::inline_bytes));
+    if (random_.chance(0.5)) spec.order.task_micros = 100;
+  }
   if (random_.chance(0.02)) spec.padding = limits::inline_bytes;
   spec.folds = random_.chance(0.5);
   spec.is_broadcast = random_.chance(0.05);

@@ -340,6 +340,10 @@ void BlobStore::load(const Hash& blob, std::function<void(SharedBlob)> done) {
   });
 }
 
+SharedBlob BlobStore::in_memory(const BlobRef& blob) const {
+  return is_value(blob.hash) ? impl_->values.in_memory(blob) : nullptr;
+}
+
 void BlobStore::read_chunk_list(const BlobRef& blob, std::function<void(std::optional<std::string>)> done) {
   impl_->post(blob.hash, Pace::quick, [this, blob, done = std::move(done)](const Stop& stop) {
     if (is_value(blob.hash)) return done(impl_->values.chunk_list(blob));

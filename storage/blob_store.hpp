@@ -66,6 +66,8 @@ class BlobStore {
   // Gives the whole blob, checked, or null if it is missing or damaged.
   void load(const Hash& blob, std::function<void(SharedBlob)> done);
 
+  // Null unless it is a value that can be served without the disk.
+  [[nodiscard]] SharedBlob in_memory(const BlobRef& blob) const;
   // For serving. Each gives nothing if the blob is missing or damaged. The list is checked against the
   // blob's name; checking a chunk is left to whoever receives it.
   void read_chunk_list(const BlobRef& blob, std::function<void(std::optional<std::string>)> done);

@@ -63,6 +63,11 @@ std::optional<ValueStore::Entry> ValueStore::find(const BlobRef& value) {
                                                                       : std::nullopt;
 }
 
+SharedBlob ValueStore::in_memory(const BlobRef& value) {
+  const std::optional<Entry> entry = find(value);
+  return entry && !entry->offset ? entry->value : nullptr;
+}
+
 std::optional<std::string> ValueStore::chunk_list(const BlobRef& value) {
   const std::optional<Entry> entry = find(value);
   return entry ? std::optional(entry->value->chunk_list) : std::nullopt;

@@ -22,6 +22,8 @@ class ValueStore {
   // Throws if it needs the disk, and that fails.
   void store(const SharedBlob& value);
   void remove(const Hash& name);
+  // Null unless it is here, and not in the file.
+  SharedBlob in_memory(const BlobRef& value);
   // Nothing if it is not here, or its size is another.
   std::optional<std::string> chunk_list(const BlobRef& value);
   std::optional<std::string> chunk(const BlobRef& value, std::size_t index);

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <new>
 
+#include "warmgrid/huge_pages.hpp"
 #include "worker/app.hpp"
 #include "worker/heap.hpp"
 #include "worker/outbox.hpp"
@@ -131,6 +132,7 @@ int warmgrid_task_append_result(warmgrid_task* task, const void* data, size_t si
   if (task->failed) return -1;
   try {
     if (size <= WARMGRID_MAX_RESULT_BYTES - task->output.size()) {
+      if (task->output.empty()) warmgrid::detail::reserve_large(task->output, size);
       if (size > 0) task->output.append(static_cast<const char*>(data), size);
       return 0;
     }

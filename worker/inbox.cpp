@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "warmgrid/huge_pages.hpp"
 #include "worker/descriptor.hpp"
 
 namespace warmgrid::worker {
@@ -21,6 +22,7 @@ Message with_storage(const wire::Header& header, std::string_view start) {
   }
   auto storage = std::make_unique_for_overwrite<char[]>(padding + header.size);
   char* const body = storage.get() + padding;
+  detail::prefer_huge_pages(body, header.size);
   start.copy(body, start.size());
   return {header.type, {body, header.size}, std::move(storage)};
 }

@@ -44,8 +44,9 @@ void Scheduler::submit(const wire::Run& run, std::shared_ptr<const Request> requ
 
 Scheduler::Lane& Scheduler::lane_of(std::uint32_t number) {
   if (lanes_.size() >= remembered_lanes && !lanes_.contains(number)) {
-    std::erase_if(lanes_,
-                  [](const auto& lane) { return !lane.second.has_work() && lane.second.running == 0; });
+    std::erase_if(lanes_, [](const auto& lane) {
+      return !lane.second.has_work() && lane.second.deferred.empty() && lane.second.running == 0;
+    });
   }
   return lanes_[number];
 }
@@ -140,7 +141,49 @@ void Scheduler::take_block(Work& work, Batch& batch) {
   }
 }
 
+bool Scheduler::is_deferred(const Batch& batch) const {
+  const std::uint64_t task = batch.first_task + batch.started;
+  const auto range = deferred_.upper_bound(task);
+  return range != deferred_.end() && range->second <= task;
+}
+
+void Scheduler::count_as_queued(const Batch& batch, int sign) {
+  const auto left = sign * static_cast<Duration::rep>(batch.slots.size() - batch.started);
+  queued_ += left;
+  expected_ += batch.estimate * left;
+}
+
+// A batch is looked at when its turn comes.
+void Scheduler::set_aside_deferred() {
+  if (deferred_.empty()) return;
+  for (Lane* const lane : waiting_) {
+    while (lane->has_work() && is_deferred(lane->first_queue().front())) {
+      count_as_queued(lane->deferred.emplace_back(std::move(lane->first_queue().front())), -1);
+      lane->first_queue().pop_front();
+    }
+  }
+  std::erase_if(waiting_, [](const Lane* lane) { return !lane->has_work(); });
+}
+
+void Scheduler::restore_deferred(Lane& lane) {
+  if (lane.deferred.empty()) return;
+  if (!lane.has_work()) {
+    lane.used = std::max(lane.used, floor_);
+    waiting_.push_back(&lane);
+  }
+  for (; !lane.deferred.empty(); lane.deferred.pop_back())
+    count_as_queued(lane.ordinary.emplace_front(std::move(lane.deferred.back())), 1);
+}
+
+void Scheduler::defer(const wire::Defer& range) {
+  const std::lock_guard lock(mutex_);
+  deferred_.erase(range.end_task);
+  if (range.first_task < range.end_task) deferred_[range.end_task] = range.first_task;
+  for (auto& [number, lane] : lanes_) restore_deferred(lane);
+}
+
 void Scheduler::assign(ThreadState& own) {
+  set_aside_deferred();
   if (!leaving_.empty()) {
     own.work = {Work::Kind::release, std::move(leaving_.back())};
     leaving_.pop_back();
@@ -202,6 +245,9 @@ std::vector<std::uint64_t> Scheduler::cancel(const wire::Cancel& range) {
     if (own.work.kind != Work::Kind::task || !covers(range, own.work.task)) continue;
     own.followers_cancelled = covers(range, own.work.task + own.work.followers.size());
     own.cancelled = true;
+  }
+  if (!deferred_.empty()) {
+    for (auto& [number, lane] : lanes_) restore_deferred(lane);
   }
   for (Lane* const lane : waiting_) {
     cancel_queued(lane->urgent, range, ended);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -84,10 +85,11 @@ class Scheduler {
   // Ends the thread's work, which took `spent`, and gives it the next if there is any.
   void next(ThreadState& own, Duration spent);
 
-  // These three wake nobody, so that a batch of messages can share one `wake_enough`.
+  // These four wake nobody, so that a batch of messages can share one `wake_enough`.
   void submit(const wire::Run& run, std::shared_ptr<const Request> request, std::vector<ShardRef> slots);
   // Returns the tasks that were still queued.
   std::vector<std::uint64_t> cancel(const wire::Cancel& range);
+  void defer(const wire::Defer& range);
   void detach(ShardRef slot);
 
   void wake_enough();
@@ -118,6 +120,7 @@ class Scheduler {
 
     std::deque<Batch> urgent;
     std::deque<Batch> ordinary;
+    std::deque<Batch> deferred;
     std::size_t running = 0;
     Duration used{};
     const Operation* last_operation = nullptr;
@@ -133,6 +136,10 @@ class Scheduler {
   void take_followers(Work& work, const Lane& lane, Batch& batch);
   void take_block(Work& work, Batch& batch);
   void return_followers(ThreadState& own, Lane& lane);
+  [[nodiscard]] bool is_deferred(const Batch& batch) const;
+  void count_as_queued(const Batch& batch, int sign);
+  void set_aside_deferred();
+  void restore_deferred(Lane& lane);
   void cancel_queued(std::deque<Batch>& queue, const wire::Cancel& range, std::vector<std::uint64_t>& ended);
   void let_go_locked(ShardRef slot);
   [[nodiscard]] std::size_t startable() const;
@@ -148,8 +155,9 @@ class Scheduler {
   std::atomic<bool> stopping_ = false;
 
   std::unordered_map<std::uint32_t, Lane> lanes_;
-  std::vector<Lane*> waiting_;  // the lanes that have work
-  Duration floor_{};            // the least `used` that a lane can return with: idleness earns no credit
+  std::vector<Lane*> waiting_;                       // the lanes that have work
+  std::map<std::uint64_t, std::uint64_t> deferred_;  // the ranges' first tasks, by their ends
+  Duration floor_{};  // the least `used` that a lane can return with: idleness earns no credit
   std::size_t queued_ = 0;
   Duration expected_{};  // the sum of the queued tasks' estimates
   std::deque<std::weak_ptr<AttachedShard>> unprepared_;

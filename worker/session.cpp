@@ -157,6 +157,8 @@ class Session {
         return on_run(message);
       case wire::Type::cancel:
         return on_cancel(take_fields<wire::Cancel>(message.body));
+      case wire::Type::defer:
+        return scheduler_.defer(take_fields<wire::Defer>(message.body));
       case wire::Type::ping:
         return reply(wire::Pong{take_fields<wire::Ping>(message.body).token});
       default:

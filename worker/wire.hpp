@@ -34,6 +34,7 @@ enum class Type : std::uint32_t {
   broadcast,
   use,
   forget,
+  defer,
   ready = 64,  // from the worker
   attached,
   result,
@@ -163,6 +164,14 @@ struct Cancel {
   std::uint64_t tasks;
 };
 
+// Queued tasks in the range do not start, since their results would only have to wait. It replaces an earlier
+// range with the same end, and may be empty.
+struct Defer {
+  static constexpr Type type = Type::defer;
+  std::uint64_t first_task;
+  std::uint64_t end_task;
+};
+
 enum class Status : std::uint32_t {
   ok,           // trailing: the result
   error,        // trailing: the app's message
@@ -213,13 +222,20 @@ struct Board {
   std::array<Line, max_threads> lines;
 };
 
+// The caller sends the last `later` bytes of the message itself.
 template <class Message, class... Trailing>
-void append(std::string& stream, const Message& message, const Trailing&... trailing) {
-  const std::size_t size = (sizeof message + ... + std::string_view(trailing).size());
+void append_start(std::string& stream, std::size_t later, const Message& message,
+                  const Trailing&... trailing) {
+  const std::size_t size = later + (sizeof message + ... + std::string_view(trailing).size());
   const Header header{Message::type, static_cast<std::uint32_t>(size)};
   stream.append(reinterpret_cast<const char*>(&header), sizeof header);
   stream.append(reinterpret_cast<const char*>(&message), sizeof message);
   (stream.append(trailing), ...);
+}
+
+template <class Message, class... Trailing>
+void append(std::string& stream, const Message& message, const Trailing&... trailing) {
+  append_start(stream, 0, message, trailing...);
 }
 
 }  // namespace warmgrid::wire

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "protocol/messages/blob.hpp"
-#include "protocol/messages/results.pb.h"
+#include "protocol/messages/results.hpp"
 #include "warmgrid/error.hpp"
 #include "warmgrid/fold_tree.hpp"
 
@@ -65,6 +65,23 @@ class Answers {
   [[nodiscard]] bool is_next_trusted() const { return trusted_[taken_]; }
   // Null until the next in order has come.
   Outcome* next() { return !all_taken() && outcomes_[taken_] ? &*outcomes_[taken_] : nullptr; }
+  [[nodiscard]] bool has_next() const { return !all_taken() && outcomes_[taken_]; }
+  // The first shard that has not been taken.
+  [[nodiscard]] ShardIndex position() const { return all_taken() ? past_all_shards : shard_at(taken_); }
+  // The first large results that wait at the coordinator, up to about this many bytes.
+  [[nodiscard]] std::vector<BlobRef> large_ahead(std::uint64_t bytes) const {
+    constexpr int most_looked_at = 64;
+    std::vector<BlobRef> blobs;
+    std::uint64_t sum = 0;
+    for (std::size_t at = taken_, steps = 0; at < size() && steps < most_looked_at;
+         at = end_of(at), ++steps) {
+      const BlobRef* blob = outcomes_[at] ? std::get_if<BlobRef>(&*outcomes_[at]) : nullptr;
+      if (blob == nullptr) continue;
+      if ((sum += blob->size) > bytes && at != taken_) break;
+      blobs.push_back(*blob);
+    }
+    return blobs;
+  }
   void pop() { taken_ = clear(taken_); }
   // The next outcome is a blob that the coordinator no longer has.
   void forget_next() {
@@ -95,6 +112,7 @@ class Answers {
   Time traced;                       // when that came
   bool logged = false;               // an update is durable
   bool resent = false;
+  bool is_attended = false;  // somebody has asked for a result
 
  private:
   // It stands at its first position that has not been taken, and the others hold an empty string.

@@ -10,6 +10,10 @@ namespace warmgrid::client {
 namespace {
 
 constexpr Duration floor_delay = 20ms;
+// Peers hold large results until the driver has nearly come to them. A program that leaves its results lying
+// for this long may be waiting for the round's end, so the rest then come regardless.
+constexpr Duration first_take_patience = 200ms;
+constexpr Duration next_take_patience = 30s;
 constexpr Duration quiet_outage = 2s;  // a shorter one is not worth a word
 
 bool holds_something(const pb::Call& call) {
@@ -94,6 +98,8 @@ RequestNumber Core::submit(pb::Submit submit, const RoundOptions& options) {
   const RequestNumber number = next_id(last_number_);
   submit.set_number(raw(number));
   submit.set_ordinal(++last_ordinal_);
+  // A slow taker must not make the round miss its deadline.
+  if (options.deadline == never && submit.shards_size() != 1) submit.set_result_window(options.result_window);
   Answers answers({submit.shards().begin(), submit.shards().end()}, options.dataset_shards);
   answers.error = refusal_;
   Round& round =
@@ -128,6 +134,7 @@ void Core::land(RequestNumber number, Round& round) {
   bytes_in_flight_ -= size_of(round.message.parameters());
   deadlines_.erase({round.options.deadline, number});
   unsent_.erase(number);
+  paced_.erase(number);
 }
 
 void Core::check_invariants() const {
@@ -171,6 +178,39 @@ void Core::stop_round(RequestNumber number, const Error& why) {
   round.lingers = false;
   lift_floor(number, round);
   land(number, round);
+}
+
+bool Core::pop(RequestNumber number) {
+  Round& round = rounds_.at(number);
+  round.answers.pop();
+  round.attended = never;
+  // After the last comes the round's release.
+  return round.lingers && !round.answers.all_taken() && moved_.insert(number).second;
+}
+
+void Core::add_positions(Time now) {
+  for (auto next = paced_.begin(); next != paced_.end();) {
+    const RequestNumber number = *next++;
+    Round& round = rounds_.at(number);
+    if (round.attended == never || (round.answers.is_attended && !round.answers.has_next()))
+      round.attended = now;
+    const Time due = round.attended + (round.answers.is_attended ? next_take_patience : first_take_patience);
+    if (now < due) {
+      out_.wake_at = std::min(out_.wake_at, due);
+      continue;
+    }
+    round.message.clear_result_window();
+    paced_.erase(number);
+    moved_.insert(number);
+  }
+  for (const RequestNumber number : std::exchange(moved_, {})) {
+    const auto round = rounds_.find(number);
+    if (round == rounds_.end()) continue;
+    pb::Position& taken = *draft_.add_taken();
+    taken.set_round(raw(number));
+    taken.set_shard(round->second.answers.position());
+    if (round->second.message.result_window() == 0) draft_.add_unattended(raw(number));
+  }
 }
 
 void Core::ask_again(RequestNumber number) {
@@ -237,6 +277,7 @@ void Core::on_welcome(std::string_view bytes, Time now) {
   }
   for (const auto& [number, round] : rounds_) {
     if (round.in_flight) unsent_.insert(number);
+    if (round.in_flight && round.sent) moved_.insert(number);
   }
 }
 
@@ -418,6 +459,7 @@ void Core::on_results(pb::Results& results, Time now) {
     if (const auto blob = BlobRef::from(large.blob()))
       round.answers.add(span_of(large), *blob, large.trusted());
     round.lingers = round.has_large = true;
+    if (round.message.result_window() != 0) paced_.insert(number);
   }
   for (const pb::TaskFailure& failure : results.failures()) {
     round.answers.add({failure.shard()}, std::make_shared<const pb::TaskFailure>(failure));
@@ -485,6 +527,7 @@ Output Core::flush(Time now) {
     send_unsent();
     add_floors(now);
     out_.wake_at = floors_due_;
+    add_positions(now);
     send_draft();
   } else if (now >= lost_at_ + patience_) {
     given_up_ = true;

@@ -67,11 +67,14 @@ class Core {
     std::size_t dataset_shards = 0;
     Time deadline = never;
     bool keep_going = false;  // after a task has failed
+    std::uint32_t result_window = limits::result_window;
   };
   RequestNumber submit(pb::Submit submit, const RoundOptions& options);
   // Whether another round fits in the window.
   [[nodiscard]] bool has_room() const;
   void stop_round(RequestNumber number, const Error& why);
+  // Takes the next outcome. Returns whether that calls for a flush.
+  bool pop(RequestNumber number);
   // Runs the next task again, because its result could not be fetched.
   void ask_again(RequestNumber number);
   // Returns whether that calls for a flush.
@@ -138,7 +141,8 @@ class Core {
     bool in_flight = false;
     bool sent = false;
     bool has_large = false;
-    bool lingers = false;  // the coordinator may keep something of it after its last answer
+    bool lingers = false;   // the coordinator may keep something of it after its last answer
+    Time attended = never;  // when a result was last taken, or none was there to take
   };
 
   struct Floor {
@@ -151,6 +155,7 @@ class Core {
 
   void lift_floor(RequestNumber number, const Round& round);
   void add_floors(Time now);
+  void add_positions(Time now);
   void on_welcome(std::string_view bytes, Time now);
   void on_reply(pb::Reply& reply);
   void on_results(pb::Results& results, Time now);
@@ -176,6 +181,8 @@ class Core {
   std::map<RequestNumber, Floor> floors_;  // by the call that opened the state
   Time floors_due_ = never;
   std::set<RequestNumber> unsent_;
+  std::set<RequestNumber> moved_;          // rounds whose position the coordinator is to hear
+  std::set<RequestNumber> paced_;          // in flight, with large results, and held back for the taker
   std::set<RequestNumber> absent_values_;  // pins of those that a restarted coordinator may lack
   std::set<std::pair<Time, RequestNumber>> deadlines_;
   pb::FromDriver draft_;

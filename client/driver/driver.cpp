@@ -166,8 +166,8 @@ std::string Dataset::read(std::uint32_t shard) const {
   // A damaged copy at the coordinator is found by this very download, and then restored from a peer.
   const Time give_up = std::chrono::steady_clock::now() + repair_patience;
   while (true) {
-    const transfer::Outcome outcome = state_->hold.session().download(blob);
-    if (outcome.blob) return outcome.blob->bytes;
+    transfer::Outcome outcome = state_->hold.session().download(blob);
+    if (outcome.blob) return outcome.take_bytes();
     if (std::chrono::steady_clock::now() >= give_up) {
       fail("cannot read shard {} of \"{}\": {}; start the peers that hold it, or put the dataset again",
            shard, name(), printable(outcome.error));

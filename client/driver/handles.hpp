@@ -84,6 +84,7 @@ struct Round::Impl {
   bool is_update = false;
   std::vector<Broadcast> broadcasts;
   int lost_results = 0;
+  std::map<BlobRef, client::Download> downloads = {};  // of the next large results
 
   // While the driver is being profiled. Folding is the time between one call of next() and the next.
   struct Timing {
@@ -92,6 +93,10 @@ struct Round::Impl {
     Duration fold{};
   };
   std::unique_ptr<Timing> timing;
+
+  // Whether the next result, an error or the end has come by then. Meanwhile it fetches the large results
+  // ahead.
+  bool await_next(Time deadline);
 };
 
 }  // namespace warmgrid

@@ -8,6 +8,7 @@ using namespace client;
 namespace {
 
 constexpr int most_lost_results = 3;  // in a row
+constexpr std::uint64_t most_bytes_ahead = 32 * MiB;
 
 std::string describe(const TaskError::Details& details) {
   std::string text = fmt::format("shard {} of \"{}\" failed on {}", details.shard, details.dataset,
@@ -44,17 +45,40 @@ void throw_if_failed(const Round::Impl& round, Core& core) {
                                                                             : *answers.error);
 }
 
+// Null if it could not be fetched, or a doubt has come meanwhile.
+std::optional<std::string> take_large(Round::Impl& round, const BlobRef& blob, Span span) {
+  Session& session = round.ticket.session();
+  const RequestNumber number = round.ticket.number();
+  round.downloads.try_emplace(blob, session, blob);
+  transfer::Outcome fetched = round.downloads.extract(blob).mapped().wait(
+      [&](Core& core) { return core.answers_of(number).error.has_value(); });
+  if (!fetched.blob && ++round.lost_results > most_lost_results)
+    fail("cannot fetch the result of shard {}: {}", span.first, printable(fetched.error));
+  if (fetched.blob) round.lost_results = 0;
+  const bool is_taken = session.with_core([&](Core& core) {
+    Answers& answers = core.answers_of(number);
+    if (!answers.has_next() || *answers.next() != Answers::Outcome(blob) || answers.next_span() != span)
+      return false;
+    fetched.blob ? void(core.pop(number)) : core.ask_again(number);
+    return fetched.blob != nullptr;
+  });
+  return is_taken ? std::optional(fetched.take_bytes()) : std::nullopt;
+}
+
 std::optional<TaskResult> take_next(Round::Impl& round) {
   Session& session = round.ticket.session();
   const RequestNumber number = round.ticket.number();
   while (true) {
     std::optional<TaskResult> result;
     std::optional<BlobRef> large;
-    session.wait_until(never, [&](Core& core) {
+    bool is_over = false;
+    bool has_moved = false;
+    session.wait_until(Time::min(), [&](Core& core) {
       throw_if_failed(round, core);
       Answers& answers = core.answers_of(number);
+      answers.is_attended = true;
       Answers::Outcome* outcome = answers.next();
-      if (outcome == nullptr) return answers.all_taken();
+      if (outcome == nullptr) return is_over = answers.all_taken();
       result.emplace().shard = answers.next_span().first;
       result->shards = answers.next_span().count;
       result->is_trusted = answers.is_next_trusted();
@@ -64,29 +88,16 @@ std::optional<TaskResult> take_next(Round::Impl& round) {
         large = *blob;
       else
         result->error = error_of(round.dataset->name, *std::get<2>(*outcome));
-      if (!large) answers.pop();
+      has_moved = !large && core.pop(number);
       return true;
     });
-    if (!large) return result;
-
-    // Large results wait at the coordinator until their turn, so the driver holds one at a time.
-    const transfer::Outcome fetched =
-        session.download(*large, [&](Core& core) { return core.answers_of(number).error.has_value(); });
-    if (fetched.blob) {
-      round.lost_results = 0;
-      result->bytes = fetched.blob->bytes;
-      // A doubt may have come meanwhile.
-      const bool stands = session.with_core([&](Core& core) {
-        Answers& answers = core.answers_of(number);
-        return answers.next() != nullptr && *answers.next() == Answers::Outcome(*large) &&
-               answers.next_span() == Span{result->shard, result->shards} && (answers.pop(), true);
-      });
-      if (stands) return result;
-      continue;
+    if (has_moved) session.with_core([](Core&) {});
+    if (is_over || (result && !large)) return result;
+    round.await_next(result ? Time::min() : never);
+    if (auto bytes = large ? take_large(round, *large, {result->shard, result->shards}) : std::nullopt) {
+      result->bytes = std::move(*bytes);
+      return result;
     }
-    if (++round.lost_results > most_lost_results)
-      fail("cannot fetch the result of shard {}: {}", result->shard, printable(fetched.error));
-    session.with_core([&](Core& core) { core.ask_again(number); });
   }
 }
 
@@ -105,6 +116,21 @@ void record_timing(Round::Impl& round) {
 }
 
 }  // namespace
+
+bool Round::Impl::await_next(Time deadline) {
+  Session& session = ticket.session();
+  return session.wait_until(deadline, [&](Core& core) {
+    Answers& answers = core.answers_of(ticket.number());
+    answers.is_attended = true;
+    const std::vector<BlobRef> ahead = answers.large_ahead(most_bytes_ahead);
+    // One that an earlier result has displaced is kept, unless there are many.
+    if (downloads.size() > 2 * ahead.size())
+      std::erase_if(downloads,
+                    [&](const auto& entry) { return std::ranges::count(ahead, entry.first) == 0; });
+    for (const BlobRef& blob : ahead) downloads.try_emplace(blob, session, blob);
+    return answers.has_next() || answers.all_taken() || answers.error;
+  });
+}
 
 TaskError::TaskError(Details details) : Error(Kind::task, describe(details)) {
   if (details.tried_on.empty()) details.tried_on.emplace_back();

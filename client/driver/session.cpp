@@ -283,23 +283,29 @@ void Session::release(RequestNumber number) {
   ask_for_flush();
 }
 
-transfer::Outcome Session::download(const BlobRef& blob, const std::function<bool(Core&)>& give_up) {
-  const auto outcome = std::make_shared<std::optional<transfer::Outcome>>();
-  const transfer::TransferId transfer =
-      transfers_.download(blob, {}, [this, outcome](transfer::Outcome result) {
-        const std::scoped_lock lock(mutex_);
-        *outcome = std::move(result);
-        changed_.notify_all();
-      });
-  std::optional<transfer::Outcome> result;
+Download::Download(Session& session, const BlobRef& blob)
+    : session_(session),
+      outcome_(std::make_shared<std::optional<transfer::Outcome>>()),
+      transfer_(
+          session.transfers_.download(blob, {}, [&session, outcome = outcome_](transfer::Outcome result) {
+            const std::scoped_lock lock(session.mutex_);
+            *outcome = std::move(result);
+            session.changed_.notify_all();
+          })) {}
+
+Download::~Download() {
+  if (outcome_) session_.transfers_.cancel(transfer_);
+}
+
+transfer::Outcome Download::wait(const std::function<bool(Core&)>& give_up) {
+  bool has_ended = false;
   bool out_of_reach = false;
-  wait_until(never, [&](Core& core) {
-    result = std::move(*outcome);
+  session_.wait_until(never, [&](Core& core) {
+    has_ended = outcome_->has_value();
     out_of_reach = core.has_given_up();
-    return result || out_of_reach || (give_up && give_up(core));
+    return has_ended || out_of_reach || (give_up && give_up(core));
   });
-  if (result) return std::move(*result);
-  transfers_.cancel(transfer);
+  if (has_ended) return std::move(**std::exchange(outcome_, nullptr));
   if (out_of_reach) fail("the coordinator is out of reach; start it again (`warmgrid up`) and retry");
   return {};
 }

@@ -38,6 +38,23 @@ class Ticket {
   RequestNumber number_;
 };
 
+// A blob on its way from the coordinator. It is cancelled when this goes.
+class Download {
+ public:
+  Download(Session& session, const BlobRef& blob);
+  Download(const Download&) = delete;
+  Download& operator=(const Download&) = delete;
+  ~Download();
+
+  // Call it once. It gives up when `give_up`, which is called with the core locked, says so.
+  transfer::Outcome wait(const std::function<bool(Core&)>& give_up = {});
+
+ private:
+  Session& session_;
+  std::shared_ptr<std::optional<transfer::Outcome>> outcome_;  // guarded with the core; null once it is taken
+  transfer::TransferId transfer_;
+};
+
 // Any thread may use it.
 class Session : public std::enable_shared_from_this<Session> {
  public:
@@ -62,8 +79,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Ticket submit(pb::Submit submit, const Core::RoundOptions& options);
   void release(RequestNumber number);
 
-  // Gives up when `give_up`, which is called with the core locked, says so.
-  transfer::Outcome download(const BlobRef& blob, const std::function<bool(Core&)>& give_up = {});
+  transfer::Outcome download(const BlobRef& blob) { return Download(*this, blob).wait(); }
 
   // For a job that is run from here, which lives on the session's loop so that its packets change no thread.
   struct Follower {
@@ -98,6 +114,8 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
  private:
+  friend Download;
+
   template <class Tell>
   void on_loop(Tell tell);
   // With the core locked.

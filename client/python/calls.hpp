@@ -16,7 +16,7 @@ struct Bytes {
   const char* data;
   std::size_t size;
 
-  [[nodiscard]] std::string str() const { return {data, size}; }
+  [[nodiscard]] std::string str() const { return encode(std::string_view(data, size)); }
   // Each is ended by a NUL.
   [[nodiscard]] std::vector<std::string> words() const {
     std::vector<std::string> all;
@@ -58,13 +58,20 @@ struct Progress {
   }
 };
 
+struct LargeField {
+  std::size_t position;
+  Bytes bytes;
+};
+
 // Its pointers hold until the thread's next call.
 struct Reply {
   bool has_failed;  // its fields then describe the error
   Handle* handle;
   std::size_t fields;
   const std::uint64_t* sizes;
-  const char* data;  // the fields, end to end
+  const char* data;          // the fields, end to end
+  std::size_t large_fields;  // which are empty there
+  const LargeField* large;
 };
 
 class Fields {
@@ -74,7 +81,14 @@ class Fields {
     data_ += field;
   }
   void add(std::uint64_t number) { add(std::to_string(number)); }
-  [[nodiscard]] std::size_t bytes() const { return data_.size(); }
+  void adopt(std::string field) {
+    if (field.size() <= limits::inline_bytes) return add(field);
+    large_bytes_ += field.size();
+    large_.push_back({sizes_.size(), {field.data(), field.size()}});
+    adopted_.push_back(std::move(field));
+    sizes_.push_back(0);
+  }
+  [[nodiscard]] std::size_t bytes() const { return data_.size() + large_bytes_; }
 
   template <class Value, class... Arguments>
   Value& make_handle(Arguments&&... arguments) {
@@ -85,13 +99,21 @@ class Fields {
   void write_to(Reply& reply) {
     thread_local Fields latest;
     latest = std::move(*this);
-    reply = {false, latest.handle_.release(), latest.sizes_.size(), latest.sizes_.data(),
-             latest.data_.data()};
+    reply = {false,
+             latest.handle_.release(),
+             latest.sizes_.size(),
+             latest.sizes_.data(),
+             latest.data_.data(),
+             latest.large_.size(),
+             latest.large_.data()};
   }
 
  private:
   std::vector<std::uint64_t> sizes_;
   std::string data_;
+  std::vector<std::string> adopted_;
+  std::vector<LargeField> large_;
+  std::size_t large_bytes_ = 0;
   std::unique_ptr<Handle> handle_;
 };
 

@@ -225,25 +225,27 @@ WARMGRID_CALL warmgrid_cancel(Reply* reply, Handle* round) {
   answer(reply, [&](Fields&) { value_of<Round>(round).cancel(); });
 }
 
-// Waits a moment for the round's end. Gives its next results, a byte for each that says if it is trusted, a
-// Span for each, and in one field how many tasks are answered, how many it has, whether all are taken, and
-// whether any has printed.
+// Waits a moment for a result, or for an update's end. Gives the next results, a byte for each that says if
+// it is trusted, a Span for each, and in one field how many tasks are answered, how many it has, whether all
+// are taken, and whether any has printed.
 WARMGRID_CALL warmgrid_take(Reply* reply, Handle* handle) {
   answer(reply, [&](Fields& out) {
     auto& round = value_of<Round>(handle);
     std::string trusted;
     std::vector<Span> spans;
     bool is_over = false;
-    if (round.wait_for(signal_period)) {
-      while (!is_over && out.bytes() < most_taken_bytes) {
-        const std::optional<TaskResult> result = round.next();
-        is_over = !result;
-        if (!result) break;
-        if (result->error) throw TaskError(*result->error);
-        out.add(result->bytes);
-        trusted += result->is_trusted ? '\1' : '\0';
-        spans.push_back({result->shard, result->shards});
-      }
+    Round::Impl& inside = round.impl();
+    bool has_next = inside.is_update ? round.wait_for(signal_period)
+                                     : inside.await_next(Time::clock::now() + signal_period);
+    const bool has_all = round.wait_for({});
+    for (; has_next && out.bytes() < most_taken_bytes; has_next = has_all || inside.await_next(Time::min())) {
+      std::optional<TaskResult> result = round.next();
+      is_over = !result;
+      if (!result) break;
+      if (result->error) throw TaskError(*result->error);
+      out.adopt(std::move(result->bytes));
+      trusted += result->is_trusted ? '\1' : '\0';
+      spans.push_back({result->shard, result->shards});
     }
     out.add(trusted);
     out.add({reinterpret_cast<const char*>(spans.data()), spans.size() * sizeof(Span)});

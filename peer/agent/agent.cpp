@@ -282,9 +282,12 @@ class Agent {
   }
 
   void act(action::LoadParameters& load) {
-    transfers_.download(load.blob, {}, [this, blob = load.blob.hash](transfer::Outcome outcome) {
-      post(event::ParametersLoaded{blob, std::move(outcome.blob), std::move(outcome.error)});
-    });
+    transfers_.download(
+        load.blob, {},
+        [this, blob = load.blob.hash](transfer::Outcome outcome) {
+          post(event::ParametersLoaded{blob, std::move(outcome.blob), std::move(outcome.error)});
+        },
+        {}, transfer::Flow{load.driver});
   }
 
   void act(action::Upload& upload) {
@@ -294,7 +297,8 @@ class Agent {
           [this, id = upload.upload](const transfer::Outcome& outcome) {
             post(event::Uploaded{id, outcome.blob ? std::optional(outcome.blob->ref) : std::nullopt,
                                  outcome.error});
-          });
+          },
+          transfer::Flow{upload.driver});
     });
   }
 
@@ -302,16 +306,13 @@ class Agent {
 
   void on_started(WorkerId worker, const std::shared_ptr<Child>& child) {
     resource_monitor_.watch(worker, child);
-    channels_
-        .try_emplace(worker, loop_, worker, child,
-                     [this, worker](const Event& event) {
-                       handle(event);
-                       if (!std::holds_alternative<event::WorkerExited>(event)) return;
-                       launcher_.clear(worker);
-                       resource_monitor_.forget(worker);
-                       loop_.post([this, worker] { channels_.erase(worker); });
-                     })
-        .first->second.hold(held_);
+    channels_.try_emplace(worker, loop_, worker, child, [this, worker](const Event& event) {
+      handle(event);
+      if (!std::holds_alternative<event::WorkerExited>(event)) return;
+      launcher_.clear(worker);
+      resource_monitor_.forget(worker);
+      loop_.post([this, worker] { channels_.erase(worker); });
+    });
     handle(event::WorkerStarted{worker});
   }
 
@@ -324,12 +325,11 @@ class Agent {
 
   void act(action::WriteWorker& write) {
     resource_monitor_.expect_work();
-    if (channels_.contains(write.worker)) channels_.at(write.worker).write(std::move(write.bytes));
+    if (channels_.contains(write.worker)) channels_.at(write.worker).write(std::move(write));
   }
 
-  void act(action::HoldWorkers& hold) {
-    held_ = hold.hold;
-    for (auto& [worker, channel] : channels_) channel.hold(held_);
+  void act(action::HoldWorker& hold) {
+    if (channels_.contains(hold.worker)) channels_.at(hold.worker).hold(hold.hold);
   }
 
   void act(action::Show& show) {
@@ -389,7 +389,6 @@ class Agent {
        std::bind_front(&Agent::on_started, this),
        [this](WorkerId worker, const std::string& how) { post(event::WorkerExited{worker, how}); }}};
   std::map<WorkerId, Channel> channels_;
-  bool held_ = false;
   std::string exit_error_;
   std::optional<pb::Successor> successor_;
   bool starts_again_ = false;

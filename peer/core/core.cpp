@@ -45,6 +45,7 @@ class Core::Impl {
   }
 
   void handle(const Event& event, Time now) {
+    reports_.set_time(now);
     std::visit(
         [&](const auto& kind) {
           if constexpr (requires { pool_.on(kind, now); })
@@ -65,6 +66,7 @@ class Core::Impl {
   }
 
   Output flush(Time now) {
+    reports_.set_time(now);
     const Uplink::Due due = uplink_.poll(now);
     if (due == Uplink::Due::redial) hang_up("the coordinator has fallen silent", now);
     if (due == Uplink::Due::heartbeat) reports_.heartbeat();
@@ -75,7 +77,7 @@ class Core::Impl {
     checks_.flush(now);
     inventory_.flush(now);
     slots_.flush(uplink_.is_up(), now);
-    reports_.flush(now);
+    reports_.flush();
     out_.wake_at = std::min(out_.wake_at, uplink_.wake_at());
     return std::exchange(out_, {});
   }
@@ -84,7 +86,7 @@ class Core::Impl {
   void exit(action::Exit how) {
     inventory_.save();
     reports_.hurry();
-    reports_.flush({});
+    reports_.flush();
     out_.add(std::move(how));
   }
 
@@ -192,7 +194,7 @@ class Core::Impl {
       uplink_.on_heartbeat_echo(now);
       report_round_trip();
     }
-    reports_.on_acknowledged(message.acknowledged_bytes());
+    reports_.on_receipts(message.receipts());
     if (message.has_frame()) {
       InArena<pb::Frame> room;
       pb::Frame& frame = *room;
@@ -206,6 +208,7 @@ class Core::Impl {
       }
       for (pb::Segment& segment : *frame.mutable_segments()) slots_.on_segment(segment);
     }
+    for (const pb::Position& position : message.reached()) reports_.on_reached(position);
     for (const std::uint64_t grant : message.probes()) pool_.probe(GrantId{grant}, now);
   }
 
@@ -367,7 +370,7 @@ class Core::Impl {
   void on(const event::BlobChecked& checked, Time now) { checks_.on(checked, now); }
 
   void on(const event::BlobDamaged& damaged, Time now) {
-    if (damaged.was_misread) reports_.withdraw_uploads();
+    if (damaged.was_misread) reports_.withdraw_results();
     checks_.on_damaged(damaged, now);
     if (!cache_.on_lost(damaged.blob, pb::Holding::DAMAGED, damaged.cause)) return;
     for (const ShardKey key : slice_.uses(damaged.blob)) {

@@ -121,8 +121,8 @@ BulkDialer::BulkDialer(Loop& loop, const LinkKeyPair& keys, Listener::Bounds bou
 
 BulkDialer::~BulkDialer() { impl_->stop(); }
 
-void BulkDialer::send(std::string_view message) {
-  if (impl_->opened) impl_->stream->send(message);
+void BulkDialer::send(std::string_view head, std::string_view rest) {
+  if (impl_->opened) impl_->stream->send(head, rest);
 }
 
 void BulkDialer::redial() {
@@ -211,9 +211,9 @@ BulkListener::~BulkListener() { impl_->stop(); }
 
 std::uint16_t BulkListener::port() const { return impl_->port; }
 
-void BulkListener::send(ConnectionId connection, std::string_view message) {
+void BulkListener::send(ConnectionId connection, std::string_view head, std::string_view rest) {
   if (const auto found = impl_->streams.find(connection); found != impl_->streams.end())
-    found->second.send(message);
+    found->second.send(head, rest);
 }
 
 void BulkListener::cut(ConnectionId connection) {

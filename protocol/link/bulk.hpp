@@ -13,7 +13,8 @@ class BulkDialer {
   BulkDialer(Loop& loop, const LinkKeyPair& keys, Listener::Bounds bounds, Dialer::Handlers handlers);
   ~BulkDialer();
 
-  void send(std::string_view message);
+  // The message is both parts.
+  void send(std::string_view head, std::string_view rest = {});
   void redial();
 
  private:
@@ -28,7 +29,7 @@ class BulkListener {
   ~BulkListener();
 
   [[nodiscard]] std::uint16_t port() const;
-  void send(ConnectionId connection, std::string_view message);
+  void send(ConnectionId connection, std::string_view head, std::string_view rest = {});
   void cut(ConnectionId connection);
 
  private:

@@ -171,13 +171,16 @@ struct TlsStream::Impl : std::enable_shared_from_this<Impl> {
     });
   }
 
-  void send(std::string_view message) {
+  void send(std::string_view head, std::string_view rest) {
     if (!socket) return;
-    const auto size = static_cast<std::uint32_t>(message.size());
+    const auto size = static_cast<std::uint32_t>(head.size() + rest.size());
     std::string first(reinterpret_cast<const char*>(&size), sizeof size);
-    first += message.substr(0, record_bytes - sizeof size);
-    message.remove_prefix(first.size() - sizeof size);
-    for (const std::string_view part : {std::string_view(first), message}) {
+    for (std::string_view* part : {&head, &rest}) {
+      const std::string_view start = part->substr(0, record_bytes - first.size());
+      first += start;
+      part->remove_prefix(start.size());
+    }
+    for (const std::string_view part : {std::string_view(first), head, rest}) {
       if (!part.empty() && SSL_write(tls.get(), part.data(), static_cast<int>(part.size())) <= 0)
         return end();
     }
@@ -223,7 +226,7 @@ TlsStream::TlsStream(Loop& loop, Fd socket, const LinkKeyPair& keys, const std::
 
 TlsStream::~TlsStream() { impl_->close(); }
 
-void TlsStream::send(std::string_view message) { impl_->send(message); }
+void TlsStream::send(std::string_view head, std::string_view rest) { impl_->send(head, rest); }
 
 void TlsStream::end() { impl_->end(); }
 

@@ -27,8 +27,8 @@ class TlsStream {
   TlsStream& operator=(const TlsStream&) = delete;
   ~TlsStream();
 
-  // Once it is secured.
-  void send(std::string_view message);
+  // Once it is secured. The message is both parts.
+  void send(std::string_view head, std::string_view rest = {});
   // Delivers nothing more, and reports its end.
   void end();
 

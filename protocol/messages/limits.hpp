@@ -59,6 +59,7 @@ inline constexpr std::size_t open_requests = 262'144;
 // Results flow on credit: a receiver acknowledges each step, and a sender stops at the window.
 inline constexpr std::size_t credit_step = 1 * MiB;
 inline constexpr std::size_t credit_window = 32 * MiB;
+inline constexpr std::uint32_t result_window = 64 * MiB;  // of a round's large results at the coordinator
 
 }  // namespace limits
 }  // namespace warmgrid

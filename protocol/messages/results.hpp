@@ -12,6 +12,8 @@
 
 namespace warmgrid {
 
+inline constexpr ShardIndex past_all_shards = limits::shards_per_dataset;
+
 // As the driver counts them.
 inline std::string name_rounds(std::uint64_t first, std::uint64_t last) {
   return first == last ? "round " + std::to_string(first)

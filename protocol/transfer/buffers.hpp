@@ -9,19 +9,27 @@
 
 #include "protocol/messages/blob.hpp"
 #include "protocol/messages/limits.hpp"
+#include "warmgrid/huge_pages.hpp"
 
 namespace warmgrid::transfer {
+
+// For a blob from Buffers. Pieces mostly come in order, and then no byte is written twice.
+inline void place_piece(Blob& blob, std::uint64_t offset, std::string_view piece) {
+  if (blob.bytes.size() < offset) blob.bytes.resize(offset);
+  blob.bytes.replace(offset, piece.size(), piece);
+}
 
 // The spare memory goes with the last blob, so an idle program keeps none. One thread makes blobs, and any
 // may destroy them.
 class Buffers {
  public:
-  // Its bytes have the right size, and may be those of an earlier blob.
+  // It has no bytes yet, but room for all.
   std::shared_ptr<Blob> make(const BlobRef& ref) {
     std::shared_ptr<Spares> spares = spares_.lock();
     if (!spares) spares_ = spares = std::make_shared<Spares>();
     auto blob = std::make_unique<Blob>(Blob{.ref = ref, .bytes = spares->take(ref.size)});
-    blob->bytes.resize(ref.size);
+    blob->bytes.clear();
+    detail::reserve_large(blob->bytes, ref.size);
     return {blob.release(), [spares](Blob* used) {
               spares->keep(std::move(used->bytes));
               delete used;

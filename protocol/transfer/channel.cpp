@@ -47,12 +47,12 @@ void Channel::ask(Request request, std::string_view data, OnReply on_reply) {
   }
   request.set_number(++last_number_);
   unanswered_.emplace(last_number_, std::move(entry));
-  dialer_->send(encode(request, data, buffer_));
+  dialer_->send(head_of(request), data);
   if (!data.empty()) on_news_(data.size());
 }
 
 void Channel::complain(const BlobRef& blob) {
-  if (open_) dialer_->send(encode(request_for(Request::COMPLAIN, blob), {}, buffer_));
+  if (open_) dialer_->send(head_of(request_for(Request::COMPLAIN, blob)));
 }
 
 void Channel::on_message(std::string_view message) {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "protocol/link/bulk.hpp"
+#include "protocol/messages/window.hpp"
 #include "protocol/transfer/frame.hpp"
-#include "protocol/transfer/window.hpp"
 
 namespace warmgrid::transfer {
 
@@ -71,7 +71,6 @@ class Channel {
   std::map<std::uint64_t, Unanswered> unanswered_;
   Window inbound_;
   Window outbound_;
-  std::string buffer_;
   std::optional<link::BulkDialer> dialer_;
 };
 

@@ -11,8 +11,7 @@
 namespace warmgrid::transfer {
 namespace {
 
-// Blobs up to this size go first: a round may be waiting for a parameter or a result.
-constexpr std::uint64_t urgent_bytes = 1 * MiB;
+constexpr std::uint64_t most_small_bytes = 1 * MiB;
 
 Outcome too_large(const BlobRef& blob) {
   return {.error = fmt::format("a blob of {} is over the limit of {}", format_size(blob.size),
@@ -23,10 +22,10 @@ Outcome too_large(const BlobRef& blob) {
 
 struct Client::Impl {
   struct Running {
+    TransferId id;
     std::unique_ptr<Transfer> transfer;
     Done done;
   };
-  using Queue = std::map<TransferId, Running>;  // the oldest gets the channels' room first
 
   Impl(const LinkKeyPair& keys, OnBlocked given, Throttle* throttle)
       : channels(loop, keys,
@@ -38,8 +37,11 @@ struct Client::Impl {
 
   TransferId new_id() { return TransferId{++last_id}; }
 
-  void add(TransferId id, std::uint64_t size, Running running) {
-    (size <= urgent_bytes ? urgent : bulk).emplace(id, std::move(running));
+  // Self-clocked fair queuing: a transfer's tag is how many bytes its flow will have moved when it ends.
+  void add(Flow flow, std::uint64_t size, Running running) {
+    if (flow == Flow::by_size) flow = size <= most_small_bytes ? Flow::small : Flow::large;
+    std::erase_if(last_tags, [&](const auto& entry) { return entry.second <= served_tag || queue.empty(); });
+    queue.emplace(last_tags.try_emplace(flow, served_tag).first->second += size, std::move(running));
     advance_soon();
   }
 
@@ -59,10 +61,9 @@ struct Client::Impl {
       channels.tick();
       watch_origin();
     }
-    advance(urgent, now);
-    advance(bulk, now);
+    advance_transfers(now);
     const Time next_idle = channels.sweep(now);
-    const bool active = !urgent.empty() || !bulk.empty() || channels.await_replies();
+    const bool active = !queue.empty() || channels.await_replies();
     timer.set(active ? next_tick : next_idle);
   }
 
@@ -71,18 +72,21 @@ struct Client::Impl {
     outage = origin ? outage + tick_time : Duration{};
     if (!origin || !on_blocked || on_blocked(outage, *origin)) return;
     outage = {};
-    for (Queue* queue : {&urgent, &bulk}) {
-      for (const auto& [id, running] : std::exchange(*queue, {}))
-        running.done({.error = "nothing answers at " + origin->str()});
-    }
+    for (const auto& [tag, running] : std::exchange(queue, {}))
+      running.done({.error = "nothing answers at " + origin->str()});
   }
 
-  void advance(Queue& queue, Time now) {
+  void advance_transfers(Time now) {
     for (auto at = queue.begin(); at != queue.end();) {
-      const auto& [transfer, done] = at->second;
-      if (!transfer->outcome()) transfer->advance(channels, now);
-      if (transfer->outcome()) done(*transfer->outcome());
-      at = transfer->outcome() ? queue.erase(at) : std::next(at);
+      Transfer& transfer = *at->second.transfer;
+      if (!transfer.outcome()) transfer.advance(channels, now);
+      if (!transfer.outcome()) {
+        ++at;
+        continue;
+      }
+      served_tag = std::max(served_tag, at->first);
+      at->second.done(transfer.take_outcome());
+      at = queue.erase(at);
     }
   }
 
@@ -91,8 +95,9 @@ struct Client::Impl {
   Channels channels;
   OnBlocked on_blocked;
   Duration outage{};
-  Queue urgent;
-  Queue bulk;
+  std::multimap<std::uint64_t, Running> queue;  // by tag; the lowest gets the channels' room first
+  std::map<Flow, std::uint64_t> last_tags;
+  std::uint64_t served_tag = 0;
   link::Timer timer{loop, [this] { advance(); }};
   Time next_tick;
   bool advance_posted = false;
@@ -116,31 +121,30 @@ void Client::set_origin(const link::Endpoint& origin) {
 }
 
 TransferId Client::download(const BlobRef& blob, std::vector<link::Endpoint> holders, Done done,
-                            Progress progress) {
+                            Progress progress, Flow flow) {
   const TransferId id = impl_->new_id();
-  impl_->loop.post([impl = impl_.get(), id, blob, holders = std::move(holders), done = std::move(done),
+  impl_->loop.post([impl = impl_.get(), id, blob, flow, holders = std::move(holders), done = std::move(done),
                     progress = std::move(progress)]() mutable {
     if (blob.size > limits::blob_bytes) return done(too_large(blob));
     impl->add(
-        id, blob.size,
-        {std::make_unique<Download>(blob, holders, impl->buffers, std::move(progress)), std::move(done)});
+        flow, blob.size,
+        {id, std::make_unique<Download>(blob, holders, impl->buffers, std::move(progress)), std::move(done)});
   });
   return id;
 }
 
-TransferId Client::upload(SharedBlob blob, Done done) {
+TransferId Client::upload(SharedBlob blob, Done done, Flow flow) {
   const TransferId id = impl_->new_id();
-  impl_->loop.post([impl = impl_.get(), id, blob = std::move(blob), done = std::move(done)]() mutable {
+  impl_->loop.post([impl = impl_.get(), id, flow, blob = std::move(blob), done = std::move(done)]() mutable {
     if (blob->ref.size > limits::blob_bytes) return done(too_large(blob->ref));
-    impl->add(id, blob->ref.size, {std::make_unique<Upload>(blob), std::move(done)});
+    impl->add(flow, blob->ref.size, {id, std::make_unique<Upload>(blob), std::move(done)});
   });
   return id;
 }
 
 void Client::cancel(TransferId transfer) {
   impl_->loop.post([impl = impl_.get(), transfer] {
-    impl->urgent.erase(transfer);
-    impl->bulk.erase(transfer);
+    std::erase_if(impl->queue, [&](const auto& entry) { return entry.second.id == transfer; });
     impl->advance_soon();
   });
 }

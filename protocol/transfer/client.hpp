@@ -15,9 +15,19 @@ namespace warmgrid::transfer {
 
 enum class TransferId : std::uint64_t {};
 
+// Transfers of one flow go in order, and flows get equal shares of the line. By default a transfer is in one
+// of two flows, for small blobs and for large ones.
+enum class Flow : std::uint64_t { by_size, small, large };
+
 struct Outcome {
   SharedBlob blob;    // null when the transfer failed
   std::string error;  // then, why
+
+  // Of a download. They are copied only if the blob has another owner.
+  std::string take_bytes() {
+    const SharedBlob taken = std::move(blob);
+    return taken.use_count() == 1 ? std::move(const_cast<Blob&>(*taken).bytes) : std::string(taken->bytes);
+  }
 };
 
 // A transfer outlives broken connections and restarts of the origin, and goes on from the chunks that it
@@ -42,9 +52,9 @@ class Client {
 
   // Takes chunks from all of `holders` at once. The origin is asked only when none of them is of use.
   TransferId download(const BlobRef& blob, std::vector<link::Endpoint> holders, Done done,
-                      Progress progress = {});
+                      Progress progress = {}, Flow flow = {});
   // Succeeds when the origin has the blob durably. Chunks that it already has are not sent.
-  TransferId upload(SharedBlob blob, Done done);
+  TransferId upload(SharedBlob blob, Done done, Flow flow = {});
   // The callback may still run once if the transfer was just ending.
   void cancel(TransferId transfer);
 

@@ -153,7 +153,7 @@ void Download::take_piece(Source& source, std::uint64_t offset, std::uint64_t le
   if (!completes) return;
   if (!had_[index]) {
     if (!chunk_matches(blob_->chunk_list, index, chunk)) return drop_as_damaged(source);
-    chunk.copy(blob_->bytes.data() + start, chunk.size());
+    place_piece(*blob_, start, chunk);
     had_[index] = true;
     --lacking_;
     source.first_denied = source.first_setback = never;
@@ -187,7 +187,7 @@ void Download::take_denial(Source& source, Time now) {
 }
 
 void Download::end_if_whole() {
-  if (lacking_ == 0) end({.blob = blob_});
+  if (lacking_ == 0) end({.blob = std::move(blob_)});
 }
 
 void Download::release_claims(const Attempt& attempt) {

@@ -30,14 +30,13 @@ inline std::uint64_t chunk_end(const BlobRef& blob, std::size_t index) {
   return std::min<std::uint64_t>(blob.size, (index + 1) * limits::chunk_bytes);
 }
 
-// Overwrites `buffer`, so that a sender allocates once, and returns it.
-inline std::string_view encode(const google::protobuf::MessageLite& header, std::string_view data,
-                               std::string& buffer) {
-  buffer.assign(1, '\0');
-  header.AppendToString(&buffer);
-  assert(buffer.size() - 1 <= UCHAR_MAX);
-  buffer[0] = static_cast<char>(buffer.size() - 1);
-  return buffer.append(data);
+// What goes before the data.
+inline std::string head_of(const google::protobuf::MessageLite& header) {
+  std::string head(1, '\0');
+  header.AppendToString(&head);
+  assert(head.size() - 1 <= UCHAR_MAX);
+  head[0] = static_cast<char>(head.size() - 1);
+  return head;
 }
 
 // Returns the data, or nothing if the message is malformed.

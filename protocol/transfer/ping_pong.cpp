@@ -40,7 +40,7 @@ class Player {
     request.set_length(back);
     ++awaited_;
     throttle_.pay(there);
-    dialer_.send(encode(request, std::string_view(filling_).substr(0, there), buffer_));
+    dialer_.send(head_of(request), std::string_view(filling_).substr(0, there));
   }
 
   // A large message goes in pieces. The server answers in order, so its own begins when all of ours has come.
@@ -71,7 +71,6 @@ class Player {
   std::uint64_t bytes_;
   Throttle& throttle_;
   std::string filling_ = std::string(limits::chunk_bytes, '.');
-  std::string buffer_;
   int awaited_ = 0;
   Time started_ = never;
   PingRun run_;

@@ -21,6 +21,7 @@ class Transfer {
   virtual void advance(Channels& channels, Time now) = 0;
 
   [[nodiscard]] const std::optional<Outcome>& outcome() const { return outcome_; }
+  Outcome take_outcome() { return std::move(*outcome_); }
 
  protected:
   void end(Outcome outcome) {

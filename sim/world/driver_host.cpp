@@ -310,7 +310,7 @@ void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& p
   if (spec.folds) message.set_fold("mix");
   message.mutable_shards()->Add(spec.shards.begin(), spec.shards.end());
   const Core::RoundOptions options{round.data->shards.size(), spec.deadline ? now() + *spec.deadline : never,
-                                   true};
+                                   true, spec.result_window};
   rounds_.emplace(core_->submit(std::move(message), options), std::move(round));
   pump();
 }
@@ -339,7 +339,8 @@ bool DriverHost::advance(RequestNumber number, Round& round) {
   round.report.error = answers.error;
   round.report.ordinal = core_->ordinal_of(number);
   if (answers.error) return true;
-  for (; !round.fetching && answers.next() != nullptr; answers.pop()) {
+  answers.is_attended = true;
+  for (; !round.fetching && answers.has_next(); core_->pop(number) ? pump() : void()) {
     const Answers::Outcome& outcome = *answers.next();
     if (const auto* blob = std::get_if<BlobRef>(&outcome)) {
       round.fetching = true;

@@ -29,6 +29,7 @@ struct RoundSpec {
   bool is_update = false;
   bool folds = false;
   bool is_broadcast = false;  // the order goes as that, and not as the parameters
+  std::uint32_t result_window = limits::result_window;
 };
 
 struct RoundReport {

@@ -54,7 +54,6 @@ void PeerHost::stop(bool silently) {
   slots_.clear();
   ranks_.clear();
   apps_.clear();
-  held_ = false;
   end_life();
 }
 
@@ -283,7 +282,6 @@ void PeerHost::launch(WorkerId id) {
           workers_.erase(id);
           handle(event::WorkerExited{id, how, std::move(doing)});
         }});
-    workers_[id]->set_held(held_);
     handle(event::WorkerStarted{id});
   });
 }
@@ -323,7 +321,8 @@ void PeerHost::act(action::FetchPart& fetch) {
 }
 
 void PeerHost::act(action::WriteWorker& write) {
-  if (WorkerModel* model = worker(write.worker)) model->write(std::move(write.bytes));
+  if (WorkerModel* model = worker(write.worker))
+    model->write(write.then ? write.bytes + write.then->bytes : std::move(write.bytes));
 }
 
 void PeerHost::act(action::KillWorker& kill) {
@@ -410,11 +409,8 @@ void PeerHost::act(action::ClearSlot& clear) {
   after({}, [this, id = clear.process] { handle(event::SlotCleared{id}); });
 }
 
-void PeerHost::act(action::HoldWorkers& hold) {
-  held_ = hold.hold;
-  for (const auto& [id, model] : workers_) {
-    if (model) model->set_held(held_);
-  }
+void PeerHost::act(action::HoldWorker& hold) {
+  if (WorkerModel* model = worker(hold.worker)) model->set_held(hold.hold);
 }
 
 }  // namespace warmgrid::sim

@@ -104,7 +104,7 @@ class PeerHost : public Member {
   void act(peer::action::KillWorker& kill);
   void act(peer::action::Show& show);
   void act(peer::action::Hide& hide);
-  void act(peer::action::HoldWorkers& hold);
+  void act(peer::action::HoldWorker& hold);
 
   peer::SignatureCheck check_;
   std::optional<peer::Core> core_;
@@ -127,7 +127,6 @@ class PeerHost : public Member {
     std::set<LinkKey> readers;
   };
   std::map<Hash, App> apps_;
-  bool held_ = false;
 };
 
 }  // namespace warmgrid::sim

@@ -94,6 +94,9 @@ void WorkerModel::take(wire::Type type, std::string_view body) {
     broadcasts_.erase(take_front<wire::Forget>(body).number);
   } else if (type == wire::Type::cancel) {
     cancel(take_front<wire::Cancel>(body));
+  } else if (type == wire::Type::defer) {
+    const auto range = take_front<wire::Defer>(body);
+    deferred_tasks_[range.end_task] = range.first_task;
   } else if (type == wire::Type::ping) {
     wire::append(output_, wire::Pong{take_front<wire::Ping>(body).token});
   }
@@ -128,10 +131,16 @@ void WorkerModel::cancel(const wire::Cancel& cancel) {
 }
 
 void WorkerModel::start_tasks() {
-  while (!queue_.empty() && running_.size() < threads_) {
-    if (!running_.empty() && (queue_.front().alone || running_.begin()->second.alone)) return;
-    const Task& task = running_.emplace(queue_.front().number, queue_.front()).first->second;
-    queue_.pop_front();
+  const auto may_start = [&](const Task& task) {
+    const auto range = deferred_tasks_.upper_bound(task.number);
+    return range == deferred_tasks_.end() || task.number < range->second;
+  };
+  while (running_.size() < threads_) {
+    const auto next = std::ranges::find_if(queue_, may_start);
+    if (next == queue_.end() || (!running_.empty() && (next->alone || running_.begin()->second.alone)))
+      return;
+    const Task& task = running_.emplace(next->number, *next).first->second;
+    queue_.erase(next);
     const Duration time =
         seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed * the_.crowding());
     later(time, [this, number = task.number, time] {

@@ -90,6 +90,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
   std::map<std::uint64_t, Order> broadcasts_;
   std::optional<Order> used_;
   std::deque<Task> queue_;
+  std::map<std::uint64_t, std::uint64_t> deferred_tasks_;  // the ranges' first tasks, by their ends
   std::map<std::uint64_t, Task> running_;
   std::string output_;
 };

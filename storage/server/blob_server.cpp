@@ -152,7 +152,7 @@ struct BlobServer::Impl {
     reply.set_number(call.number);
     reply.set_status(status);
     reply.set_ticket(ticket);
-    listener.send(call.connection, transfer::encode(reply, data, buffer));
+    listener.send(call.connection, transfer::head_of(reply), data);
   }
 
   // Makes a callback for the keeper that runs `then` on the loop, and counts the job until it does.
@@ -189,19 +189,26 @@ struct BlobServer::Impl {
 
   void serve_list(const Call& call) {
     if (!lets_read(call)) return;
+    if (const SharedBlob value = keeper.in_memory(call.blob))
+      return answer(call, Reply::OK, value->chunk_list);
     source_of(call).read_chunk_list(call.blob, job<Bytes>(call.key, [this, call](const Bytes& list) {
                                       list ? answer(call, Reply::OK, *list) : answer(call, Reply::MISSING);
                                     }));
   }
 
+  void send_piece(const Call& call, std::string_view piece) {
+    if (connections.contains(call.connection)) bytes_sent += piece.size();
+    if (policy.throttle != nullptr) policy.throttle->pay(piece.size());
+    answer(call, Reply::OK, piece);
+  }
+
   void serve_piece(const Call& call, std::uint64_t offset, std::uint64_t length) {
     if (!is_piece_of(call.blob, offset, length)) return cut(call.connection);
     if (!lets_read(call)) return;
+    if (const SharedBlob value = keeper.in_memory(call.blob))
+      return send_piece(call, std::string_view(value->bytes).substr(offset, length));
     const auto send = [this, call, start = offset % limits::chunk_bytes, length](const Bytes& chunk) {
-      if (!chunk) return answer(call, Reply::MISSING);
-      if (connections.contains(call.connection)) bytes_sent += length;
-      if (policy.throttle != nullptr) policy.throttle->pay(length);
-      answer(call, Reply::OK, std::string_view(*chunk).substr(start, length));
+      chunk ? send_piece(call, std::string_view(*chunk).substr(start, length)) : answer(call, Reply::MISSING);
     };
     source_of(call).read_chunk(call.blob, offset / limits::chunk_bytes, job<Bytes>(call.key, send));
   }
@@ -278,7 +285,6 @@ struct BlobServer::Impl {
   std::map<LinkKey, int> jobs_of;
   int jobs = 0;
   std::set<Hash> checking;
-  std::string buffer;
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
   Time next_sweep = never;

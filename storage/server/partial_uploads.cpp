@@ -21,7 +21,7 @@ std::uint64_t cost_of(const BlobRef& blob) { return std::max<std::uint64_t>(blob
 bool PartialUploads::Upload::write(std::uint64_t offset, std::string_view piece) {
   const std::size_t index = offset / limits::chunk_bytes;
   if (wanted[index] == 0) return true;
-  piece.copy(blob->bytes.data() + offset, piece.size());
+  transfer::place_piece(*blob, offset, piece);
   const std::uint64_t start = index * limits::chunk_bytes;
   const std::uint64_t end = transfer::chunk_end(blob->ref, index);
   if (offset + piece.size() < end) return true;

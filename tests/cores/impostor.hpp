@@ -51,6 +51,10 @@ struct Nonsense {
 
   std::string from_peer() {
     pb::FromPeer message;
+    message.set_wants_receipt(random.chance(0.5));
+    pb::Position& awaited = *message.add_awaited();
+    awaited.set_round(number());
+    awaited.set_shard(number());
     pb::Holding& holding = *message.add_holdings();
     holding.set_hash(hash());
     holding.set_state(static_cast<pb::Holding::State>(random.below(8)));
@@ -104,6 +108,11 @@ struct Nonsense {
     while (random.chance(0.5)) submit.add_shards(number());
     if (random.chance(0.5)) message.add_releases(number());
     message.set_acknowledged_bytes(number());
+    submit.set_result_window(number());
+    pb::Position& taken = *message.add_taken();
+    taken.set_round(number());
+    taken.set_shard(number());
+    message.add_unattended(number());
     message.set_goodbye(random.chance(0.01));
     return message.SerializeAsString();
   }

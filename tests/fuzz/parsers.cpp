@@ -176,7 +176,7 @@ Parser data_frames() {
     });
   };
   std::string request;
-  transfer::encode(transfer::request_for({}, Blob::of("data").ref), "data", request);
+  request = transfer::head_of(transfer::request_for({}, Blob::of("data").ref)) + "data";
   return {read, {request, bytes_of<std::uint32_t>({1, 2, 3}) + "hhbbb"}};
 }
 

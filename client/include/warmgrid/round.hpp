@@ -81,7 +81,7 @@ class Round {
   // The peers that checking has caught in this round so far. They are quarantined.
   [[nodiscard]] std::vector<std::string> liars() const;
 
-  [[nodiscard]] const Impl& impl() const { return *impl_; }
+  [[nodiscard]] Impl& impl() const { return *impl_; }
 
  private:
   std::unique_ptr<Impl> impl_;

@@ -17,9 +17,14 @@ class Bytes(ctypes.Structure):
     _fields_ = [("data", ctypes.c_char_p), ("size", ctypes.c_size_t)]
 
 
+class _LargeField(ctypes.Structure):
+    _fields_ = [("position", ctypes.c_size_t), ("data", ctypes.c_void_p), ("size", ctypes.c_size_t)]
+
+
 class _Reply(ctypes.Structure):
     _fields_ = [("has_failed", ctypes.c_bool), ("handle", ctypes.c_void_p), ("fields", ctypes.c_size_t),
-                ("sizes", ctypes.POINTER(ctypes.c_uint64)), ("data", ctypes.POINTER(ctypes.c_char))]
+                ("sizes", ctypes.POINTER(ctypes.c_uint64)), ("data", ctypes.POINTER(ctypes.c_char)),
+                ("large_fields", ctypes.c_size_t), ("large", ctypes.POINTER(_LargeField))]
 
 
 class _Progress(ctypes.Structure):
@@ -87,6 +92,9 @@ def _invoke(name: str, arguments: Iterable[Any]) -> tuple[int, list[bytes]]:
     if reply.fields:
         sizes = reply.sizes[:reply.fields]
         fields = list(map(io.BytesIO(reply.data[:sum(sizes)]).read, sizes))
+        if reply.large_fields:
+            for large in reply.large[:reply.large_fields]:
+                fields[large.position] = ctypes.string_at(large.data, large.size)
     if reply.has_failed:
         raise _errors.error_from(*fields)
     return reply.handle, fields

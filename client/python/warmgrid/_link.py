@@ -74,7 +74,7 @@ class Link:
                     pass
                 if results:
                     yield results, trusted, spans
-                else:
+                if not is_over:
                     bar.show(answered, tasks)
 
     def results(self, round: _driver.Handle, label: str = "", as_nodes: bool = False) -> Iterator[Any]:

@@ -149,10 +149,8 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
   if (request.grant) the_.grants.release(*request.grant);
   if (request.keeps_blobs && !the_.rights.is_short_of_room(session.user.signing_key))
     keep_until = now + environment_period;
-  for (const Hash& blob : request.blobs) {
-    the_.origin.lend(blob, session.user.signing_key, -1);
-    the_.origin.release(blob, keep_until);
-  }
+  for (const Hash& blob : request.blobs) the_.origin.release_for(blob, session.user.signing_key, keep_until);
+  for (const auto& [shard, blob] : request.results) the_.origin.release_for(blob, session.user.signing_key);
   session.requests.erase(found);
   std::erase_if(session.subsets, [](const auto& entry) { return entry.second.expired(); });
 }

@@ -56,6 +56,9 @@ DriverHandler::Verdict DriverHandler::on_message(Session& session, std::string_v
       the_.sessions.send(session, failure_reply(RequestNumber{submit.number()}, error));
     }
   }
+  for (const pb::Position& taken : message.taken()) the_.rounds.on_taken(session, taken);
+  for (const std::uint64_t number : message.unattended())
+    the_.rounds.on_unattended(session, RequestNumber{number});
   for (const pb::Floor& floor : message.floors()) the_.states.on_floor(session, floor);
   if (message.has_talk()) the_.jobs.on_talk(session, *message.mutable_talk());
   return message.goodbye() ? Verdict::goodbye : Verdict::fine;

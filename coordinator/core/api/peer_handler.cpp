@@ -76,15 +76,15 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   pb::FromPeer& message = *room;
   if (!parse(message, bytes) || !std::ranges::all_of(message.results(), is_well_formed)) return false;
   peer.last_heard = now;
-  peer.unacknowledged_bytes += bytes.size();
-  if (peer.unacknowledged_bytes >= limits::credit_step) {
+  if (message.wants_receipt()) {
     pb::ToPeer& note = the_.out.note_to(peer.connection);
-    note.set_acknowledged_bytes(note.acknowledged_bytes() + std::exchange(peer.unacknowledged_bytes, 0));
+    note.set_receipts(note.receipts() + 1);
   }
   if (message.heartbeat()) the_.out.note_to(peer.connection).set_heartbeat(true);
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) the_.placement.on_holding(peer, holding, now);
   for (const pb::Results& results : message.results()) the_.rounds.on_results(peer, results, now);
+  for (const pb::Position& awaited : message.awaited()) the_.rounds.on_awaited(peer.id, awaited);
   for (const pb::Doubt& doubt : message.doubts()) the_.rounds.on_doubt(peer, doubt);
   for (const std::uint64_t driver : message.checked()) the_.doubts.on_checked(peer.id, driver);
   for (const pb::HeldVersion& orphan : message.orphans()) the_.orphans.on_report(peer.id, orphan);

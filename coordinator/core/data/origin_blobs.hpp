@@ -48,6 +48,10 @@ class OriginBlobs {
   [[nodiscard]] std::vector<SigningKey> lenders(const Hash& hash) const;
   // For the blobs that a record in the catalog names.
   void hold_for(const Hash& hash, const SigningKey& user);
+  void release_for(const Hash& hash, const SigningKey& user, Time keep_until = {}) {
+    lend(hash, user, -1);
+    release(hash, keep_until);
+  }
   [[nodiscard]] std::uint64_t bytes_of(const SigningKey& member) const;
 
   // Rises when a blob arrives, and when one is found damaged.

@@ -21,12 +21,13 @@ struct Request {
   std::optional<RoundId> round;
   std::optional<StateId> state;
   std::vector<Hash> blobs;                  // held, and lent by the session's user
+  std::multimap<ShardIndex, Hash> results;  // likewise, until they are taken; by their last shards
   std::shared_ptr<ProfilingSubset> subset;  // of `version`
   bool keeps_blobs = false;                 // for the user's next driver
   bool pending = false;                     // a call that has not been answered
 
   [[nodiscard]] bool empty() const {
-    return !version && !grant && !round && !state && blobs.empty() && !pending;
+    return !version && !grant && !round && !state && blobs.empty() && results.empty() && !pending;
   }
 };
 

@@ -103,7 +103,6 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
     if (offered.ByteSizeLong() < KiB && parse(address, offered.payload()) && address.host() == host)
       peer.address = offered;
   }
-  peer.unacknowledged_bytes = 0;
   if (!peer.record.quarantined()) peer.note.clear();
 
   // Copied field by field, so that nothing unbounded that a peer says is kept.

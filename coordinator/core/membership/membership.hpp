@@ -38,7 +38,6 @@ struct Peer {
   pb::Vitals vitals;
   pb::Signed address;  // at which it listens, if it has signed the one that it connects from
   std::map<PeerId, ConnectionId> introduced;  // the others whose addresses it has been told
-  std::uint64_t unacknowledged_bytes = 0;
 
   PeerStanding standing;
   std::string told_state;  // "quarantined", "drained" or nothing

@@ -248,6 +248,7 @@ Round* Rounds::add_audit(const Round& round, ShardIndex shard, const ResultVerif
                                 .started = true};
   audit.run.set_round(raw(id));
   audit.run.set_is_compared(true);
+  audit.run.clear_result_window();
   audit.check = round.check;
   audit.operation = round.operation;
   audit.is_audit = true;
@@ -270,10 +271,7 @@ Round* Rounds::add_audit(const Round& round, ShardIndex shard, const ResultVerif
 }
 
 void Rounds::erase_audit(Round& audit) {
-  for (const Hash& blob : audit.blobs()) {
-    the_.origin.lend(blob, audit.session->user.signing_key, -1);
-    the_.origin.release(blob);
-  }
+  for (const Hash& blob : audit.blobs()) the_.origin.release_for(blob, audit.session->user.signing_key);
   audit.session->audits.erase(audit.id);
   if (audit.session->audits.empty()) the_.doubts.on_audits_ended();
 }

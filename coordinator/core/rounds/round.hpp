@@ -38,6 +38,8 @@ struct Round {
   std::vector<ShardIndex> shards;  // rising; empty in a whole round
   std::vector<Task> tasks;         // by position in `shards`, or by shard in a whole round
   std::size_t unfinished = 0;
+  std::size_t first_unfinished = 0;                // a position, or an earlier one
+  std::map<PeerId, ShardIndex> awaited_positions;  // of the driver, until which peers hold results
   bool started = false;
   std::map<ShardIndex, Trouble> troubles;
   Time submitted;

@@ -76,6 +76,8 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
   round.shards.assign(submit.shards().begin(), submit.shards().end());
   round.unfinished = round.shards.empty() ? version->blobs.size() : round.shards.size();
   round.tasks.resize(round.unfinished);
+  round.run.set_result_window(submit.state() == 0 ? submit.result_window() : 0);
+  round.run.set_reached(round.shard_at(0));
   if (submit.has_check()) round.check = submit.check();
   for (const pb::BlobRef& blob : submit.broadcasts())
     BlobRef::from(blob)->write_to(*round.run.add_broadcasts());
@@ -88,6 +90,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
 }
 
 bool Rounds::reopen(Round& round, const pb::Submit& submit) {
+  round.first_unfinished = 0;
   const auto again = [&](Task& task) { round.unfinished += std::exchange(task.finished, false) ? 1 : 0; };
   if (submit.shards().empty()) {
     if (!round.shards.empty()) return false;

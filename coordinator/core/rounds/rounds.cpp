@@ -74,10 +74,11 @@ void Rounds::erase(Round& round) {
   round.is_audit ? erase_audit(round) : erase_request(round);
 
   for (auto& [shard, votes] : round.open_votes) the_.verifier.discard(votes);
+  for (const auto& [peer, awaited] : round.awaited_positions) tell_reached(peer, round.id, past_all_shards);
   the_.datasets.release(round.version->id);
   the_.grants.release(round.grant);
   const RoundId id = round.id;
-  for (auto* set : {&due_, &stuck_, &gathering_}) set->erase(id);
+  for (auto* set : {&due_, &stuck_, &gathering_, &pacing_}) set->erase(id);
   rounds_.erase(id);
 }
 
@@ -122,7 +123,8 @@ bool Rounds::take(Round& round, Span span, const ResultVerifier::Result& result,
   }
 
   the_.origin.hold_for(result.large->hash, session.user.signing_key);
-  session.requests.at(round.number).blobs.push_back(result.large->hash);
+  session.requests.at(round.number).results.emplace(span.end() - 1, result.large->hash);
+  deliver_at_ = now;
   pb::Results::Large& kept = *round.gathered.add_large();
   kept.set_shard(span.first);
   kept.set_count(span.count);
@@ -272,6 +274,7 @@ void Rounds::deliver(Round& round) {
 
 void Rounds::finish_if_done(Round& round, Time now) {
   if (round.unfinished > 0) {
+    pace_soon(round);
     if (round.gathered_bytes == 0) return;
     gathering_.insert(round.id);
     deliver_at_ = std::min(deliver_at_, now + delivery_period);
@@ -326,6 +329,7 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
     stuck_.insert(round.id);
   else
     stuck_.erase(round.id);
+  pace_soon(round);
   round.explained = explain_;
   if (!round.is_audit &&
       (explain_ || (!outcome.waiting && outcome.unchecked.empty() && !round.waiting.empty())))
@@ -435,6 +439,7 @@ void Rounds::flush(Time now) {
     }
   }
   explain_ = false;
+  for (const RoundId id : std::exchange(pacing_, {})) pace(rounds_.at(id), now);
   if (now >= deliver_at_) {
     for (const RoundId id : std::exchange(gathering_, {})) deliver(rounds_.at(id));
   }

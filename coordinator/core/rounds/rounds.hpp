@@ -47,6 +47,10 @@ class Rounds {
 
   // `results` is well formed. Whatever the peer was not asked for is ignored.
   void on_results(Peer& peer, const pb::Results& results, Time now);
+  // These three are in result_pacing.cpp.
+  void on_taken(Session& session, const pb::Position& taken);
+  void on_unattended(Session& session, RequestNumber number);
+  void on_awaited(PeerId peer, const pb::Position& awaited);
   void on_doubt(const Peer& peer, pb::Doubt doubt);
   void on_peer_suspect(PeerId peer);
   void on_peer_lost(PeerId peer);
@@ -99,6 +103,11 @@ class Rounds {
   std::vector<RoundId> take_waiting_audits();
   void erase_audit(Round& audit);
 
+  // In result_pacing.cpp.
+  void pace_soon(const Round& round);
+  void pace(Round& round, Time now);
+  void tell_reached(PeerId peer, RoundId round, ShardIndex shard);
+
   // In folded_results.cpp.
   void exempt_from_folding(Round& round);
   static bool covers_only_its_own(Round& round, Span span, PeerId peer);
@@ -114,6 +123,7 @@ class Rounds {
   std::set<RoundId> due_;            // to advance in this flush
   std::set<RoundId> stuck_;          // to advance when the plan changes, and every second
   std::set<RoundId> gathering_;      // with results that the driver has not had
+  std::set<RoundId> pacing_;         // whose peers may be waiting for the driver no longer
   Time deliver_at_ = never;
   std::vector<RoundId> waiting_audits_;
   std::map<PeerId, std::size_t> waiting_samples_;

@@ -64,6 +64,14 @@ Duration TaskWatchdog::on_answered(PeerId peer, GrantId grant, RoundId round, st
   return gap;
 }
 
+void TaskWatchdog::set_holding(PeerId peer, GrantId grant, RoundId round, bool is_holding, Time now) {
+  Watch* watch = find(peer, grant);
+  if (watch == nullptr || !watch->parts.contains(round)) return;
+  if (std::exchange(watch->parts.at(round).is_holding, is_holding) == is_holding) return;
+  if (watch->parts.begin()->first == round) watch->progressed = now;
+  check_at_ = std::min(check_at_, watch->late ? now : now + first_probe);
+}
+
 void TaskWatchdog::on_probe_answered(PeerId peer, GrantId grant, Time now) {
   Watch* watch = find(peer, grant);
   if (watch == nullptr) return;
@@ -123,7 +131,8 @@ Time TaskWatchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Durati
   }
   watch.silent = watch.probed &&
                  (watch.silent || passed(*watch.probed + probe_patience + 3 * round_trip(peer) + crowding));
-  const bool slow = !watch.parts.empty() && passed(watch.progressed + watch.parts.begin()->second.patience);
+  const bool slow = !watch.parts.empty() && !watch.parts.begin()->second.is_holding &&
+                    passed(watch.progressed + watch.parts.begin()->second.patience);
   watch.late = watch.silent || slow;
   return next;
 }

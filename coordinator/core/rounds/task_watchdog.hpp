@@ -22,6 +22,8 @@ class TaskWatchdog {
   // Returns how long the peer took over these, where the round was first in its queue.
   Duration on_answered(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks, Time now);
   void on_withdrawn(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks, Time now);
+  // While it holds results for the driver, it is not late with the round.
+  void set_holding(PeerId peer, GrantId grant, RoundId round, bool is_holding, Time now);
   void on_probe_answered(PeerId peer, GrantId grant, Time now);
   void on_lost(PeerId peer);
   // The coordinator itself lost this much time, which is nobody else's fault.
@@ -38,6 +40,7 @@ class TaskWatchdog {
   struct Part {
     std::uint32_t tasks = 0;
     Duration patience{};
+    bool is_holding = false;
   };
   struct Watch {
     std::map<RoundId, Part> parts;  // oldest first

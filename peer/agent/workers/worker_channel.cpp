@@ -63,20 +63,26 @@ void Channel::hold(bool held) {
   watch_channel();
 }
 
-void Channel::write(std::string bytes) {
-  outgoing_.push_back(std::move(bytes));
+void Channel::write(action::WriteWorker order) {
+  outgoing_.push_back(std::move(order));
   if (outgoing_.size() == 1) write_queued();
 }
 
 void Channel::write_queued() {
   while (!outgoing_.empty()) {
-    const std::string_view rest = std::string_view(outgoing_.front()).substr(written_);
-    const std::size_t taken = child_->send(rest);
-    if (taken == 0 && !rest.empty()) return channel_.when_writable([this] { write_queued(); });
-    written_ += taken;
-    if (written_ < outgoing_.front().size()) continue;
-    outgoing_.pop_front();
-    written_ = 0;
+    const std::string_view start = outgoing_.front().bytes;
+    const SharedBlob& then = outgoing_.front().then;
+    const std::string_view rest = written_ < start.size() || !then
+                                      ? start.substr(written_)
+                                      : std::string_view(then->bytes).substr(written_ - start.size());
+    if (rest.empty()) {
+      outgoing_.pop_front();
+      written_ = 0;
+    } else if (const std::size_t taken = child_->send(rest); taken > 0) {
+      written_ += taken;
+    } else {
+      return channel_.when_writable([this] { write_queued(); });
+    }
   }
 }
 

@@ -16,7 +16,7 @@ class Channel {
   Channel(link::Loop& loop, WorkerId worker, std::shared_ptr<Child> child,
           std::function<void(const Event&)> emit);
 
-  void write(std::string bytes);
+  void write(action::WriteWorker order);
   void hold(bool held);
   void kill() { child_->kill(); }
 
@@ -36,8 +36,8 @@ class Channel {
   link::FdWatch channel_;
   link::FdWatch stderr_;
   link::FdWatch exit_;
-  std::deque<std::string> outgoing_;  // bounded by the tasks that the core accepts
-  std::size_t written_ = 0;           // of the first
+  std::deque<action::WriteWorker> outgoing_;  // bounded by the tasks that the core accepts
+  std::size_t written_ = 0;                   // of the first
   bool held_ = false;
   bool watching_ = false;
   bool ended_ = false;

@@ -237,14 +237,17 @@ struct Permit {
 struct Restore {
   Hash blob;
 };
+// The transfers of each driver get an equal share of the line.
 struct LoadParameters {
   BlobRef blob;
+  std::uint64_t driver = 0;
 };
 struct Upload {
   enum class Kind { snapshot, hashed_result, unhashed_result };
   UploadId upload;
   std::string bytes;
   Kind kind = Kind::snapshot;
+  std::uint64_t driver = 0;
 
   // It takes the bytes.
   Blob to_blob(const LinkKey& sender, const Nonce& random) {
@@ -261,6 +264,7 @@ struct StartWorker {
 struct WriteWorker {
   WorkerId worker;
   std::string bytes;
+  SharedBlob then = nullptr;  // whose bytes follow
 };
 struct KillWorker {
   WorkerId worker;
@@ -274,8 +278,9 @@ struct Hide {
   WorkerId worker;
   Hash blob;
 };
-// Stop reading the workers' channels, or go on.
-struct HoldWorkers {
+// Stop reading the worker's channel, or go on.
+struct HoldWorker {
+  WorkerId worker;
   bool hold;
 };
 
@@ -319,7 +324,7 @@ using Action =
                  action::Exit, action::Log, action::RunDiagnostic, action::Fetch, action::FetchPart,
                  action::Verify, action::Drop, action::Permit, action::Restore, action::LoadParameters,
                  action::Upload, action::StartWorker, action::WriteWorker, action::KillWorker, action::Show,
-                 action::Hide, action::HoldWorkers, action::StartSlot, action::WriteSlot, action::HoldSlot,
+                 action::Hide, action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot,
                  action::PeekSlot, action::SaveSlot, action::FinishSlot, action::ClearSlot>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.

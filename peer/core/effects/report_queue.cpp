@@ -7,6 +7,7 @@ namespace {
 
 // Well under the silence after which the coordinator probes.
 constexpr Duration gathering_period = 20ms;
+constexpr std::uint64_t most_unsent_bytes = 4 * limits::credit_window;  // of all drivers
 
 }  // namespace
 
@@ -23,19 +24,69 @@ void ReportQueue::diagnostic_report(pb::DiagnosticReport report) {
   *next().add_diagnostic_reports() = std::move(report);
 }
 
-void ReportQueue::withdraw_uploads() {
+void ReportQueue::withdraw_results() {
+  const auto refuse = [&](RoundId round, Span span) {
+    failure(round, span, pb::TaskFailure::REFUSED, "it has found a shard damaged");
+  };
   for (auto& [id, upload] : uploads_) {
-    if (upload.round && !upload.vote)
-      failure(*std::exchange(upload.round, std::nullopt), upload.span, pb::TaskFailure::REFUSED,
-              "it has found a shard damaged");
+    if (upload.round && !upload.vote) refuse(*std::exchange(upload.round, std::nullopt), upload.span);
+  }
+  for (const ReadyResult& result : early_.take_all()) refuse(result.round.id, result.span);
+  while (const auto result = backlog_.take_next()) {
+    count_unsent(result->round.driver, -result->bytes());
+    refuse(result->round.id, result->span);
   }
 }
 
+void ReportQueue::cancel(RoundId round, const std::set<ShardIndex>& shards) {
+  early_.cancel(round, shards);
+  if (!shards.empty()) return;
+  for (const ReadyResult& result : backlog_.take_round(round))
+    count_unsent(result.round.driver, -result.bytes());
+}
+
 void ReportQueue::start_over(bool connected) {
+  withdraw_results();
   connected_ = connected;
   message_.Clear();
-  message_bytes_ = unacknowledged_ = 0;
+  message_bytes_ = unconfirmed_bytes_ = next_flight_bytes_ = 0;
+  window_ = {};
+  flights_.clear();
   for (auto& [id, upload] : uploads_) upload.round.reset();
+}
+
+void ReportQueue::count_unsent(std::uint64_t driver, std::int64_t bytes) {
+  unsent_bytes_ += bytes;
+  if ((unsent_by_driver_[driver] += bytes) == 0) unsent_by_driver_.erase(driver);
+}
+
+void ReportQueue::grow_in_window(std::size_t bytes) {
+  next_flight_bytes_ += bytes;
+  if (!connected_ || next_flight_bytes_ < std::max(window_.room(), Window::smallest / 2)) return grow(bytes);
+  unconfirmed_bytes_ += next_flight_bytes_;
+  flights_.push_back(window_.start(std::exchange(next_flight_bytes_, 0), now_));
+  message_.set_wants_receipt(true);
+  send();
+}
+
+void ReportQueue::on_receipts(std::uint32_t count) {
+  if (count == 0) return;
+  for (; count > 0 && !flights_.empty(); --count, flights_.pop_front()) {
+    window_.deliver(flights_.front(), now_);
+    unconfirmed_bytes_ -= flights_.front().bytes;
+  }
+  backlog_.on_receipt();
+  while (window_.room() > 0 && !backlog_.empty()) {
+    const ReadyResult result = backlog_.take_next().value();
+    count_unsent(result.round.driver, -result.bytes());
+    add_small(result.round.id, result.span, result.data, result.micros, result.held);
+    hurry();
+  }
+}
+
+void ReportQueue::on_reached(const pb::Position& position) {
+  for (ReadyResult& result : early_.take_reached(RoundId{position.round()}, position.shard()))
+    upload(std::move(result));
 }
 
 void ReportQueue::grow(std::size_t bytes) {
@@ -57,20 +108,36 @@ void ReportQueue::holding(const Hash& blob, pb::Holding::State state, const std:
   grow(holding.ByteSizeLong());
 }
 
-void ReportQueue::result(const RoundName& round, Span span, std::string_view data, std::uint32_t micros,
+void ReportQueue::result(const RoundName& round, Span span, ResultBytes data, std::uint32_t micros,
                          Duration held) {
   tasks_done_ += span.count;
-  if (data.size() > limits::inline_bytes) {
-    uploads_[next_id(last_upload_)] = {round.id, span, micros, data.size(), held};
-    uploading_ += data.size();
-    using Kind = action::Upload::Kind;
-    return out_.add(action::Upload{last_upload_, std::string(data),
-                                   round.is_compared ? Kind::hashed_result : Kind::unhashed_result});
+  if (data.view.size() > limits::inline_bytes) {
+    if (auto leaving = early_.admit({round, span, data.take(), micros, held})) upload(std::move(*leaving));
+  } else if (window_.room() > 0 || backlog_.lets_pass(round.driver, data.view.size())) {
+    add_small(round.id, span, data.view, micros, held);
+  } else {
+    ReadyResult result{round, span, data.take(), micros, held};
+    count_unsent(round.driver, result.bytes());
+    backlog_.add(std::move(result));
   }
-  pb::Results& results = results_of(round.id);
+}
+
+void ReportQueue::add_small(RoundId round, Span span, std::string_view data, std::uint32_t micros,
+                            Duration held) {
+  pb::Results& results = results_of(round);
   results.set_busy_micros(results.busy_micros() + micros);
   results.set_held_micros(held / 1us);
-  grow(add_result(results, span, data));
+  grow_in_window(add_result(results, span, data));
+}
+
+void ReportQueue::upload(ReadyResult result) {
+  const RoundName& round = result.round;
+  uploads_[next_id(last_upload_)] = {round.id,           result.span, result.micros,
+                                     result.data.size(), result.held, round.driver};
+  count_unsent(round.driver, std::ssize(result.data));
+  using Kind = action::Upload::Kind;
+  out_.add(action::Upload{last_upload_, std::move(result.data),
+                          round.is_compared ? Kind::hashed_result : Kind::unhashed_result, round.driver});
 }
 
 void ReportQueue::output(RoundId round, ShardIndex shard, bool is_error, std::string_view text) {
@@ -78,7 +145,7 @@ void ReportQueue::output(RoundId round, ShardIndex shard, bool is_error, std::st
   output.set_shard(shard);
   output.set_is_error(is_error);
   output.set_text(redacted(std::string(text.substr(0, limits::task_output_bytes))));
-  grow(output.ByteSizeLong());
+  grow_in_window(output.ByteSizeLong());
 }
 
 pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
@@ -102,7 +169,7 @@ void ReportQueue::vote(pb::StateVote vote, std::string_view snapshot) {
   vote.set_problem(redacted(vote.problem()));
   if (snapshot.size() > limits::inline_snapshot_bytes) {
     uploads_[next_id(last_upload_)] = {.round = RoundId{}, .bytes = snapshot.size(), .vote = std::move(vote)};
-    uploading_ += snapshot.size();
+    count_unsent(0, std::ssize(snapshot));
     return out_.add(action::Upload{last_upload_, std::string(snapshot)});
   }
   if (!snapshot.empty()) vote.mutable_snapshot()->mutable_content()->set_data(std::string(snapshot));
@@ -111,7 +178,7 @@ void ReportQueue::vote(pb::StateVote vote, std::string_view snapshot) {
 
 void ReportQueue::on_uploaded(const event::Uploaded& uploaded) {
   PendingUpload upload = uploads_.extract(uploaded.upload).mapped();
-  uploading_ -= upload.bytes;
+  count_unsent(upload.driver, -static_cast<std::int64_t>(upload.bytes));
   if (!upload.round) return;
   if (upload.vote) {
     if (uploaded.blob)
@@ -135,7 +202,11 @@ void ReportQueue::on_uploaded(const event::Uploaded& uploaded) {
   grow(large.ByteSizeLong());
 }
 
-bool ReportQueue::is_congested() const { return unacknowledged_ + uploading_ >= limits::credit_window; }
+bool ReportQueue::is_congested_for(std::uint64_t driver) const {
+  const auto own = unsent_by_driver_.find(driver);
+  return unconfirmed_bytes_ >= limits::credit_window || unsent_bytes_ >= most_unsent_bytes ||
+         (own != unsent_by_driver_.end() && own->second >= limits::credit_window);
+}
 
 void ReportQueue::send() {
   if (std::exchange(vitals_changed_, false)) *message_.mutable_vitals() = vitals_;
@@ -145,13 +216,17 @@ void ReportQueue::send() {
   urgent_ = false;
   send_at_ = never;
   if (!connected_ || bytes.empty()) return;
-  unacknowledged_ += bytes.size();
   out_.add(action::Send{std::move(bytes)});
 }
 
-void ReportQueue::flush(Time now) {
-  if (message_bytes_ > 0) send_at_ = std::min(send_at_, now + gathering_period);
-  if (urgent_ || out_.is_due(send_at_, now)) send();
+void ReportQueue::flush() {
+  for (const auto& [round, shard] : early_.take_new_waits()) {
+    pb::Position& awaited = *next().add_awaited();
+    awaited.set_round(raw(round));
+    awaited.set_shard(shard);
+  }
+  if (message_bytes_ > 0) send_at_ = std::min(send_at_, now_ + gathering_period);
+  if (urgent_ || out_.is_due(send_at_, now_)) send();
 }
 
 }  // namespace warmgrid::peer

@@ -1,23 +1,18 @@
 // What the peer has to tell the coordinator, gathered into few messages and sent on credit.
 #pragma once
 
+#include <deque>
 #include <map>
+#include <set>
 
 #include "peer/core/effects/interface.hpp"
-#include "warmgrid/fold_tree.hpp"
+#include "peer/core/effects/waiting_results.hpp"
+#include "protocol/messages/window.hpp"
 
 namespace warmgrid::peer {
 
 pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message,
                            std::string_view stderr_tail = {});
-
-// A round, by the names that the coordinator and its driver have for it.
-struct RoundName {
-  RoundId id{};
-  std::uint64_t driver = 0;
-  std::uint64_t ordinal = 0;
-  bool is_compared = true;  // its results may be, with another peer's
-};
 
 class ReportQueue {
  public:
@@ -26,11 +21,12 @@ class ReportQueue {
   // Without the path of the peer's folder.
   [[nodiscard]] std::string redacted(std::string text) const;
 
+  void set_time(Time now) { now_ = now; }
   // Reports belong to one connection. With none they are dropped, and the next hello tells all.
   void start_over(bool connected);
 
   void holding(const Hash& blob, pb::Holding::State state, const std::string& cause = {});
-  void result(const RoundName& round, Span span, std::string_view data, std::uint32_t micros, Duration held);
+  void result(const RoundName& round, Span span, ResultBytes data, std::uint32_t micros, Duration held);
   void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message) {
     failure(round, failure_of(shard, kind, message));
   }
@@ -49,8 +45,10 @@ class ReportQueue {
   void doubt(const pb::Doubt& doubt) { grow((*next().add_doubts() = doubt).ByteSizeLong()); }
   void checked(std::uint64_t driver) { next().add_checked(driver); }
   void orphan(pb::HeldVersion version) { grow((*next().add_orphans() = std::move(version)).ByteSizeLong()); }
-  // Large results that are still on their way would arrive after a doubt about them, so they are run again.
-  void withdraw_uploads();
+  // Results that have not left would arrive after a doubt about them, so they are run again.
+  void withdraw_results();
+  // No shards: all.
+  void cancel(RoundId round, const std::set<ShardIndex>& shards);
   void slot(const pb::SlotReport& report) { *next().add_slots() = report; }
   void segments_taken(std::uint64_t bytes) { next().set_segment_bytes(message_.segment_bytes() + bytes); }
   void segment(pb::Segment segment) { grow((*next().add_segments() = std::move(segment)).ByteSizeLong()); }
@@ -70,11 +68,16 @@ class ReportQueue {
     return vitals_;
   }
 
-  void on_acknowledged(std::uint64_t bytes) { unacknowledged_ -= std::min(unacknowledged_, bytes); }
-  // Whether workers must be kept from producing more for now.
-  [[nodiscard]] bool is_congested() const;
+  void on_receipts(std::uint32_t count);
+  void on_reached(const pb::Position& position);
+  [[nodiscard]] std::map<RoundId, ShardIndex> last_tasks_to_run() const { return early_.last_tasks_to_run(); }
+  // Whether workers must be kept from producing more for now: for any driver, and for this one.
+  [[nodiscard]] bool is_congested() const {
+    return unsent_bytes_ + unconfirmed_bytes_ >= limits::credit_window;
+  }
+  [[nodiscard]] bool is_congested_for(std::uint64_t driver) const;
 
-  void flush(Time now);
+  void flush();
 
  private:
   struct PendingUpload {
@@ -83,6 +86,7 @@ class ReportQueue {
     std::uint32_t micros;
     std::uint64_t bytes;
     Duration held;
+    std::uint64_t driver = 0;
     std::optional<pb::StateVote> vote = std::nullopt;
   };
 
@@ -91,6 +95,11 @@ class ReportQueue {
     return message_;
   }
   pb::Results& results_of(RoundId round);
+  void add_small(RoundId round, Span span, std::string_view data, std::uint32_t micros, Duration held);
+  void upload(ReadyResult result);
+  void count_unsent(std::uint64_t driver, std::int64_t bytes);
+  // For what tasks give, which is all that the window counts.
+  void grow_in_window(std::size_t bytes);
   void grow(std::size_t bytes);
   void send();
 
@@ -103,10 +112,17 @@ class ReportQueue {
   Time send_at_ = never;
   pb::Vitals vitals_;
   bool vitals_changed_ = false;
-  std::uint64_t unacknowledged_ = 0;
+  Time now_;
+  Window window_;
+  std::deque<Window::Flight> flights_;   // that await their receipts
+  std::uint64_t unconfirmed_bytes_ = 0;  // in those
+  std::uint64_t next_flight_bytes_ = 0;
+  ResultBacklog backlog_;
+  EarlyResults early_;
   UploadId last_upload_{};
   std::map<UploadId, PendingUpload> uploads_;
-  std::uint64_t uploading_ = 0;
+  std::map<std::uint64_t, std::uint64_t> unsent_by_driver_;  // bytes in the backlog, or being uploaded
+  std::uint64_t unsent_bytes_ = 0;
   std::uint64_t tasks_done_ = 0;
 };
 

@@ -28,7 +28,7 @@ ShardChecks::Shard& ShardChecks::shard_of(const BlobRef& blob) {
   return shard;
 }
 
-void ShardChecks::result(const RoundName& round, VersionId version, Span span, std::string_view data,
+void ShardChecks::result(const RoundName& round, VersionId version, Span span, ResultBytes data,
                          std::uint32_t micros, Duration held) {
   sources_.clear();
   Duration cost{};
@@ -49,14 +49,14 @@ void ShardChecks::result(const RoundName& round, VersionId version, Span span, s
     std::size_t unchecked;
     bool is_sound = true;
   };
-  const auto waiting = std::make_shared<Waiting>(Waiting{std::string(data), span.count});
+  const auto waiting = std::make_shared<Waiting>(Waiting{data.take(), span.count});
   for (const BlobRef& source : sources_) {
     after_check(source, [=, this, connection = connection_](bool is_sound) {
       waiting->is_sound &= is_sound;
       if (--waiting->unchecked > 0 || connection != connection_) return;
       if (!waiting->is_sound)
         return reports_.failure(round.id, span, pb::TaskFailure::REFUSED, "its copy of the shard is damaged");
-      reports_.result(round, span, waiting->data, micros, held);
+      reports_.result(round, span, {waiting->data, &waiting->data}, micros, held);
       reports_.hurry();
     });
   }

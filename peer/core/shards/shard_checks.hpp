@@ -19,8 +19,8 @@ class ShardChecks {
       : slice_(slice), reports_(reports), out_(out), last_doubt_(hash_of("doubt" + entropy.str()).prefix()) {}
 
   // These two pass on what was made from a shard, now or after its check.
-  void result(const RoundName& round, VersionId version, Span span, std::string_view data,
-              std::uint32_t micros, Duration held);
+  void result(const RoundName& round, VersionId version, Span span, ResultBytes data, std::uint32_t micros,
+              Duration held);
   // `then` gets whether the shard was sound.
   void after_check(const BlobRef& blob, std::function<void(bool)> then);
 

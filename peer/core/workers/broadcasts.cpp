@@ -2,15 +2,15 @@
 
 namespace warmgrid::peer {
 
-bool Broadcasts::provide(const std::vector<BlobRef>& blobs, Process* process) {
+bool Broadcasts::provide(const std::vector<BlobRef>& blobs, std::uint64_t driver, Process* process) {
   bool has_all = true;
   for (const BlobRef& blob : blobs) {
     const auto [entry, is_new] = values_.try_emplace(blob.hash, Value{blob.size});
     Value& value = entry->second;
     value.used = ++last_use_;
-    if (is_new) out_.add(action::LoadParameters{blob});
+    if (is_new) out_.add(action::LoadParameters{blob, driver});
     if (value.content && process != nullptr && process->is_ready())
-      process->write(wire::Broadcast{value.number = ++last_number_}, std::exchange(value.content, {})->bytes);
+      process->write_with(std::exchange(value.content, {}), wire::Broadcast{value.number = ++last_number_});
     has_all &= value.number != 0;
   }
   return has_all;

@@ -12,7 +12,7 @@ class Broadcasts {
   explicit Broadcasts(Output& out) : out_(out) {}
 
   // Asks for those that are not here. Returns whether the process has all of them now.
-  bool provide(const std::vector<BlobRef>& blobs, Process* process);
+  bool provide(const std::vector<BlobRef>& blobs, std::uint64_t driver, Process* process);
   // For the next Run, once they have been provided.
   void write_uses(const std::vector<BlobRef>& blobs, Process& process) const;
   void on_loaded(const event::ParametersLoaded& loaded);

@@ -277,8 +277,8 @@ void StateReplica::on_ended(ShardIndex index, const wire::Step& step, std::uint6
     if (step.kind == StepKind::update && step.to >= shard.failed_at) shard.failed_at = 0;
     if (step.kind == StepKind::save && attempt == attempt_) vote_if_sound(index, shard, *outcome.result);
     if (shard.running)
-      the_.checks.result(shard.running->request->batch.round, data_, {index}, *outcome.result, outcome.micros,
-                         outcome.now - shard.running->request->batch.arrived);
+      the_.checks.result(shard.running->request->batch.round, data_, {index}, {*outcome.result},
+                         outcome.micros, outcome.now - shard.running->request->batch.arrived);
     if (shard.running) shard.alone = false;
   }
   shard.running.reset();

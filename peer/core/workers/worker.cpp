@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "base/change.hpp"
+
 namespace warmgrid::peer {
 namespace {
 
@@ -59,15 +61,14 @@ std::vector<Hash> Worker::on_output(const event::WorkerOutput& output, Time now)
       for (const auto& [index, shard] : version.shards) offer({id, index});
     }
   };
-  offence_ = process_->read(output.bytes,
-                            {.on_ready = on_ready,
-                             .on_prepared = [&](const Hash& blob) { prepared.push_back(blob); },
-                             .on_result = [&](const wire::Result& result,
-                                              std::string_view bytes) { on_result(result, bytes, now); },
-                             .on_folded = [&](const wire::Folded& folded,
-                                              std::string_view bytes) { on_folded(folded, bytes, now); },
-                             .on_printed = std::bind_front(&Worker::on_printed, this),
-                             .on_pong = [&](std::uint64_t) { answer_probes(); }});
+  offence_ = process_->read(
+      output.bytes,
+      {.on_ready = on_ready,
+       .on_prepared = [&](const Hash& blob) { prepared.push_back(blob); },
+       .on_result = [&](const wire::Result& result, ResultBytes bytes) { on_result(result, bytes, now); },
+       .on_folded = [&](const wire::Folded& folded, ResultBytes bytes) { on_folded(folded, bytes, now); },
+       .on_printed = std::bind_front(&Worker::on_printed, this),
+       .on_pong = [&](std::uint64_t) { answer_probes(); }});
   if (!offence_.empty()) stop();
   return prepared;
 }
@@ -116,7 +117,7 @@ void Worker::trim_broadcasts() {
 bool Worker::send(std::uint64_t first, TaskBatch& batch) {
   std::vector<std::uint32_t> slots(batch.tasks.size());
   bool complete = !stopping_ && !draining_ && (!batch.parameter_hash || batch.parameter_blob);
-  complete &= broadcasts_.provide(batch.broadcasts, stopping_ ? nullptr : process());
+  complete &= broadcasts_.provide(batch.broadcasts, batch.round.driver, stopping_ ? nullptr : process());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (batch.tasks[i].state != State::waiting) continue;
     const ShardKey key{batch.version, batch.tasks[i].shard};
@@ -145,7 +146,8 @@ bool Worker::send(std::uint64_t first, TaskBatch& batch) {
                                        fold->blocks.size() * sizeof(Span)),
                       fold->name);
     const auto size_of = [](const std::string& text) { return static_cast<std::uint32_t>(text.size()); };
-    process_->write(
+    process_->write_with(
+        batch.parameter_blob,
         wire::Run{.first_task = first + begin,
                   .tasks = static_cast<std::uint32_t>(end - begin),
                   .lane = static_cast<std::uint32_t>(batch.grant_id),
@@ -154,7 +156,7 @@ bool Worker::send(std::uint64_t first, TaskBatch& batch) {
                   .code_size = size_of(batch.grant->code),
                   .parameters_size = size_of(parameters)},
         std::string_view(reinterpret_cast<const char*>(&slots[begin]), (end - begin) * sizeof slots[0]),
-        batch.operation, batch.grant->code, parameters);
+        batch.operation, batch.grant->code, batch.parameter_blob ? std::string_view() : parameters);
   }
   return true;
 }
@@ -198,7 +200,7 @@ void Worker::erase_if_over(Jobs::iterator batch) {
   the_.reports.hurry();
 }
 
-void Worker::on_result(const wire::Result& result, std::string_view bytes, Time now) {
+void Worker::on_result(const wire::Result& result, ResultBytes bytes, Time now) {
   const auto [entry, task] = find_task(result.task);
   if (task == nullptr) return;
   TaskBatch& batch = entry->second;
@@ -207,22 +209,22 @@ void Worker::on_result(const wire::Result& result, std::string_view bytes, Time 
     if (task->state == State::sent && !batch.then)
       the_.checks.result(batch.round, batch.version, {task->shard}, bytes, result.micros,
                          now - batch.arrived);
-    end(batch, *task, {.result = bytes, .micros = result.micros, .now = now});
+    end(batch, *task, {.result = bytes.view, .micros = result.micros, .now = now});
   } else if (result.status == wire::Status::stale && batch.then) {
     end(batch, *task);
   } else if (result.status == wire::Status::unavailable) {
     const ShardKey key{batch.version, task->shard};
     if (const Slice::Shard* shard = the_.slice.shard(key)) the_.cache.doubt(shard->blob.hash, now);
     retract(key);
-    fail(batch, *task, pb::TaskFailure::REFUSED, bytes);
+    fail(batch, *task, pb::TaskFailure::REFUSED, bytes.view);
   } else {
-    fail(batch, *task, pb::TaskFailure::ERROR, bytes, process_->stderr_tail(), true);
+    fail(batch, *task, pb::TaskFailure::ERROR, bytes.view, process_->stderr_tail(), true);
   }
   erase_if_over(entry);
 }
 
 // Some of the tasks may have been cancelled since they ran.
-void Worker::on_folded(const wire::Folded& folded, std::string_view bytes, Time now) {
+void Worker::on_folded(const wire::Folded& folded, ResultBytes bytes, Time now) {
   const auto [entry, first] = find_task(folded.first_task);
   if (first == nullptr || !entry->second.fold) return;
   TaskBatch& batch = entry->second;
@@ -367,9 +369,37 @@ void Worker::on_exited(const event::WorkerExited& exited, Time now) {
   offence_.clear();
   ready_by_ = never;
   kill_times_.clear();
+  deferred_.clear();
+  held_ = false;
 }
 
-void Worker::flush(bool held, Time now) {
+void Worker::defer_tasks() {
+  std::map<std::uint64_t, std::uint64_t> wanted;
+  for (const auto& [round, last] : the_.reports.last_tasks_to_run()) {
+    for (auto [entry, end] = jobs_by_round_.equal_range(round); entry != end; ++entry) {
+      const auto& tasks = batches_.at(entry->second).tasks;
+      const auto later = std::ranges::upper_bound(tasks, last, {}, &TaskBatch::Task::shard);
+      if (later != tasks.end())
+        wanted[entry->second + tasks.size()] = entry->second + (later - tasks.begin());
+    }
+  }
+  for (const auto& [end, first] : deferred_) {
+    if (!wanted.contains(end)) process_->write(wire::Defer{end, end});
+  }
+  for (const auto& [end, first] : wanted) {
+    if (deferred_[end] != first) process_->write(wire::Defer{first, end});
+  }
+  deferred_ = std::move(wanted);
+}
+
+bool Worker::must_be_held() const {
+  const ReportQueue& reports = the_.reports;
+  return reports.is_congested() && std::ranges::any_of(batches_, [&](const auto& batch) {
+           return reports.is_congested_for(batch.second.round.driver);
+         });
+}
+
+void Worker::flush(Time now) {
   if (std::exchange(may_send_, false)) {
     for (const std::uint64_t first : std::set(unsent_)) {
       if (!send(first, batches_.at(first))) continue;
@@ -378,10 +408,14 @@ void Worker::flush(bool held, Time now) {
     }
   }
   if (!process_) return;
+  if (process_->is_ready()) {
+    defer_tasks();
+    if (update(held_, must_be_held())) the_.out.add(action::HoldWorker{process_->id(), held_});
+  }
   process_->flush();
   if (open_tasks_ > 0 && the_.out.is_due(started_by_, now))
     refuse_all("it is still fetching the app or its environment");
-  if (held) return answer_probes();
+  if (held_) return answer_probes();
   if (stopping_) return;
   const auto is_with_process = [](const auto& batch) {
     return std::ranges::any_of(batch.second.tasks,

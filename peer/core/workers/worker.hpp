@@ -107,8 +107,7 @@ class Worker {
   void hand_back(std::string_view why);
   void probe(GrantId grant, Time now);
 
-  // While `held`, the shell does not read the channel, so the process cannot be blamed for silence.
-  void flush(bool held, Time now);
+  void flush(Time now);
 
  private:
   static constexpr int most_fruitless_exits = 3;
@@ -122,9 +121,11 @@ class Worker {
   void fail(TaskBatch& batch, TaskBatch::Task& task, pb::TaskFailure::Kind kind, std::string_view message,
             std::string_view tail = {}, bool ran = false);
   void erase_if_over(Jobs::iterator batch);
-  void on_result(const wire::Result& result, std::string_view bytes, Time now);
-  void on_folded(const wire::Folded& folded, std::string_view bytes, Time now);
+  void on_result(const wire::Result& result, ResultBytes bytes, Time now);
+  void on_folded(const wire::Folded& folded, ResultBytes bytes, Time now);
   void trim_broadcasts();
+  void defer_tasks();
+  [[nodiscard]] bool must_be_held() const;
   void on_printed(const wire::Printed& printed, std::string_view text);
   void cancel_tasks(Jobs::iterator batch, const std::set<ShardIndex>& shards, Time kill_at);
   bool send(std::uint64_t first, TaskBatch& batch);
@@ -149,7 +150,9 @@ class Worker {
   std::uint64_t last_task_ = 0;
   Jobs batches_;
   std::multimap<RoundId, std::uint64_t> jobs_by_round_;
-  std::set<std::uint64_t> unsent_;  // jobs with waiting tasks
+  std::set<std::uint64_t> unsent_;                   // jobs with waiting tasks
+  std::map<std::uint64_t, std::uint64_t> deferred_;  // as the process has been told: first tasks, by the ends
+  bool held_ = false;  // the shell does not read the channel, so the process cannot be blamed for silence
   bool may_send_ = false;
   std::size_t open_tasks_ = 0;
   std::set<std::pair<Time, std::uint64_t>> kill_times_;  // of jobs with cancelled tasks that still run

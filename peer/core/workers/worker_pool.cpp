@@ -1,7 +1,6 @@
 #include "peer/core/workers/worker_pool.hpp"
 
 #include <ranges>
-#include "base/change.hpp"
 #include "base/errors.hpp"
 #include "warmgrid/error.hpp"
 
@@ -183,7 +182,8 @@ void WorkerPool::refuse(const pb::Run& run, const std::vector<ShardIndex>& shard
 void WorkerPool::launch(Entry& pooled, TaskBatch batch, const pb::Payload& parameters) {
   batch.parameters = parameters.data();
   if (const auto blob = BlobRef::from(parameters.blob())) {
-    if (loading_parameters_.insert(blob->hash).second) the_.out.add(action::LoadParameters{*blob});
+    if (loading_parameters_.insert(blob->hash).second)
+      the_.out.add(action::LoadParameters{*blob, batch.round.driver});
     batch.parameter_hash = blob->hash;
   }
   pooled.worker.accept(std::move(batch));
@@ -243,6 +243,7 @@ void WorkerPool::run(const pb::Run& run, Time now) {
     return kept->second.replica->accept(run, batch, shards);
   }
   batch.fold = fold_of(run, *version);
+  batch.round.pace = {std::min(run.result_window(), limits::result_window), run.reached(), !batch.fold};
   batch.tasks.reserve(shards.size());
   for (const ShardIndex shard : shards) batch.tasks.push_back({shard});
   launch(*pooled, std::move(batch), run.parameters());
@@ -250,6 +251,7 @@ void WorkerPool::run(const pb::Run& run, Time now) {
 
 void WorkerPool::cancel(const pb::Cancel& cancel, Time now) {
   const std::set<ShardIndex> shards(cancel.shards().begin(), cancel.shards().end());
+  the_.reports.cancel(RoundId{cancel.round()}, shards);
   for (auto& [id, kept] : states_) kept.replica->cancel(RoundId{cancel.round()}, shards);
   for (auto& [key, pooled] : entries_) pooled.worker.cancel(RoundId{cancel.round()}, shards, now);
 }
@@ -399,7 +401,6 @@ void WorkerPool::make_place_for(const Entry& pooled, Places& places, Time now) {
 }
 
 void WorkerPool::flush(Time now) {
-  if (update(held_, the_.reports.is_congested())) the_.out.add(action::HoldWorkers{held_});
   for (auto next = states_.begin(); next != states_.end();) {
     const auto kept = next++;
     the_.out.is_due(kept->second.stale_at, now) ? close_state(kept->first, now)
@@ -424,7 +425,7 @@ void WorkerPool::flush(Time now) {
     if (pooled.wanted_warm && !is_paused() && running_.size() < most_workers &&
         the_.slice.has_shards_of(pooled.worker.dataset()))
       start(pooled, now);
-    pooled.worker.flush(held_, now);
+    pooled.worker.flush(now);
     ++entry;
   }
   if (std::ranges::any_of(states_, [](const auto& kept) { return kept.second.replica->has_work(); }))

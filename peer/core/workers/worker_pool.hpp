@@ -99,7 +99,6 @@ class WorkerPool {
   std::set<Hash> to_check_;
   bool recheck_all_ = false;
   WorkerId last_worker_{};
-  bool held_ = false;
   std::string paused_;
 };
 

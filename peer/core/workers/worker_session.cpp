@@ -5,7 +5,8 @@
 namespace warmgrid::peer {
 namespace {
 
-constexpr std::size_t read_slack = 256 * KiB;  // for what is read with the end of a message
+constexpr std::size_t result_fields = sizeof(wire::Result);
+static_assert(sizeof(wire::Folded) == result_fields);
 
 template <class Message>
 bool take_front(std::string_view& bytes, Message& message) {
@@ -17,16 +18,16 @@ bool take_front(std::string_view& bytes, Message& message) {
 
 }  // namespace
 
-std::string Process::take(wire::Type type, std::string_view body, const Listener& listener) {
+std::string Process::take(wire::Type type, std::string_view body, std::string* tail,
+                          const Listener& listener) {
+  const auto result_bytes = [&] { return tail != nullptr ? ResultBytes{*tail, tail} : ResultBytes{body}; };
   if (wire::Ready ready{}; type == wire::Type::ready && take_front(body, ready)) {
     if (ready.version > wire::version) return "was built for a newer warmgrid than this peer runs";
     if (!std::exchange(ready_, true)) listener.on_ready();
   } else if (wire::Result result{}; type == wire::Type::result && take_front(body, result)) {
-    if (body.size() > wire::max_result_bytes) return "sent a result that is over the limit";
-    listener.on_result(result, body);
+    listener.on_result(result, result_bytes());
   } else if (wire::Folded folded{}; type == wire::Type::folded && take_front(body, folded)) {
-    if (body.size() > wire::max_result_bytes) return "sent a result that is over the limit";
-    listener.on_folded(folded, body);
+    listener.on_folded(folded, result_bytes());
   } else if (wire::Attached attached{}; type == wire::Type::attached && take_front(body, attached)) {
     if (const auto key = key_of(attached.slot)) {
       attachments_.at(*key).prepared = true;
@@ -41,26 +42,42 @@ std::string Process::take(wire::Type type, std::string_view body, const Listener
 }
 
 std::string Process::read(std::string_view bytes, const Listener& listener) {
+  if (large_) {
+    const std::string_view part = bytes.substr(0, large_->size - large_->bytes.size());
+    bytes.remove_prefix(part.size());
+    if (large_->bytes.append(part).size() < large_->size) return {};
+    Large whole = std::move(*std::exchange(large_, std::nullopt));
+    take(whole.type, whole.fields, &whole.bytes, listener);
+  }
+  return read_messages(bytes, listener);
+}
+
+std::string Process::read_messages(std::string_view bytes, const Listener& listener) {
   const bool buffered = !incoming_.empty();
   if (buffered) bytes = incoming_.append(bytes);
   const std::size_t available = bytes.size();
-  std::size_t awaited = 0;
   while (true) {
     std::string_view rest = bytes;
     wire::Header header{};
     if (!take_front(rest, header)) break;
     if (header.size > wire::max_message_bytes) return "wrote something that is no message to its channel";
+    const bool is_result = header.type == wire::Type::result || header.type == wire::Type::folded;
+    if (is_result && header.size > result_fields + wire::max_result_bytes)
+      return "sent a result that is over the limit";
     if (rest.size() < header.size) {
-      awaited = sizeof header + header.size + read_slack;
+      if (!is_result || header.size <= limits::inline_bytes || rest.size() < result_fields) break;
+      large_ = {header.type, std::string(rest.substr(0, result_fields)), header.size - result_fields};
+      large_->bytes.reserve(large_->size);
+      large_->bytes = rest.substr(result_fields);
+      bytes = {};
       break;
     }
-    if (std::string problem = take(header.type, rest.substr(0, header.size), listener); !problem.empty())
-      return problem;
+    std::string problem = take(header.type, rest.substr(0, header.size), nullptr, listener);
+    if (!problem.empty()) return problem;
     bytes = rest.substr(header.size);
   }
-  // Swapped, so that the memory of a large result is given back.
+  // Swapped, so that the memory of a large message is given back.
   if (!buffered || bytes.size() < available) std::string(bytes).swap(incoming_);
-  incoming_.reserve(awaited);
   return {};
 }
 

@@ -15,8 +15,8 @@ class Process {
   struct Listener {
     std::function<void()> on_ready;
     std::function<void(const Hash&)> on_prepared;
-    std::function<void(const wire::Result&, std::string_view)> on_result;
-    std::function<void(const wire::Folded&, std::string_view)> on_folded;
+    std::function<void(const wire::Result&, ResultBytes)> on_result;
+    std::function<void(const wire::Folded&, ResultBytes)> on_folded;
     std::function<void(const wire::Printed&, std::string_view)> on_printed;
     std::function<void(std::uint64_t)> on_pong;
   };
@@ -31,6 +31,12 @@ class Process {
   template <class Message, class... Trailing>
   void write(const Message& message, const Trailing&... trailing) {
     wire::append(outgoing_, message, trailing...);
+  }
+  // The message ends with the blob, which may be null, and is not copied.
+  template <class Message, class... Trailing>
+  void write_with(const SharedBlob& last, const Message& message, const Trailing&... trailing) {
+    wire::append_start(outgoing_, last ? last->bytes.size() : 0, message, trailing...);
+    if (last) out_.add(action::WriteWorker{id_, std::exchange(outgoing_, {}), last});
   }
   // Returns what is wrong with the stream, or nothing.
   std::string read(std::string_view bytes, const Listener& listener);
@@ -59,7 +65,9 @@ class Process {
   };
 
   void attach(ShardKey key);
-  std::string take(wire::Type type, std::string_view body, const Listener& listener);
+  // `tail` is null, or holds what follows the fields of a result.
+  std::string take(wire::Type type, std::string_view body, std::string* tail, const Listener& listener);
+  std::string read_messages(std::string_view bytes, const Listener& listener);
 
   WorkerId id_;
   const Slice& slice_;
@@ -67,6 +75,14 @@ class Process {
   Output& out_;
   bool ready_ = false;
   std::string incoming_;
+  // A large result is gathered apart from its fields, so that it can be handed on.
+  struct Large {
+    wire::Type type;
+    std::string fields;
+    std::size_t size;
+    std::string bytes = {};
+  };
+  std::optional<Large> large_;
   std::string outgoing_;
   std::string stderr_tail_;
   std::uint32_t last_slot_ = 0;

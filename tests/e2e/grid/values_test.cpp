@@ -1,6 +1,7 @@
 // Folds on peers, broadcasts and large values, through the C++ driver.
 #include "tests/e2e/grid/grid_app.hpp"
 #include "tests/e2e/grid/workload.hpp"
+#include "tests/support/sizes.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -85,6 +86,37 @@ TEST(Values, ABroadcastIsSentAndDecodedOnce) {
   EXPECT_LT(grid.status().bytes_sent - before, 3 * 4'000'000);
   EXPECT_THAT(thrown_by([&] { work.data.map<std::uint64_t>(where); }).what(),
               HasSubstr("too few broadcast values"));
+}
+
+// As the kernel has counted it since the process started.
+std::uint64_t peak_memory_of(pid_t process) {
+  const std::string status = read_file(fmt::format("/proc/{}/status", process), MiB);
+  return std::stoull(status.substr(status.find("VmHWM:") + 6)) * KiB;
+}
+
+TEST(Values, AFoldInTheDriverNeedsNoDiskAndLittleMemory) {
+  const LocalGrid grid({"--peers", "2", "--cpus", "2"});
+  const Workload work(grid.connect(), {.shards = 200});
+  const Floats weights = seeded_floats(10 * MiB / sizeof(float), 5);
+  const auto add_ends = [](Floats total, const Floats& next) {
+    total.back() += next.back();
+    return total;
+  };
+  float expected = 0;
+  for (std::size_t shard = 0; shard < 200; ++shard) expected += weights.back() * work.values[shard * 4096];
+  EXPECT_EQ(work.data.reduce<Floats>(work.app.op("scale"), weights, add_ends).back(), expected);
+
+  const GridStatus status = grid.status();
+  for (const fs::directory_entry& open :
+       fs::directory_iterator(fmt::format("/proc/{}/fd", status.coordinator))) {
+    std::error_code closed;
+    EXPECT_THAT(fs::read_symlink(open, closed).string(), testing::Not(HasSubstr("/values-")));
+  }
+  if (is_sanitized) return;
+  for (const pid_t process :
+       {status.coordinator, status.peers[0].pid, status.peers[1].pid, status.peers[0].workers.at(0)})
+    EXPECT_LT(peak_memory_of(process), 256 * MiB) << process;
+  EXPECT_LT(peak_memory_of(::getpid()), 256 * MiB);
 }
 
 TEST(Values, NoneIsAFileAtTheCoordinatorAndThosePastItsMemoryStillArrive) {

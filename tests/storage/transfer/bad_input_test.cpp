@@ -30,8 +30,7 @@ struct OddServer {
     std::string data = request.kind() == Request::LIST
                            ? blob->chunk_list
                            : blob->bytes.substr(request.offset(), request.length());
-    std::string buffer;
-    if (tamper(request, reply, data)) listener.send(id, encode(reply, data, buffer));
+    if (tamper(request, reply, data)) listener.send(id, head_of(reply), data);
   }
 
   [[nodiscard]] link::Endpoint endpoint() const { return {{"127.0.0.1", listener.port()}, keys.key}; }
@@ -157,10 +156,7 @@ struct OddClient {
     EXPECT_TRUE(run_until(loop, [&] { return open; }));
   }
 
-  void send(const Request& request, std::string_view data = {}) {
-    std::string buffer;
-    dialer.send(encode(request, data, buffer));
-  }
+  void send(const Request& request, std::string_view data = {}) { dialer.send(head_of(request), data); }
 
   // Empty if the server cuts the connection instead.
   std::optional<Reply> await_reply() {

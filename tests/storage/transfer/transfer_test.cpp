@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "protocol/transfer/window.hpp"
+#include "protocol/messages/window.hpp"
 #include "storage/server/partial_uploads.hpp"
 #include "tests/storage/faults.hpp"
 #include "tests/storage/transfer/nodes.hpp"

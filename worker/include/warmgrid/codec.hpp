@@ -19,6 +19,8 @@
 #include <utility>
 #include <vector>
 
+#include "warmgrid/huge_pages.hpp"
+
 namespace warmgrid {
 
 static_assert(std::endian::native == std::endian::little, "values travel in little-endian order");
@@ -292,6 +294,7 @@ struct Codec<std::vector<T, Allocator>> : detail::ListWriter<std::vector<T, Allo
     }
     List items;
     if constexpr (std::is_default_constructible_v<T> && !detail::made_of_bools<T>) {
+      detail::reserve_large(items, bytes.size() / sizeof(T));
       items.resize(bytes.size() / sizeof(T));
       if (!bytes.empty()) std::memcpy(static_cast<void*>(items.data()), bytes.data(), bytes.size());
     } else {
@@ -342,7 +345,11 @@ struct Codec<std::optional<T>> {
 template <class T>
 std::string encode(const T& value) {
   if constexpr (detail::Bare<T>) {
-    return std::string(Codec<T>::bare(value));
+    const auto bare = Codec<T>::bare(value);
+    std::string bytes;
+    detail::reserve_large(bytes, std::string_view(bare).size());
+    bytes.append(bare);
+    return bytes;
   } else {
     ValueWriter out;
     out.put(value);

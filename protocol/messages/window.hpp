@@ -4,7 +4,7 @@
 #include "protocol/messages/ids.hpp"
 #include "protocol/messages/limits.hpp"
 
-namespace warmgrid::transfer {
+namespace warmgrid {
 
 // The window holds what the line is measured to deliver in a little more than a round trip. That keeps the
 // line busy and its queue short, and a heartbeat or a round on the same line waits in that queue.
@@ -33,4 +33,4 @@ class Window {
   Duration shortest_trip_ = Duration::max();
 };
 
-}  // namespace warmgrid::transfer
+}  // namespace warmgrid

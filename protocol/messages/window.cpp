@@ -1,8 +1,8 @@
-#include "protocol/transfer/window.hpp"
+#include "protocol/messages/window.hpp"
 
 #include <bit>
 
-namespace warmgrid::transfer {
+namespace warmgrid {
 namespace {
 
 // The queue that the window aims for, on top of half a round trip.
@@ -36,4 +36,4 @@ void Window::deliver(const Flight& flight, Time now) {
   size_ = std::clamp(size_, smallest, largest);
 }
 
-}  // namespace warmgrid::transfer
+}  // namespace warmgrid
