@@ -1,5 +1,6 @@
 // One user's small work while another's bulk fills a line of 10 Mbit/s. Each line has 15 ms of delay each
 // way.
+#include "base/units.hpp"
 #include "bench/wide_grid.hpp"
 
 namespace warmgrid::bench {
@@ -13,9 +14,10 @@ void measure(const char* whose, const LineTerms& to_office, const LineTerms& to_
   grid.add_user("bulk");
   std::uint64_t seed = 0;
   const auto put = [&](const std::string& name, std::size_t bytes, const std::string& shard_size) {
-    return Words{
-        "warmgrid", "put",       name,           grid.files().write(name, seeded_bytes(bytes, ++seed)),
-        "--format", "records:8", "--shard-size", shard_size};
+    return Words{"warmgrid",     "put",
+                 name,           grid.files().write(name + ".bin", seeded_bytes(bytes, ++seed)),
+                 "--format",     "records:8",
+                 "--shard-size", shard_size};
   };
   const auto results_of = [](int bytes) {
     return Words{"warmgrid", "exec", "rows", "--", "head", "-c", std::to_string(bytes), "/dev/zero"};

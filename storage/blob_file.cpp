@@ -4,7 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <numeric>
+
 #include "base/errors.hpp"
+#include "protocol/messages/chunk_hashes.hpp"
 #include "protocol/messages/limits.hpp"
 #include "storage/lmdb.hpp"
 #include "storage/page_cache.hpp"
@@ -109,10 +112,16 @@ void BlobFile::read_chunk(std::size_t index, std::string& into) const {
   read(offset_ + start, into);
 }
 
-void BlobFile::read_checked_chunk(std::size_t index, std::string_view chunk_list, std::string& into) const {
-  read_chunk(index, into);
-  if (!chunk_matches(chunk_list, index, into))
-    fail_damaged(fmt::format("chunk {} fails its checksum", index));
+std::size_t BlobFile::read_checked_chunks(std::size_t first, std::string_view chunk_list,
+                                          std::string& into) const {
+  const std::uint64_t start = first * limits::chunk_bytes;
+  into.resize(std::min<std::uint64_t>(chunks_hashed_together * limits::chunk_bytes, blob_.size - start));
+  read(offset_ + start, into);
+  std::vector<std::size_t> indices(chunk_count(into.size()));
+  std::iota(indices.begin(), indices.end(), first);
+  if (const auto wrong = wrong_chunks(chunk_list, indices, into, first); !wrong.empty())
+    fail_damaged(fmt::format("chunk {} fails its checksum", wrong.front()));
+  return indices.size();
 }
 
 void BlobFile::read(std::uint64_t at, std::span<char> into) const {

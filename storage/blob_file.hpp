@@ -58,7 +58,8 @@ class BlobFile {
   [[nodiscard]] std::string checked_chunk_list() const;
   // Unchecked. `into` is resized to fit. The index must be below chunk_count().
   void read_chunk(std::size_t index, std::string& into) const;
-  void read_checked_chunk(std::size_t index, std::string_view chunk_list, std::string& into) const;
+  // As many as are best hashed together, from that one on. Returns how many.
+  std::size_t read_checked_chunks(std::size_t first, std::string_view chunk_list, std::string& into) const;
 
  private:
   void read(std::uint64_t at, std::span<char> into) const;

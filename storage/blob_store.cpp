@@ -40,13 +40,13 @@ void pause_before_retry(const Stop& stop) {
 std::string check_whole(const BlobFile& file, const Stop& stop, std::string* bytes = nullptr,
                         Checksum* sum = nullptr) {
   std::string list = file.checked_chunk_list();
-  std::string chunk;
+  std::string chunks;
   if (bytes) bytes->reserve(file.blob().size);
-  for (std::size_t index = 0; index < chunk_count(file.blob().size); ++index) {
+  for (std::size_t index = 0; index < chunk_count(file.blob().size);) {
     if (stop.stop_requested()) throw Abandoned{};
-    file.read_checked_chunk(index, list, chunk);
-    if (bytes) *bytes += chunk;
-    if (sum) sum->add(chunk);
+    index += file.read_checked_chunks(index, list, chunks);
+    if (bytes) *bytes += chunks;
+    if (sum) sum->add(chunks);
   }
   return list;
 }

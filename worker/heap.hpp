@@ -3,7 +3,11 @@
 
 #include <malloc.h>
 
+#include <chrono>
 #include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace warmgrid::worker {
 
@@ -15,24 +19,47 @@ inline void recycle_blocks_up_to([[maybe_unused]] int bytes = 4 << 20, [[maybe_u
 #endif
 }
 
-// While one lives, large blocks are used again too. Fresh pages for each task would cost more than folding
-// them.
-class LargeBlockReuse {
+// The memory of results that have been folded away, for the next ones. Fresh pages for each task would cost
+// more than folding them, so while large ones come, the app's own large blocks are used again too.
+class SpareBuffers {
  public:
-  LargeBlockReuse() {
+  static constexpr std::chrono::milliseconds kept_time{1000};
+
+  void give(std::string buffer) {
     const std::lock_guard lock(mutex_);
-    if (users_++ == 0) recycle_blocks_up_to(32 << 20, 4);
+    given_ = std::chrono::steady_clock::now();
+    if (buffer.size() > least_reused_bytes && !std::exchange(reuses_blocks_, true))
+      recycle_blocks_up_to(32 << 20, 4);
+    if (buffers_.size() < most_buffers) buffers_.push_back(std::move(buffer));
   }
-  LargeBlockReuse(const LargeBlockReuse&) = delete;
-  LargeBlockReuse& operator=(const LargeBlockReuse&) = delete;
-  ~LargeBlockReuse() {
+
+  // It is empty, and may have no capacity.
+  std::string take() {
     const std::lock_guard lock(mutex_);
-    if (--users_ == 0) recycle_blocks_up_to();
+    if (buffers_.empty()) return {};
+    std::string buffer = std::move(buffers_.back());
+    buffers_.pop_back();
+    buffer.clear();
+    return buffer;
+  }
+
+  // Frees all if none has been given lately. Returns whether it is to be called again.
+  bool expire() {
+    const std::lock_guard lock(mutex_);
+    if (std::chrono::steady_clock::now() - given_ < kept_time) return true;
+    if (std::exchange(reuses_blocks_, false)) recycle_blocks_up_to();
+    buffers_.clear();
+    return false;
   }
 
  private:
-  static inline std::mutex mutex_;
-  static inline int users_ = 0;
+  static constexpr std::size_t most_buffers = 8;
+  static constexpr std::size_t least_reused_bytes = 512 << 10;
+
+  std::mutex mutex_;
+  std::vector<std::string> buffers_;
+  std::chrono::steady_clock::time_point given_;
+  bool reuses_blocks_ = false;
 };
 
 }  // namespace warmgrid::worker

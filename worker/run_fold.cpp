@@ -8,9 +8,6 @@
 namespace warmgrid::worker {
 namespace {
 
-constexpr std::size_t most_buffers = 8;
-constexpr std::size_t least_reused_bytes = 512 << 10;
-
 template <class Rule, class Number>
 bool join_numbers(warmgrid_task&, std::string& left, std::string_view right) {
   if (left.size() != right.size() || left.size() % sizeof(Number) != 0) return false;
@@ -43,7 +40,6 @@ Join built_in_fold(std::string_view name) {
 }
 
 RunFold::~RunFold() {
-  reuse_.reset();
   if (waiting_.empty()) return;
   for (auto& [first, node] : waiting_) send(node);
   outbox_.flush();
@@ -87,21 +83,9 @@ void RunFold::add(Node node, const warmgrid_task& caller) {
     }
     node.span.count += other->span.count;
     node.micros += other->micros;
-    if (other->value.size() < Outbox::batch_bytes) continue;
-    const std::lock_guard lock(mutex_);
-    if (!reuse_ && other->value.size() > least_reused_bytes) reuse_.emplace();
-    if (buffers_.size() < most_buffers) buffers_.push_back(std::move(other->value));
+    if (other->value.size() >= Outbox::batch_bytes) spares_->give(std::move(other->value));
   }
   send(node);
-}
-
-std::string RunFold::take_buffer() {
-  const std::lock_guard lock(mutex_);
-  if (buffers_.empty()) return {};
-  std::string buffer = std::move(buffers_.back());
-  buffers_.pop_back();
-  buffer.clear();
-  return buffer;
 }
 
 }  // namespace warmgrid::worker

@@ -22,8 +22,13 @@ class RunFold {
   static constexpr std::chrono::seconds longest_wait{1};
 
   // `blocks` rise.
-  RunFold(Join join, const wire::Fold& terms, std::vector<Span> blocks, Outbox& outbox)
-      : join_(std::move(join)), terms_(terms), blocks_(std::move(blocks)), outbox_(outbox) {}
+  RunFold(Join join, const wire::Fold& terms, std::vector<Span> blocks, Outbox& outbox,
+          std::shared_ptr<SpareBuffers> spares)
+      : join_(std::move(join)),
+        terms_(terms),
+        blocks_(std::move(blocks)),
+        outbox_(outbox),
+        spares_(std::move(spares)) {}
   RunFold(const RunFold&) = delete;
   RunFold& operator=(const RunFold&) = delete;
   // No further task will end, so it sends all that waits.
@@ -41,8 +46,7 @@ class RunFold {
   };
   // `caller` is shown to the app's fold.
   void add(Node node, const warmgrid_task& caller);
-  // The memory of a result that has been folded away, or none.
-  std::string take_buffer();
+  std::string take_buffer() { return spares_->take(); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -54,10 +58,9 @@ class RunFold {
   const wire::Fold terms_;
   const std::vector<Span> blocks_;
   Outbox& outbox_;
+  const std::shared_ptr<SpareBuffers> spares_;
   std::mutex mutex_;
   std::map<std::uint32_t, Node> waiting_;  // by the first shard
-  std::vector<std::string> buffers_;
-  std::optional<LargeBlockReuse> reuse_;
   Clock::time_point sent_ = Clock::now();
 };
 

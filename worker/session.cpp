@@ -43,8 +43,8 @@ std::unique_ptr<wire::Board, UnmapBoard> map_board() {
   return {static_cast<wire::Board*>(board), {}};
 }
 
-void wait_for(std::span<pollfd> fds) {
-  while (poll(fds.data(), fds.size(), -1) < 0) {
+void wait_for(std::span<pollfd> fds, int milliseconds = -1) {
+  while (poll(fds.data(), fds.size(), milliseconds) < 0) {
     if (errno != EINTR) throw_errno("cannot wait for the peer");
   }
 }
@@ -114,7 +114,8 @@ class Session {
     for (;;) {
       const short events = outbox_.stalled() ? POLLIN | POLLOUT : POLLIN;
       std::array<pollfd, 2> fds{{{wire::channel_fd, events}, {alarm_.fd(), POLLIN}}};
-      wait_for(fds);
+      const bool may_fold = spares_.use_count() > 1;
+      wait_for(fds, spares_->expire() || may_fold ? SpareBuffers::kept_time.count() : -1);
       if (fds[1].revents != 0) {
         alarm_.silence();
         outbox_.flush();
@@ -199,7 +200,7 @@ class Session {
     while (blocks.size() < terms.blocks) blocks.push_back(take_fields<Span>(body));
     const auto own = app_.folds.find(body);
     if (Join join = own != app_.folds.end() ? own->second : built_in_fold(body))
-      fold_ = std::make_unique<RunFold>(std::move(join), terms, std::move(blocks), outbox_);
+      fold_ = std::make_unique<RunFold>(std::move(join), terms, std::move(blocks), outbox_, spares_);
   }
 
   void on_broadcast(Message& message) {
@@ -254,6 +255,7 @@ class Session {
   const std::size_t threads_;
   const std::string folder_;
   const std::unique_ptr<wire::Board, UnmapBoard> board_ = map_board();
+  const std::shared_ptr<SpareBuffers> spares_ = std::make_shared<SpareBuffers>();  // each fold has it too
   Alarm alarm_;
   Outbox outbox_{wire::channel_fd, alarm_};
   Scheduler scheduler_{threads_, alarm_};

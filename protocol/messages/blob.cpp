@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "base/errors.hpp"
+#include "protocol/messages/chunk_hashes.hpp"
 #include "protocol/messages/data.pb.h"
 #include "protocol/messages/limits.hpp"
 
@@ -70,10 +71,21 @@ bool chunk_list_matches(const BlobRef& blob, std::string_view chunk_list) {
   return (is_value(blob.hash) ? marked(name, hashed_mark) : name) == blob.hash;
 }
 
-bool chunk_matches(std::string_view chunk_list, std::size_t index, std::string_view chunk) {
-  if (index >= chunk_list.size() / sizeof(Hash)) return false;
-  const std::string_view listed = chunk_list.substr(index * sizeof(Hash), sizeof(Hash));
-  return listed == Hash{}.view() || listed == hash_of(chunk).view();
+std::vector<std::size_t> wrong_chunks(std::string_view chunk_list, std::span<const std::size_t> indices,
+                                      std::string_view bytes, std::size_t first) {
+  const auto listed = [&](std::size_t index) {
+    return chunk_list.substr(index * sizeof(Hash), sizeof(Hash));
+  };
+  if (indices.empty() || listed(0) == Hash{}.view()) return {};
+  std::vector<std::string_view> chunks;
+  for (const std::size_t index : indices)
+    chunks.push_back(bytes.substr((index - first) * limits::chunk_bytes, limits::chunk_bytes));
+  const std::vector<Hash> hashes = hash_chunks(chunks);
+  std::vector<std::size_t> wrong;
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (hashes[i].view() != listed(indices[i])) wrong.push_back(indices[i]);
+  }
+  return wrong;
 }
 
 Blob Blob::hashed_value(std::string bytes) {
@@ -90,10 +102,11 @@ Blob Blob::unhashed_value(std::string bytes, const LinkKey& sender, const Nonce&
 }
 
 Blob Blob::of(std::string bytes) {
+  std::vector<std::string_view> chunks;
+  for (std::size_t at = 0; at < bytes.size(); at += limits::chunk_bytes)
+    chunks.push_back(std::string_view(bytes).substr(at, limits::chunk_bytes));
   std::string list;
-  for (std::size_t at = 0; at < bytes.size(); at += limits::chunk_bytes) {
-    list += hash_of(std::string_view(bytes).substr(at, limits::chunk_bytes)).view();
-  }
+  for (const Hash& hash : hash_chunks(chunks)) list += hash.view();
   const BlobRef ref{name_of(bytes.size(), list), bytes.size()};
   return {ref, std::move(list), std::move(bytes)};
 }

@@ -12,8 +12,10 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "protocol/messages/ids.hpp"
 
@@ -46,7 +48,9 @@ bool may_upload(const LinkKey& sender, const Hash& name);
 
 std::size_t chunk_count(std::uint64_t blob_size);
 bool chunk_list_matches(const BlobRef& blob, std::string_view chunk_list);
-bool chunk_matches(std::string_view chunk_list, std::size_t index, std::string_view chunk);
+// Those of the chunks at `indices` that do not match the list. `bytes` start with the chunk at `first`.
+std::vector<std::size_t> wrong_chunks(std::string_view chunk_list, std::span<const std::size_t> indices,
+                                      std::string_view bytes, std::size_t first = 0);
 
 // A blob in memory. Whoever fills one in has checked `bytes` against `ref`.
 struct Blob {

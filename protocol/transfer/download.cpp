@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "protocol/messages/chunk_hashes.hpp"
+
 namespace warmgrid::transfer {
 namespace {
 
@@ -33,7 +35,11 @@ Download::Download(const BlobRef& blob, const std::vector<link::Endpoint>& holde
 }
 
 void Download::advance(Channels& channels, Time now) {
-  for (Source& source : sources_) review(source, channels, now);
+  for (Source& source : sources_) {
+    review(source, channels, now);
+    if (!source.attempt || source.attempt->stalled) check_chunks(source);
+  }
+  if (outcome()) return;
   std::erase_if(sources_, [](const Source& source) { return source.dropped; });
   if (sources_.empty()) review(sources_.emplace_back(), channels, now);
 
@@ -152,16 +158,32 @@ void Download::take_piece(Source& source, std::uint64_t offset, std::uint64_t le
   const std::string_view chunk = completes && offset == start ? piece : attempt.partial.append(piece);
   if (!completes) return;
   if (!had_[index]) {
-    if (!chunk_matches(blob_->chunk_list, index, chunk)) return drop_as_damaged(source);
     place_piece(*blob_, start, chunk);
     had_[index] = true;
-    --lacking_;
-    source.first_denied = source.first_setback = never;
-    if (progress_) progress_(chunk.size());
+    source.unchecked.push_back(index);
   }
   attempt.claims.pop_front();
   attempt.partial.clear();
-  end_if_whole();
+  // Pieces are a sign of a slow line, on which progress should show.
+  if (attempt.claims.empty() || offset != start || source.unchecked.size() == chunks_hashed_together)
+    check_chunks(source);
+}
+
+void Download::check_chunks(Source& source) {
+  if (source.unchecked.empty() || outcome()) return;
+  const std::vector<std::size_t> chunks = std::exchange(source.unchecked, {});
+  const std::vector<std::size_t> wrong = wrong_chunks(blob_->chunk_list, chunks, blob_->bytes);
+  for (const std::size_t index : chunks) {
+    if (std::ranges::count(wrong, index) > 0) {
+      had_[index] = false;
+      unclaimed_.push_front(index);
+      continue;
+    }
+    --lacking_;
+    source.first_denied = source.first_setback = never;
+    if (progress_) progress_(chunk_end(ref_, index) - index * limits::chunk_bytes);
+  }
+  wrong.empty() ? end_if_whole() : drop_as_damaged(source);
 }
 
 void Download::take_refusal(Source& source, Reply::Status status, std::string_view data) {
@@ -210,7 +232,7 @@ void Download::drop(Source& source, std::string_view reason) {
 }
 
 void Download::drop_as_damaged(Source& source) {
-  source.channel->complain(ref_);
+  if (source.channel) source.channel->complain(ref_);
   drop(source, "has a damaged copy");
 }
 

@@ -38,6 +38,7 @@ class Download final : public Transfer {
     Time first_denied = never;   // since its last good chunk
     Time first_setback = never;  // likewise
     Time rests_until;
+    std::vector<std::size_t> unchecked = {};  // chunks that it has given
     bool dropped = false;
   };
 
@@ -52,6 +53,8 @@ class Download final : public Transfer {
   void take_refusal(Source& source, Reply::Status status, std::string_view data);
   void take_setback(Source& source, Time now);
   void take_denial(Source& source, Time now);
+  // Drops the source if it has given a wrong chunk.
+  void check_chunks(Source& source);
   void end_if_whole();
 
   void release_claims(const Attempt& attempt);
@@ -65,8 +68,8 @@ class Download final : public Transfer {
   Client::Progress progress_;
   std::list<Source> sources_;
   bool has_list_ = false;
-  std::vector<bool> had_;  // by chunk
-  std::size_t lacking_ = 0;
+  std::vector<bool> had_;    // by chunk
+  std::size_t lacking_ = 0;  // or unchecked
   std::deque<std::size_t> unclaimed_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "protocol/messages/chunk_hashes.hpp"
 #include "protocol/transfer/frame.hpp"
 
 namespace warmgrid::storage {
@@ -22,13 +23,14 @@ bool PartialUploads::Upload::write(std::uint64_t offset, std::string_view piece)
   const std::size_t index = offset / limits::chunk_bytes;
   if (wanted[index] == 0) return true;
   transfer::place_piece(*blob, offset, piece);
-  const std::uint64_t start = index * limits::chunk_bytes;
-  const std::uint64_t end = transfer::chunk_end(blob->ref, index);
-  if (offset + piece.size() < end) return true;
-  if (!chunk_matches(blob->chunk_list, index, std::string_view(blob->bytes).substr(start, end - start)))
-    return false;
+  if (offset + piece.size() < transfer::chunk_end(blob->ref, index)) return true;
   wanted[index] = 0;
-  return true;
+  unchecked.push_back(index);
+  if (unchecked.size() < chunks_hashed_together && !whole()) return true;
+  const std::vector<std::size_t> wrong =
+      wrong_chunks(blob->chunk_list, std::exchange(unchecked, {}), blob->bytes);
+  for (const std::size_t each : wrong) wanted[each] = 1;
+  return wrong.empty();
 }
 
 PartialUploads::Upload* PartialUploads::find(const LinkKey& key, const BlobRef& blob) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "protocol/transfer/buffers.hpp"
 
@@ -16,14 +17,15 @@ class PartialUploads {
  public:
   struct Upload {
     std::shared_ptr<Blob> blob;
-    std::uint64_t ticket = 0;  // tells this upload from an earlier one of the same blob
-    std::string wanted;        // a byte for each chunk: 1 until it has come and been checked
-    ConnectionId sender{};     // the latest, or 0 once that has closed
+    std::uint64_t ticket = 0;                 // tells this upload from an earlier one of the same blob
+    std::string wanted;                       // a byte for each chunk: 1 until it has come
+    std::vector<std::size_t> unchecked = {};  // chunks; none once it is whole
+    ConnectionId sender{};                    // the latest, or 0 once that has closed
     Time last_write;
     int stores = 0;  // under way; they keep it from eviction
 
     [[nodiscard]] bool whole() const { return wanted.find('\1') == std::string::npos; }
-    // The piece lies within one chunk. False if it ends that chunk, and the chunk fails its check.
+    // The piece lies within one chunk. False if it leads to a check that some chunk fails.
     bool write(std::uint64_t offset, std::string_view piece);
   };
 

@@ -1,2 +1,2 @@
-warmgrid_add_test(protocol_test SOURCES trust_test.cpp)
+warmgrid_add_test(protocol_test SOURCES blob_test.cpp trust_test.cpp)
 add_subdirectory(link)

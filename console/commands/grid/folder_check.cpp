@@ -19,8 +19,8 @@ bool is_intact(const std::filesystem::path& path, const Hash& name) {
     const storage::BlobFile file(path, name);
     const std::string chunk_list = file.checked_chunk_list();
     std::string chunk;
-    for (std::size_t index = 0; index < chunk_count(file.blob().size); ++index)
-      file.read_checked_chunk(index, chunk_list, chunk);
+    for (std::size_t index = 0; index < chunk_count(file.blob().size);)
+      index += file.read_checked_chunks(index, chunk_list, chunk);
     return true;
   } catch (const storage::ReadFailure& failure) {
     if (failure.reason() != storage::ReadFailure::Reason::damaged) throw;

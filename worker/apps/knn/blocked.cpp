@@ -281,7 +281,17 @@ class BlockedScan {
   }
 
   template <std::size_t Vectors>
-  HWY_NOINLINE void tile(std::size_t block, std::size_t first, std::size_t first_query) {
+  void tile(std::size_t block, std::size_t first, std::size_t first_query) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (word_columns == 2) {
+      if (has_dot_product()) return tile_by<Vectors, dot_product>(block, first, first_query);
+    }
+#endif
+    tile_by<Vectors, multiply_add>(block, first, first_query);
+  }
+
+  template <std::size_t Vectors, Vec<Word> (*accumulate)(Vec<Word>, Vec<Word>, Vec<Word>)>
+  HWY_NOINLINE void tile_by(std::size_t block, std::size_t first, std::size_t first_query) {
     prefetch();
     const Tag<Word> d;
     const Column* columns = staged_.data() + first * stride_;
@@ -295,7 +305,7 @@ class BlockedScan {
       for (std::size_t i = 0; i < tile_vectors; ++i) {
         Word word;
         std::memcpy(&word, columns + i / Vectors * stride, sizeof word);
-        sums[i] = multiply_add(hn::Set(d, word), hn::Load(d, panel + i % Vectors * lanes), sums[i]);
+        sums[i] = accumulate(hn::Set(d, word), hn::Load(d, panel + i % Vectors * lanes), sums[i]);
       }
       columns += word_columns;
       panel += Vectors * lanes;

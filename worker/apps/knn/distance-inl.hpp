@@ -117,6 +117,15 @@ HWY_INLINE Vec<std::int32_t> multiply_add(Vec<std::int32_t> a, Vec<std::int32_t>
 #endif
 }
 
+// AVX-512 VNNI does that in one instruction, which Highway 1.0 does not use.
+#if HWY_TARGET == HWY_AVX3
+inline bool has_dot_product() { return __builtin_cpu_supports("avx512vnni"); }
+HWY_INLINE Vec<std::int32_t> dot_product(Vec<std::int32_t> a, Vec<std::int32_t> b, Vec<std::int32_t> sum) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+#endif
+
 }  // namespace warmgrid::knn::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
