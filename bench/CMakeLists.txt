@@ -21,6 +21,8 @@ warmgrid_add_bench(owner SOURCES owner.cpp LIBRARIES nlohmann_json::nlohmann_jso
 add_dependencies(bench_owner grid_app)
 warmgrid_add_bench(watching SOURCES watching.cpp LIBRARIES nlohmann_json::nlohmann_json)
 warmgrid_add_bench(scaling SOURCES scaling.cpp)
+warmgrid_add_bench(large SOURCES large.cpp LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_options(bench_large PRIVATE -O3)
 warmgrid_add_bench(batch SOURCES batch.cpp)
 warmgrid_add_bench(soak SOURCES soak.cpp)
 add_dependencies(bench_soak grid_app)

@@ -36,21 +36,6 @@ void measure_rounds(std::size_t peers, std::uint32_t shards) {
              micros / static_cast<double>(peers + shards));
 }
 
-void measure_memory(std::uint64_t gibibytes) {
-  const LocalGrid grid({"--peers", "2", "--cpus", "1", "--memory", "6GiB"});
-  const Finished put =
-      run({"sh", "-c",
-           R"(head -c "$1"G /dev/urandom | "$0" put d - --format uint8:128 --replicas 1 --shard-size 32MiB)",
-           built("bin/warmgrid"), std::to_string(gibibytes)},
-          {"WARMGRID_HOME=" + grid.home().string()});
-  if (put.status != 0) throw std::runtime_error(put.err);
-  const std::string query = grid.ok({"bench", "knn", "d", "--seconds", "2"});
-  const pid_t coordinator = grid.status().coordinator;
-  fmt::print("{} GiB: the coordinator peaks at {} MiB, and keeps {} MiB; queries, with one replica: {}",
-             gibibytes, proc_number(coordinator, "status", "VmHWM") / 1024,
-             proc_number(coordinator, "status", "VmRSS") / 1024, query);
-}
-
 void measure_idle() {
   const LocalGrid grid({"--peers", "2"});
   grid.ok({"put", "d", grid.files().write("text", "a\nb\n"), "--shard-size", "2"});
@@ -72,8 +57,7 @@ void measure_idle() {
 }  // namespace
 }  // namespace warmgrid::bench
 
-// The argument "rounds" leaves out the rest, which needs 20 GiB of disk.
-int main(int argc, char** argv) {
+int main() {
   using namespace warmgrid::bench;
   warmgrid::link::raise_descriptor_limit();
   fmt::print("{}\n| peers | shards | the coordinator's CPU for a round, µs | for each peer and shard |\n",
@@ -87,8 +71,6 @@ int main(int argc, char** argv) {
                                       {1000, 1000},
                                       {1000, 10'000}})
     measure_rounds(peers, shards);
-  if (argc > 1 && argv[1] == std::string_view("rounds")) return 0;
-  for (const std::uint64_t gibibytes : {1, 10}) measure_memory(gibibytes);
   measure_idle();
   return 0;
 }

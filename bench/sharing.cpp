@@ -31,17 +31,22 @@ void measure(const char* whose, const LineTerms& to_office, const LineTerms& to_
   grid.ok_as("bulk", results_of(1));
   const double round_alone = grid.empty_round("small");
   const double put_alone = time_small_put();
-  fmt::print("| {} | none | {:.0f} ms | | {:.0f} ms |\n", whose, round_alone, put_alone);
+  fmt::print("| {} | none | | {:.0f} ms | | {:.0f} ms |\n", whose, round_alone, put_alone);
   for (const auto& [title, command] : {std::pair("results of 60 kB", results_of(60'000)),
                                        std::pair("results of 4 MB", results_of(4'000'000)),
                                        std::pair("a `put` of 40 MiB", put("large", 40 * MiB, "4MiB"))}) {
     const auto bulk = grid.start_as("bulk", command);
     std::this_thread::sleep_for(2s);
+    const bool is_office = to_office.bytes_per_second > 0;
+    const std::uint64_t before = grid.bytes_on(is_office);
+    const Stopwatch watch;
     const double round = grid.empty_round("small");
+    const double megabits =
+        static_cast<double>(grid.bytes_on(is_office) - before) * 8e-3 / watch.milliseconds();
     const double small_put = time_small_put();
     if (bulk->has_ended()) fail("the bulk has ended too soon: {}", bulk->err());
-    fmt::print("| {} | {} | {:.0f} ms | {:.2f} | {:.0f} ms |\n", whose, title, round, round / round_alone,
-               small_put);
+    fmt::print("| {} | {} | {:.1f} | {:.0f} ms | {:.2f} | {:.0f} ms |\n", whose, title, megabits, round,
+               round / round_alone, small_put);
   }
 }
 
@@ -54,9 +59,10 @@ int main(int argc, char** argv) {
   constexpr LineTerms fast{std::chrono::milliseconds(15)};
   constexpr LineTerms slow{fast.delay, 10e6 / 8};
   fmt::print(
-      "{}\n| the slow line | the other user's bulk | an empty round | times as long | a `put` of 4 KiB |\n",
+      "{}\n| the slow line | the other user's bulk | Mbit/s | an empty round | times as long | a `put` of 4 "
+      "KiB |\n",
       hardware());
-  fmt::print("| --- | --- | --- | --- | --- |\n");
+  fmt::print("| --- | --- | --- | --- | --- | --- |\n");
   measure("the peers'", fast, slow);
   measure("the users'", slow, fast);
   return 0;

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
+#include <atomic>
 #include <deque>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -29,10 +30,13 @@ class Line {
   Line(const test::Host& hub, const test::Host& other, int number, const LineTerms& terms)
       : near_(make_device(hub, fmt::format("near{}", number), fmt::format("10.79.{}.1", number))),
         far_(make_device(other, fmt::format("far{}", number), fmt::format("10.79.{}.2", number))),
-        out_(carry, near_.get(), far_.get(), terms),
-        back_(carry, far_.get(), near_.get(), terms) {
+        out_(carry, near_.get(), far_.get(), terms, &bytes_),
+        back_(carry, far_.get(), near_.get(), terms, &bytes_) {
     other.must(fmt::format("ip route add 10.79.0.0/16 dev far{}", number));
   }
+
+  // In both directions.
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -54,7 +58,8 @@ class Line {
     return device;
   }
 
-  static void carry(const std::stop_token& stop, int from, int to, const LineTerms& terms) {
+  static void carry(const std::stop_token& stop, int from, int to, const LineTerms& terms,
+                    std::atomic<std::uint64_t>* bytes) {
     using namespace std::chrono_literals;
     std::deque<std::pair<Clock::time_point, std::string>> held;
     std::array<char, 2048> packet{};
@@ -69,6 +74,7 @@ class Line {
         if (free_at > Clock::now() + longest_queue) continue;
         if (terms.bytes_per_second > 0)
           free_at += 1ns * std::lround(1e9 * static_cast<double>(size) / terms.bytes_per_second);
+        *bytes += size;
         held.emplace_back(free_at + terms.delay, std::string(packet.data(), size));
       }
       for (; !held.empty() && held.front().first <= Clock::now(); held.pop_front())
@@ -76,6 +82,7 @@ class Line {
     }
   }
 
+  std::atomic<std::uint64_t> bytes_ = 0;
   Fd near_;
   Fd far_;
   std::jthread out_;
@@ -98,6 +105,7 @@ class WideGrid {
   }
 
   [[nodiscard]] const test::Scratch& files() const { return grid_.files(); }
+  [[nodiscard]] std::uint64_t bytes_on(bool office) const { return (office ? to_office_ : to_lab_).bytes(); }
   void add_user(const std::string& name) const {
     ok(office_, name, {"warmgrid", "login", ok(hub_, "home", {"warmgrid", "invite", "user"})});
   }

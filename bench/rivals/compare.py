@@ -33,6 +33,7 @@ WORK = [
     Work("uneven", "a CPU-bound round, one peer four times slower", {"Open MPI": 2.2}),
     Work("empty_64", "empty round, 64 shards", {"Ray": 30, "Open MPI": 1 / 2}),
     Work("empty_2", "empty round, 2 shards", {"Ray": 3}),
+    Work("compiled", "the same, with Ray's compiled graph", {"Ray": 4}),
     Work("tasks", "small tasks in flight, in whole rounds", {"Open MPI": 2}),
     Work("single_tasks", "small tasks in flight, one by one", {"Open MPI": 2}),
     Work("load", "loading 1 GiB, one replica", {"Ray": 2}),

@@ -99,6 +99,7 @@ int main(int argc, char** argv) {
                          {"empty_64", measure(grid, {"rounds", "--shards", "64"})},
                          {"tasks", measure(grid, {"tasks"}, "per_s")},
                          {"single_tasks", measure(grid, {"tasks", "--singly"}, "per_s")}};
+  figures["compiled"] = figures["empty_2"];
   const Stopwatch loading;
   grid.ok({"put", "vectors", argv[1], "--format", "float32:128", "--replicas", "1"});
   figures["load"] = loading.milliseconds();

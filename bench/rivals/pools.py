@@ -88,6 +88,14 @@ class RayPool:
     def run(self, order: bytes, rounds: int = 1) -> list[Any]:
         return list(self.ray.get([call.remote(at, first, order) for call, at, first in self.calls * rounds]))
 
+    def compiled_round(self) -> Callable[[], Any]:
+        """Ray's fastest way to make one call on each actor. The actors are of no other use afterwards."""
+        from ray.dag import InputNode, MultiOutputNode
+
+        with InputNode() as order:
+            graph = MultiOutputNode([actor.run.bind(0, 0, order) for actor in self.actors]).experimental_compile()
+        return lambda: self.ray.get(graph.execute(PAYLOAD))
+
 
 class DaskPool:
     """Two workers of one thread, and a task for each scattered shard."""
@@ -153,6 +161,11 @@ def measure_pool(pool: Pool, data: Any) -> Figures:
         assert sorted(hit for hits in pool.run(data[row].tobytes()) for hit in hits)[0][1] == row
 
     figures["query"] = figures["same_kernel"] = median_round(query)
+    if isinstance(pool, RayPool):
+        pool.load(cut(data[:256], 2))
+        compiled = pool.compiled_round()
+        assert compiled() == [1, 1]
+        figures["compiled"] = median_round(compiled)
     return figures
 
 

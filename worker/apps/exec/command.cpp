@@ -13,6 +13,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "warmgrid/huge_pages.hpp"
 #include "warmgrid/worker.h"
 #include "worker/descriptor.hpp"
 
@@ -24,6 +25,7 @@ using worker::throw_errno;
 
 constexpr std::size_t err_tail_bytes = 2048;
 constexpr std::size_t read_bytes = 64 << 10;
+constexpr std::size_t long_output_bytes = 2 << 20;
 constexpr int cancellation_poll_ms = 20;
 constexpr int exit_poll_ms = 1;  // where there is no pidfd to wait on
 
@@ -153,6 +155,9 @@ std::size_t collect(Descriptor& pipe, std::string& text) {
                              std::to_string(WARMGRID_MAX_RESULT_BYTES >> 20) +
                              " MiB for one shard; write less, or use smaller shards");
   }
+  // Long output tends to be much longer, and only the pages that are written cost anything.
+  if (text.size() + got > std::max(text.capacity(), long_output_bytes))
+    detail::reserve_large(text, 8 * text.size());
   text.append(buffer.data(), got);
   return got;
 }

@@ -93,7 +93,10 @@ class ValueWriter {
   void put(const T&... values) {
     (Codec<T>::write(*this, values), ...);
   }
-  void put_bytes(std::string_view bytes) { bytes_.append(bytes); }
+  void put_bytes(std::string_view bytes) {
+    if (bytes.size() > bytes_.capacity()) detail::reserve_large(bytes_, bytes_.size() + bytes.size());
+    bytes_.append(bytes);
+  }
   void put_count(std::size_t count) {
     if (count > std::numeric_limits<std::uint32_t>::max()) {
       throw std::length_error("cannot encode " + std::to_string(count) + " items in one container");
@@ -186,12 +189,17 @@ struct EmptyCodec {
 template <class T>
 struct TextCodec {
   static std::string_view bare(std::string_view text) { return text; }
-  static T from_bare(std::string_view bytes) { return T(bytes); }
+  static T from_bare(std::string_view bytes) {
+    T text;
+    if constexpr (std::is_same_v<T, std::string>) reserve_large(text, bytes.size());
+    text = bytes;
+    return text;
+  }
   static void write(ValueWriter& out, std::string_view text) {
     out.put_count(text.size());
     out.put_bytes(text);
   }
-  static T read(ValueReader& in) { return T(in.get_bytes<char>(in.get_count())); }
+  static T read(ValueReader& in) { return from_bare(in.get_bytes<char>(in.get_count())); }
 };
 
 template <class List, class Item = typename List::value_type>
@@ -345,11 +353,7 @@ struct Codec<std::optional<T>> {
 template <class T>
 std::string encode(const T& value) {
   if constexpr (detail::Bare<T>) {
-    const auto bare = Codec<T>::bare(value);
-    std::string bytes;
-    detail::reserve_large(bytes, std::string_view(bare).size());
-    bytes.append(bare);
-    return bytes;
+    return Codec<std::string>::from_bare(Codec<T>::bare(value));
   } else {
     ValueWriter out;
     out.put(value);
