@@ -72,6 +72,7 @@ class Core {
   RequestNumber submit(pb::Submit submit, const RoundOptions& options);
   // Whether another round fits in the window.
   [[nodiscard]] bool has_room() const;
+  [[nodiscard]] bool is_idle() const { return rounds_in_flight_ == 0; }
   void stop_round(RequestNumber number, const Error& why);
   // Takes the next outcome. Returns whether that calls for a flush.
   bool pop(RequestNumber number);

@@ -119,7 +119,7 @@ void record_timing(Round::Impl& round) {
 
 bool Round::Impl::await_next(Time deadline) {
   Session& session = ticket.session();
-  return session.wait_until(deadline, [&](Core& core) {
+  return session.await_results(deadline, [&](Core& core) {
     Answers& answers = core.answers_of(ticket.number());
     answers.is_attended = true;
     const std::vector<BlobRef> ahead = answers.large_ahead(most_bytes_ahead);

@@ -243,7 +243,10 @@ Time Session::flush(Time now) {
                           [](const action::Upload&) {}},
                action);
   }
-  if (wakes) changed_.notify_all();
+  if (wakes) {
+    ++wakes_;
+    changed_.notify_all();
+  }
   return output.wake_at;
 }
 

@@ -1,6 +1,7 @@
 // A driver's shell: its connection and transfers, on threads of their own, around its core.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -104,6 +105,19 @@ class Session : public std::enable_shared_from_this<Session> {
     changed_.wait(lock, is_done);
     return true;
   }
+  // The same, for a round's results. While quick rounds come one at a time, it polls before it sleeps, which
+  // spares a wake-up.
+  template <class Look>
+  bool await_results(Time deadline, Look look) {
+    const std::uint64_t seen = wakes_;
+    const bool is_done = wait_until(Time::min(), look);
+    if (is_done || deadline == Time::min()) return is_done;
+    const Time limit = Time::clock::now() + longest_poll;
+    while (is_quick_ && wakes_ == seen && Time::clock::now() < limit) std::this_thread::yield();
+    const bool has_come = wait_until(deadline, look);
+    is_quick_ = Time::clock::now() < limit && wait_until(Time::min(), std::mem_fn(&Core::is_idle));
+    return has_come;
+  }
   // Calls `change` with the core locked, and has the core flushed.
   template <class Change>
   auto with_core(Change change) {
@@ -115,6 +129,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   friend Download;
+  static constexpr Duration longest_poll = 1ms;
 
   template <class Tell>
   void on_loop(Tell tell);
@@ -131,6 +146,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::function<void(const std::string&)> on_notice_;
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::atomic<std::uint64_t> wakes_ = 0;  // by a flush
+  std::atomic<bool> is_quick_ = false;    // the latest wait for results was, and ended all rounds
   Core core_;
   bool flush_asked_ = false;
   bool has_news_ = false;  // for those who wait; a round that is merely sent is none
