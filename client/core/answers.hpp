@@ -112,6 +112,7 @@ class Answers {
   Time traced;                       // when that came
   bool logged = false;               // an update is durable
   bool resent = false;
+  bool has_large = false;
   bool is_attended = false;  // somebody has asked for a result
 
  private:

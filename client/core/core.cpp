@@ -98,8 +98,7 @@ RequestNumber Core::submit(pb::Submit submit, const RoundOptions& options) {
   const RequestNumber number = next_id(last_number_);
   submit.set_number(raw(number));
   submit.set_ordinal(++last_ordinal_);
-  // A slow taker must not make the round miss its deadline.
-  if (options.deadline == never && submit.shards_size() != 1) submit.set_result_window(options.result_window);
+  if (submit.shards_size() != 1) submit.set_result_window(options.result_window);
   Answers answers({submit.shards().begin(), submit.shards().end()}, options.dataset_shards);
   answers.error = refusal_;
   Round& round =
@@ -194,7 +193,12 @@ void Core::add_positions(Time now) {
     Round& round = rounds_.at(number);
     if (round.attended == never || (round.answers.is_attended && !round.answers.has_next()))
       round.attended = now;
-    const Time due = round.attended + (round.answers.is_attended ? next_take_patience : first_take_patience);
+    // A slow taker may cost a round a quarter of its time, and no more.
+    if (round.paced_until == never && round.options.deadline != never)
+      round.paced_until = now + (round.options.deadline - now) / 4;
+    const Time due =
+        std::min(round.paced_until,
+                 round.attended + (round.answers.is_attended ? next_take_patience : first_take_patience));
     if (now < due) {
       out_.wake_at = std::min(out_.wake_at, due);
       continue;
@@ -458,7 +462,7 @@ void Core::on_results(pb::Results& results, Time now) {
   for (const pb::Results::Large& large : results.large()) {
     if (const auto blob = BlobRef::from(large.blob()))
       round.answers.add(span_of(large), *blob, large.trusted());
-    round.lingers = round.has_large = true;
+    round.lingers = round.answers.has_large = true;
     if (round.message.result_window() != 0) paced_.insert(number);
   }
   for (const pb::TaskFailure& failure : results.failures()) {
@@ -472,7 +476,7 @@ void Core::on_results(pb::Results& results, Time now) {
     stop_round(number, {Error::Kind::task, "a task failed"});
   if (round.answers.missing() > 0) return;
   // A large result may have to be made again.
-  if (!round.has_large) lift_floor(number, round);
+  if (!round.answers.has_large) lift_floor(number, round);
   land(number, round);
 }
 

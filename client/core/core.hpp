@@ -141,9 +141,9 @@ class Core {
     RoundOptions options;
     bool in_flight = false;
     bool sent = false;
-    bool has_large = false;
     bool lingers = false;   // the coordinator may keep something of it after its last answer
     Time attended = never;  // when a result was last taken, or none was there to take
+    Time paced_until = never;
   };
 
   struct Floor {

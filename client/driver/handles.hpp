@@ -84,6 +84,7 @@ struct Round::Impl {
   bool is_update = false;
   std::vector<Broadcast> broadcasts;
   int lost_results = 0;
+  std::thread::id taker = {};                          // guarded with the core
   std::map<BlobRef, client::Download> downloads = {};  // of the next large results
 
   // While the driver is being profiled. Folding is the time between one call of next() and the next.

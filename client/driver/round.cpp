@@ -77,6 +77,7 @@ std::optional<TaskResult> take_next(Round::Impl& round) {
       throw_if_failed(round, core);
       Answers& answers = core.answers_of(number);
       answers.is_attended = true;
+      round.taker = std::this_thread::get_id();
       Answers::Outcome* outcome = answers.next();
       if (outcome == nullptr) return is_over = answers.all_taken();
       result.emplace().shard = answers.next_span().first;
@@ -166,10 +167,18 @@ std::optional<TaskResult> Round::next() {
 
 bool Round::wait_for(std::chrono::milliseconds time) const {
   const Time deadline = time < std::chrono::years{10} ? std::chrono::steady_clock::now() + time : never;
-  return impl_->ticket.session().wait_until(deadline, [&](Core& core) {
+  Session& session = impl_->ticket.session();
+  bool stops_taking = false;
+  const auto has_ended = [&](Core& core) {
     const Answers& answers = core.answers_of(impl_->ticket.number());
+    stops_taking = answers.is_attended && impl_->taker == std::this_thread::get_id();
     return answers.missing() == 0 || answers.error;
-  });
+  };
+  if (session.wait_until(Time::min(), has_ended)) return true;
+  if (time <= time.zero()) return false;
+  if (stops_taking)
+    session.with_core([&](Core& core) { core.answers_of(impl_->ticket.number()).is_attended = false; });
+  return session.wait_until(deadline, has_ended);
 }
 
 void Round::cancel() {

@@ -129,6 +129,7 @@ struct Connection {
   // Python's keys for the rounds of its futures, guarded with the core. Those that have ended stay until the
   // next wait.
   std::map<RequestNumber, std::uint64_t> watched;
+  std::set<RequestNumber> streamed;  // of those; they are given once a large result can be taken
   std::vector<RequestNumber> ended;
 };
 

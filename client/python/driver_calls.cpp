@@ -255,26 +255,31 @@ WARMGRID_CALL warmgrid_take(Reply* reply, Handle* handle) {
   });
 }
 
-WARMGRID_CALL warmgrid_watch(Reply* reply, Handle* handle, Handle* round, std::uint64_t key) {
+WARMGRID_CALL warmgrid_watch(Reply* reply, Handle* handle, Handle* round, std::uint64_t key, bool streams) {
   answer(reply, [&](Fields&) {
     auto& connection = value_of<Connection>(handle);
-    connection.session->with_core(
-        [&](client::Core&) { connection.watched[value_of<Round>(round).impl().ticket.number()] = key; });
+    const RequestNumber number = value_of<Round>(round).impl().ticket.number();
+    connection.session->with_core([&](client::Core&) {
+      connection.watched[number] = key;
+      if (streams) connection.streamed.insert(number);
+    });
   });
 }
 
-// Gives the keys of the watched rounds that have ended, or none after a moment. Python keeps each round until
-// then.
+// Gives the keys of the watched rounds that have ended, and with a minus those to stream, or none after a
+// moment. Python keeps each round until then.
 WARMGRID_CALL warmgrid_wait(Reply* reply, Handle* handle) {
   answer(reply, [&](Fields& out) {
     auto& connection = value_of<Connection>(handle);
     connection.session->wait_until(Time::clock::now() + signal_period, [&](client::Core& core) {
       for (const RequestNumber number : std::exchange(connection.ended, {})) connection.watched.erase(number);
       for (const auto& [number, key] : connection.watched) {
-        if (const client::Answers& answers = core.answers_of(number); answers.missing() > 0 && !answers.error)
-          continue;
+        const client::Answers& answers = core.answers_of(number);
+        const bool has_ended = answers.missing() == 0 || answers.error;
+        if (!has_ended && (!answers.has_large || !connection.streamed.contains(number))) continue;
+        connection.streamed.erase(number);
         connection.ended.push_back(number);
-        out.add(key);
+        out.add((has_ended ? "" : "-") + std::to_string(key));
       }
       return !connection.ended.empty();
     });

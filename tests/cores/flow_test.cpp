@@ -74,6 +74,16 @@ TEST_F(Flow, ASlowDriverHoldsBackThePeersAndMakesNoneLate) {
   EXPECT_EQ(status().backup_tasks(), 0);
 }
 
+TEST_F(Flow, ResultsThatALatePeerRepeatsAreFreedAtOnce) {
+  join_many(3);
+  const Peaks peaks = take_slowly(100, 4 * large_bytes, [&] {
+    peers[0].set_workers_frozen(true);
+    timeline.after(1s, [&] { peers[0].set_workers_frozen(false); });
+  });
+  EXPECT_GT(status().backup_tasks(), 0);
+  EXPECT_LE(peaks.at_coordinator, 16);
+}
+
 TEST_F(Flow, WithNoWindowAllResultsWaitAtTheCoordinator) {
   join_many(3);
   EXPECT_GT(take_slowly(100, 0).at_coordinator, 80);

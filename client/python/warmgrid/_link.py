@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import itertools
 import os
 import sys
@@ -34,6 +35,7 @@ class Link:
         self._keys = itertools.count(1)
         self._watched: dict[int, tuple[_driver.Handle, Callable[[], None], str]] = {}
         self._watcher: threading.Thread | None = None
+        self._streams: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         _links.add(self)
 
     @property
@@ -84,36 +86,45 @@ class Link:
 
         return itertools.chain.from_iterable(itertools.starmap(decode, self.raw_results(round, label)))
 
-    def watch(self, round: _driver.Handle, on_end: Callable[[], None], mark: str = "") -> None:
-        """`on_end` is called on the link's thread. `mark` stands before what the round prints, in place of a shard."""
+    def watch(self, round: _driver.Handle, on_end: Callable[[], None], mark: str = "", streams: bool = False) -> None:
+        """`on_end` is called on the link's thread. `mark` stands before what the round prints, in place of a shard.
+
+        With `streams`, it is called early, on a thread of its own, once a large result has come.
+        """
         with self._lock:
             key = next(self._keys)
             self._watched[key] = (round, on_end, mark)
-            _driver.call("watch", self.connection, round, key)
+            _driver.call("watch", self.connection, round, key, streams)
             if self._watcher is None:
                 self._watcher = threading.Thread(target=self._watch, name="warmgrid", daemon=True)
                 self._watcher.start()
 
     def follow(self, round: _driver.Handle, take: Callable[[], T], future: Future[T]) -> Future[T]:
         def settle() -> None:
-            if not future.running() and not future.set_running_or_notify_cancel():
-                return
-            with suppress(InvalidStateError):
-                try:
-                    result = take()
-                except Exception as error:
-                    future.set_exception(error)
-                else:
-                    future.set_result(result)
+            try:
+                give = functools.partial(future.set_result, take())
+            except Exception as error:
+                give = functools.partial(future.set_exception, error)
+            if future.running() or future.set_running_or_notify_cancel():
+                with suppress(InvalidStateError):
+                    give()
 
         def cancel(done: Future[T]) -> None:
             if done.cancelled() and (unfinished := weak()):
                 _driver.call("cancel", unfinished)
 
         weak = weakref.ref(round)
-        self.watch(round, settle)
+        self.watch(round, settle, streams=True)
         future.add_done_callback(cancel)
         return future
+
+    def _stream(self, take: Callable[[], None]) -> None:
+        thread = threading.Thread(target=take, name="warmgrid results", daemon=True)
+        self._streams.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # Python is exiting
+            take()
 
     def _watch(self) -> None:
         while True:
@@ -121,8 +132,9 @@ class Link:
             for key in map(int, ended):
                 # A callback that calls sys.exit() must not strand the other futures.
                 with suppress(SystemExit, KeyboardInterrupt):
-                    self._watched[key][1]()
-                del self._watched[key]
+                    on_end = self._watched[abs(key)][1]
+                    on_end() if key > 0 else self._stream(on_end)
+                del self._watched[abs(key)]
             if ended:
                 continue
             self._show_printed()
@@ -145,6 +157,9 @@ class Link:
                 watcher = self._watcher
                 if watcher is not None and watcher is not threading.current_thread():
                     watcher.join()
+                for stream in list(self._streams):
+                    if stream.is_alive() and stream is not threading.current_thread():
+                        stream.join()
                 self.after_close()
 
 

@@ -83,7 +83,10 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   if (message.heartbeat()) the_.out.note_to(peer.connection).set_heartbeat(true);
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) the_.placement.on_holding(peer, holding, now);
-  for (const pb::Results& results : message.results()) the_.rounds.on_results(peer, results, now);
+  for (const pb::Results& results : message.results()) {
+    the_.rounds.on_results(peer, results, now);
+    the_.rounds.free_unused(peer, results);
+  }
   for (const pb::Position& awaited : message.awaited()) the_.rounds.on_awaited(peer.id, awaited);
   for (const pb::Doubt& doubt : message.doubts()) the_.rounds.on_doubt(peer, doubt);
   for (const std::uint64_t driver : message.checked()) the_.doubts.on_checked(peer.id, driver);

@@ -29,12 +29,20 @@ void OriginBlobs::on_stored(const BlobRef& blob, Time now) {
   if (entry.removing) return;
   // Sent again, by one who is about to claim it: those who hold it now may let go first.
   if (entry.present && entry.holds > 0) entry.keep_until = now + claim_period;
+  ++entry.unreported;
   entry.size = blob.size;
   entry.present = true;
   missing_.erase(blob.hash);
   charge(entry, entry.payer);
   ++epoch_;
   if (entry.holds == 0) keep(blob.hash, entry, abandoned_.erase(blob.hash) > 0 ? now : now + claim_period);
+}
+
+void OriginBlobs::on_reported(const Hash& hash) {
+  Entry& entry = blobs_.at(hash);
+  if (!is_value(hash) || entry.unreported == 0 || --entry.unreported > 0) return;
+  unheld_.erase({std::exchange(entry.keep_until, {}), hash});
+  keep(hash, entry, {});
 }
 
 void OriginBlobs::on_damaged(const Hash& hash) {
@@ -140,6 +148,7 @@ void OriginBlobs::flush(Time now) {
     entry.present = false;
     entry.removing = true;
     entry.unclaimed = false;
+    entry.unreported = 0;
     entry.members.clear();
     charge(entry, std::nullopt);
     out_.add(action::RemoveBlob{hash});

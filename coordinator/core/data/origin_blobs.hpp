@@ -17,6 +17,8 @@ class OriginBlobs {
   OriginBlobs(const std::vector<BlobRef>& found, Outbox& out, Time now);
 
   void on_stored(const BlobRef& blob, Time now);
+  // A peer has reported a value that it uploaded. If nothing holds that now, it goes.
+  void on_reported(const Hash& hash);
   void on_damaged(const Hash& hash);
   void on_removed(const Hash& hash);
 
@@ -69,6 +71,7 @@ class OriginBlobs {
   struct Entry {
     std::uint64_t size = 0;  // 0 if unknown
     std::uint64_t holds = 0;
+    std::uint64_t unreported = 0;  // uploads
     bool present = false;
     bool removing = false;  // until the store confirms, news of the blob is from before the removal
     Time keep_until;

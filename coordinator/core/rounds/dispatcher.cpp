@@ -83,8 +83,12 @@ PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task
 bool Dispatcher::is_doomed(const Round& round, Trouble& trouble, Time now) const {
   if (trouble.tries.empty() || members_.settling()) return false;
   if (!trouble.exhausted_at) trouble.exhausted_at = now;
+  // A peer that holds results will show nothing until the driver has passed this task.
+  const auto may_end = [&](const Task& task) {
+    return task.is_running() && !round.awaited_positions.contains(task.runners.front());
+  };
   return now >= *trouble.exhausted_at + doubt_period || !failures_.doubts(trouble) ||
-         std::ranges::none_of(round.tasks, &Task::is_running);
+         std::ranges::none_of(round.tasks, may_end);
 }
 
 pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {

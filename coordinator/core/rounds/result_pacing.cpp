@@ -7,6 +7,14 @@
 
 namespace warmgrid::coordinator {
 
+void Rounds::free_unused(const Peer& peer, const pb::Results& results) {
+  for (const pb::Results::Large& large : results.large()) {
+    const auto blob = BlobRef::from(large.blob());
+    if (blob && the_.origin.is_given(blob->hash, peer.identity.signing_key))
+      the_.origin.on_reported(blob->hash);
+  }
+}
+
 void Rounds::on_taken(Session& session, const pb::Position& taken) {
   const auto found = session.requests.find(RequestNumber{taken.round()});
   if (found == session.requests.end()) return;
@@ -28,10 +36,14 @@ void Rounds::on_unattended(Session& session, RequestNumber number) {
 
 void Rounds::on_awaited(PeerId peer, const pb::Position& awaited) {
   Round* round = find(RoundId{awaited.round()});
-  if (round == nullptr || round->is_audit)
+  if (round == nullptr || round->is_audit || !round->started)
     return tell_reached(peer, RoundId{awaited.round()}, past_all_shards);
   round->awaited_positions[peer] = awaited.shard();
   pace_soon(*round);
+  if (!round->troubles.empty()) due_.insert(round->id);
+  // Its driver may take no more until a later round has given something.
+  round->session->started_tasks -= std::exchange(round->counted_tasks, 0);
+  if (!round->session->queue.empty()) queueing_.insert(round->session->key);
 }
 
 void Rounds::pace_soon(const Round& round) {

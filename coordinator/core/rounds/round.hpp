@@ -41,6 +41,7 @@ struct Round {
   std::size_t first_unfinished = 0;                // a position, or an earlier one
   std::map<PeerId, ShardIndex> awaited_positions;  // of the driver, until which peers hold results
   bool started = false;
+  std::size_t counted_tasks = 0;  // among its session's started ones
   std::map<ShardIndex, Trouble> troubles;
   Time submitted;
   std::unique_ptr<RoundTracer> tracer;

@@ -63,7 +63,7 @@ void Rounds::erase_request(Round& round) {
   session.tasks -= round.tasks.size();
   session.parameter_bytes -= round.run.parameters().data().size();
   session.gathered_bytes -= round.gathered_bytes;
-  if (round.started) session.started_tasks -= round.tasks.size();
+  session.started_tasks -= round.counted_tasks;
   if (!session.queue.empty()) queueing_.insert(session.key);
   const auto request = session.requests.find(round.number);
   request->second.round.reset();
@@ -377,7 +377,7 @@ void Rounds::start_queued(Time now) {
       }
       session->queue.pop_front();
       round.started = true;
-      session->started_tasks += round.tasks.size();
+      session->started_tasks += round.counted_tasks = round.tasks.size();
       exempt_from_folding(round);
       if (the_.dispatcher.start(round, now).stuck) stuck_.insert(round.id);
       return false;

@@ -47,7 +47,8 @@ class Rounds {
 
   // `results` is well formed. Whatever the peer was not asked for is ignored.
   void on_results(Peer& peer, const pb::Results& results, Time now);
-  // These three are in result_pacing.cpp.
+  // These four are in result_pacing.cpp.
+  void free_unused(const Peer& peer, const pb::Results& results);
   void on_taken(Session& session, const pb::Position& taken);
   void on_unattended(Session& session, RequestNumber number);
   void on_awaited(PeerId peer, const pb::Position& awaited);

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -149,6 +150,20 @@ def test_a_broadcast_stands_for_its_value(grid, places):
     for misuse in lambda: places.map(lambda rows: table), lambda: places.state().update(print, table):
         with pytest.raises(TypeError, match="an argument of its own"):
             misuse()
+
+
+def test_a_future_folds_large_results_as_they_come_and_can_still_be_cancelled(places):
+    def block(rows, seconds):
+        import time
+        time.sleep(seconds if warmgrid.current_shard().index == SHARDS - 1 else 0)
+        return bytes(100_000)
+
+    has_folded = threading.Event()
+    stuck = places.reduce_async(block, lambda total, _: has_folded.set() or total, 600)
+    assert has_folded.wait(60)
+    assert places.map_async(lambda rows: 1, shards=[0]).result(60) == [1]
+    assert stuck.cancel()
+    assert places.map_async(block, 0).result(60) == [bytes(100_000)] * SHARDS
 
 
 def test_a_sum_keeps_its_bits_while_peers_are_killed(grid, places):

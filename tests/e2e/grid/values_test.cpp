@@ -119,6 +119,18 @@ TEST(Values, AFoldInTheDriverNeedsNoDiskAndLittleMemory) {
   EXPECT_LT(peak_memory_of(::getpid()), 256 * MiB);
 }
 
+TEST(Values, RoundsThatAreTakenInStepOrOnlyPeekedAtDoNotWaitForEachOther) {
+  const LocalGrid grid({"--peers", "2", "--cpus", "1"});
+  const Grid driver = grid.connect();
+  const Dataset data = driver.put("d", seeded_floats(8200, 1), 1, {.shard_size = sizeof(float)});
+  const Operation scale = driver.deploy(built("tests/bin/grid_app")).op("scale");
+  Round first = data.start(scale, encode(Floats(20'000)));
+  ASSERT_TRUE(first.next());
+  EXPECT_TRUE(data.start(scale, encode(Floats(1)), {.shards = {0}}).wait_for(20s));
+  EXPECT_LT(first.answered(), first.tasks());
+  EXPECT_TRUE(first.wait_for(25s));
+}
+
 TEST(Values, NoneIsAFileAtTheCoordinatorAndThosePastItsMemoryStillArrive) {
   const LocalGrid grid({"--peers", "2", "--cpus", "1"});
   const Workload work(grid.connect(), {.shards = 20});
