@@ -40,6 +40,7 @@ class ChurnBench {
     measure_restart();
     fmt::print("\nshard bytes fetched through all of that: {}\n",
                local_.status().total(&GridStatus::Peer::bytes_fetched));
+    measure_last_holder();
     measure_transfer();
   }
 
@@ -121,6 +122,26 @@ class ChurnBench {
                        quiet_);
     }
     print_stalls("coordinator restart", stalls);
+  }
+
+  void measure_last_holder() {
+    std::vector<double> stalls;
+    for (int trial = 0; trial < 5; ++trial) {
+      const Dataset alone = grid_
+                                .put_bytes("alone", test::seeded_bytes(peers * 32 * MiB, 10 + trial),
+                                           Element::uint8, 1024, {.shard_size = 8 * MiB, .replicas = 1})
+                                .dataset;
+      alone.map<std::uint32_t>(spin_, task_micros);
+      const pid_t victim = local_.peer(1 + trial % static_cast<int>(peers)).pid;
+      ::kill(victim, SIGSTOP);
+      const Stopwatch watch;
+      alone.map<std::uint32_t>(spin_, task_micros);
+      stalls.push_back(watch.milliseconds() - quiet_);
+      ::kill(victim, SIGCONT);
+      std::this_thread::sleep_for(500ms);
+    }
+    fmt::print("SIGSTOP of the only holder of 32 MiB, in 5 trials: median stall {:.0f} ms, worst {:.0f} ms\n",
+               median(stalls), quantile(stalls, 1));
   }
 
   void measure_transfer() {

@@ -94,14 +94,15 @@ class WideGrid {
   WideGrid(const LineTerms& to_office, const LineTerms& to_lab)
       : to_office_(hub_, checked(office_), 1, to_office), to_lab_(hub_, checked(lab_), 2, to_lab) {
     ok(hub_, "home", {"warmgrid", "init", "10.79.1.1"});
-    for (const std::string name : {"left", "right"}) {
-      ok(lab_, name,
-         {"warmgrid-peer", "join", ok(hub_, "home", {"warmgrid", "invite", "peer"}), "--name", name});
-      const auto& peer =
-          peers_.emplace_back(start(lab_, name, {"warmgrid-peer", "run", "--dedicated", "--cpus", "1"}));
-      if (!test::eventually([&] { return peer->err().find("joined the grid") != std::string::npos; }))
-        fail("{}", peer->err());
-    }
+    hub_.must("echo 1 >/proc/sys/net/ipv4/ip_forward");
+    for (const char* name : {"left", "right"}) start_peer(lab_, name);
+  }
+
+  // On a line of its own.
+  void add_peer(const std::string& name, const LineTerms& terms) {
+    const test::Host& host = checked(homes_.emplace_back(&hub_));
+    to_homes_.emplace_back(hub_, host, 2 + static_cast<int>(homes_.size()), terms);
+    start_peer(host, name);
   }
 
   [[nodiscard]] const test::Scratch& files() const { return grid_.files(); }
@@ -146,11 +147,22 @@ class WideGrid {
     return done.out;
   }
 
+  void start_peer(const test::Host& host, const std::string& name) {
+    ok(host, name,
+       {"warmgrid-peer", "join", ok(hub_, "home", {"warmgrid", "invite", "peer"}), "--name", name});
+    const auto& peer =
+        peers_.emplace_back(start(host, name, {"warmgrid-peer", "run", "--dedicated", "--cpus", "1"}));
+    if (!test::eventually([&] { return peer->err().find("joined the grid") != std::string::npos; }))
+      fail("{}", peer->err());
+  }
+
   test::Host hub_;
   test::Host office_{&checked(hub_)};
   test::Host lab_{&hub_};
   Line to_office_;
   Line to_lab_;
+  std::deque<test::Host> homes_;
+  std::deque<Line> to_homes_;
   test::LocalGrid grid_;
   std::vector<std::unique_ptr<test::Process>> peers_;
 };

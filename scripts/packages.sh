@@ -7,7 +7,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config bubblewrap
   libzmq3-dev cppzmq-dev libsodium-dev libssl-dev liblmdb-dev libboost-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libhwy-dev zlib1g-dev libelf-dev libmpich-dev mpich
-  libncurses-dev libsystemd-dev libseccomp-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
+  libncurses-dev libsystemd-dev libseccomp-dev libminiupnpc-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
   libarchive-dev libxxhash-dev libzstd-dev patchelf python3-numpy python3-cloudpickle
 )
 
@@ -35,20 +35,21 @@ need_packages() {
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
-# need_program PROGRAM PACKAGE: unpacks one program of a package into build/tools, and puts that in PATH.
+# need_program PROGRAM PACKAGE [FOLDER]: unpacks one program of a package into build/tools, and puts that in PATH.
 need_program() {
-  export PATH=$PATH:$PWD/build/tools/usr/bin
+  export PATH=$PATH:$PWD/build/tools/usr/${3:-bin}
   ! command -v "$1" >/dev/null || return 0
   mkdir -p build/tools
-  (cd build/tools && apt-get download -qq "$2" && dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/bin/$1" && rm "$2"_*.deb) >&2
+  (cd build/tools && apt-get download -qq "$2" && dpkg-deb --fsys-tarfile "$2"_*.deb | tar -x "./usr/${3:-bin}/$1" && rm "$2"_*.deb) >&2
 }
 
 need_test_packages() {
   need_packages "${build_packages[@]}" dataset-fashion-mnist dict-gcide iproute2 nftables procps dbus-daemon \
     chromium chromium-driver python3-selenium tmux libopenmpi-dev mpich-doc gfortran netpipe-mpich2 hpcc \
     python3-pytest python3-mpi4py zstd hmmer dpkg-dev file groff-base python3-hatchling python3-venv python3-joblib
-  # promtool comes with the whole server, which would otherwise be started and enabled.
+  # These come with servers, which would otherwise be started and enabled.
   need_program promtool prometheus
+  need_program miniupnpd miniupnpd-nftables sbin
 }
 
 # Sets `clang` to the version to use. 22 comes with Debian 12's security updates; 19 takes three times as long.

@@ -29,6 +29,7 @@ struct Examination {
   pb::DiagnosticReport to_origin;
   pb::DiagnosticReport from_visitor;
   std::vector<Finding> findings;
+  std::string path = {};
 
   void fault(const char* check, std::string problem, std::string remedy) {
     findings.push_back({true, check, std::move(problem), std::move(remedy)});
@@ -65,9 +66,9 @@ void judge_reach(Examination& one) {
   if (peer.facts().transfer_port() == 0) {
     one.warn("reachability", "it accepts no connections", "run it without --no-listen" + slower);
   } else if (one.visitor != nullptr && one.from_visitor.error().starts_with("nothing answers")) {
-    one.warn("reachability",
-             fmt::format("{} cannot reach it: {}", one.visitor->name(), one.from_visitor.error()),
-             "run it with --listen '*:PORT', and open or forward that port" + slower);
+    one.warn(
+        "reachability", fmt::format("{} cannot reach it: {}", one.visitor->name(), one.from_visitor.error()),
+        "set `map_port` in its preferences, or run it with --listen '*:PORT' and open that port" + slower);
   }
 }
 
@@ -151,7 +152,13 @@ std::vector<Examination> examine_all(client::Session& session, const pb::Status&
     examine(session, std::span(all).subspan(at, std::min(examined_at_once, all.size() - at)));
     bar.show("examining", at, all.size());
   }
-  for (Examination& one : all) judge(one, status);
+  // The visits have tried the paths.
+  const pb::Status after = ask_status(session);
+  for (Examination& one : all) {
+    const auto same = std::ranges::find(after.peers(), one.peer->name(), &pb::PeerStatus::name);
+    if (same != after.peers().end()) one.path = same->path();
+    judge(one, status);
+  }
   return all;
 }
 
@@ -166,6 +173,7 @@ Json examination_json(const Examination& one) {
   }
   return {{"name", one.peer->name()},
           {"state", one.peer->state()},
+          {"path", one.path},
           {"version", one.peer->facts().version()},
           {"system", one.peer->facts().system()},
           {"python", has.python()},
@@ -178,7 +186,7 @@ Json examination_json(const Examination& one) {
 
 void print_examinations(const std::vector<Examination>& all) {
   std::vector<std::vector<std::string>> rows{
-      {"PEER", "HEALTH", "ROUND TRIP", "VERSION", "PYTHON", "MPI", "FREE DISK", "FREE RAM"}};
+      {"PEER", "HEALTH", "ROUND TRIP", "PATH", "VERSION", "PYTHON", "MPI", "FREE DISK", "FREE RAM"}};
   std::string findings;
   for (const Examination& one : all) {
     const pb::Inventory& has = one.inventory.inventory();
@@ -191,7 +199,7 @@ void print_examinations(const std::vector<Examination>& all) {
           rows.back().end(),
           {one.to_origin.error().empty() ? fmt::format("{:.2f} ms", one.to_origin.round_trip_seconds() * 1000)
                                          : "-",
-           one.peer->facts().version(), has.python(), fmt::format("{}", fmt::join(has.mpi(), ", ")),
+           one.path, one.peer->facts().version(), has.python(), fmt::format("{}", fmt::join(has.mpi(), ", ")),
            format_size(has.free_disk()), format_size(has.free_memory())});
     }
     for (const Finding& finding : one.findings) {

@@ -80,6 +80,7 @@ Json peers_json(const pb::Status& status, bool is_local) {
                     {"speed", peer.speed()},
                     {"tasks", peer.tasks()},
                     {"audit", peer.audit()},
+                    {"path", peer.path()},
                     {"unconfirmed_tasks", peer.unconfirmed_tasks()},
                     {"note", peer.note()},
                     {"availability", peer.availability()},

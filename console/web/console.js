@@ -83,6 +83,7 @@ const machines = new Table("machines-table", [
     ...words("Machine", "host", () => "faint"),
     format: (host, row) => [host, row.system, row.version && `warmgrid ${row.version}`, host && !row.sandboxed && "no sandbox"].filter(Boolean).join(", "),
   },
+  words("Path", "path"),
   number("Cores", "cpus"),
   number("Speed", "speed", (speed) => speed.toFixed(2)),
   number("Shards", "shards"),

@@ -209,6 +209,7 @@ class Core::Impl {
     welcome.set_nonce(hello.nonce());
     welcome.set_refusal(refusal_for(who, hello));
     welcome.set_transfer_port(grid_.settings.transfer_port);
+    welcome.set_seen_host(connection.host);
     welcome.set_era(grid_.settings.era);
     welcome.set_heartbeat_ms(static_cast<std::uint32_t>(grid_.settings.heartbeat / 1ms));
     if (pb::Chain chain; who.is_invitation() && welcome.refusal().empty()) {
@@ -299,6 +300,9 @@ class Core::Impl {
   }
 
   void on(const event::BlobRemoved& removed, Time) { grid_.origin.on_removed(removed.blob); }
+  void on(const event::MeetingWanted& wanted, Time) {
+    grid_.members.call_to_meeting(wanted.caller, wanted.called);
+  }
   void on(const event::Gauges& gauges, Time) {
     grid_.status.traffic = gauges;
     grid_.members.registry().unix_time = gauges.unix_time;

@@ -86,7 +86,9 @@ class Server {
                       return core_->refuses_upload(key, blob);
                     },
                 .on_uploaded = [this](const LinkKey& key,
-                                      const BlobRef& blob) { post(event::BlobUploaded{blob.hash, key}); }}) {
+                                      const BlobRef& blob) { post(event::BlobUploaded{blob.hash, key}); },
+                .on_called = [this](const LinkKey& caller,
+                                    const LinkKey& called) { post(event::MeetingWanted{caller, called}); }}) {
     core_.emplace(settings(), credentials_,
                   Startup{catalog_.records(), blob_store_.found(), random_bytes<Nonce>()},
                   std::chrono::steady_clock::now());

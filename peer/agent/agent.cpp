@@ -14,6 +14,7 @@
 #include "peer/agent/jobs/slot_manager.hpp"
 #include "peer/agent/owner/control_server.hpp"
 #include "peer/agent/read_permits.hpp"
+#include "peer/agent/throttled_sender.hpp"
 #include "peer/agent/workers/worker_channel.hpp"
 #include "peer/agent/workers/worker_launcher.hpp"
 #include "peer/agent/workers/worker_starter.hpp"
@@ -21,6 +22,7 @@
 #include "peer/core/core.hpp"
 #include "peer/core/shards/shard_inventory.hpp"
 #include "peer/platform/machine.hpp"
+#include "peer/platform/port_mapping.hpp"
 #include "peer/sandbox/cgroup.hpp"
 #include "protocol/host/key_files.hpp"
 #include "protocol/host/platform.hpp"
@@ -73,12 +75,16 @@ class Agent {
                 {.locate = [this] { return locator_.locate(); },
                  .on_opened = [this] { on_connected(); },
                  .on_message =
-                     [this](std::string_view bytes) { handle(event::Received{bytes, std::time(nullptr)}); },
+                     [this](std::string_view bytes) {
+                       throttle_.charge(bytes.size());
+                       handle(event::Received{bytes, std::time(nullptr)});
+                     },
                  .on_lost = [this](link::Dialer::Loss loss) { on_lost(loss); }}) {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
     if (options.farewell) give_up_.set(Time::clock::now() + farewell_patience);
     throttle_.set_rate(allowed_.bandwidth);
     handle(event::Throttled{allowed_.bandwidth != 0});
+    map_port(allowed_.map_port);
     pump_.request();
   }
   ~Agent() { throttle_.set_rate(0); }
@@ -147,11 +153,27 @@ class Agent {
     const Allowance before = std::exchange(allowed_, next);
     throttle_.set_rate(next.bandwidth);
     if (next.bandwidth != before.bandwidth) handle(event::Throttled{next.bandwidth != 0});
+    if (next.map_port != before.map_port) map_port(next.map_port);
     if (next.pause != before.pause) handle(event::Paused{next.pause});
     if (std::tie(next.cpus, next.shard_memory, next.disk, next.sandbox_limits) !=
         std::tie(before.cpus, before.shard_memory, before.disk, before.sandbox_limits)) {
       handle(event::Budgeted{next.cpus, next.shard_memory, next.disk, features()});
     }
+  }
+
+  // On another thread, since the end of a mapping waits for the router.
+  void map_port(bool is_preferred) {
+    if (!server_) return;
+    mapper_.post([this, is_wanted = is_preferred || options_.map_port, port = server_->port()] {
+      mapping_.reset();
+      post(event::PortMapped{0});
+      if (!is_wanted) return;
+      mapping_.emplace(port, [this](std::uint16_t outer, const std::string& problem) {
+        log_line(outer != 0 ? fmt::format("the router forwards its port {} here", outer)
+                            : "cannot map a port: " + problem);
+        post(event::PortMapped{outer});
+      });
+    });
   }
 
   void handle(const Event& event) {
@@ -190,8 +212,10 @@ class Agent {
 
   void on_connected() {
     const std::string coordinator = locator_.at_port(0).address.host;
-    handle(event::Connected{coordinator == "localhost" || kind_of_host(coordinator) == HostKind::loopback,
-                            server_ ? link::own_addresses() : std::vector<std::string>()});
+    const HostKind kind = coordinator == "localhost" ? HostKind::loopback : kind_of_host(coordinator);
+    sender_.clear();
+    handle(event::Connected{kind == HostKind::loopback, link::own_addresses(),
+                            kind == HostKind::private_network});
   }
 
   void on_lost(link::Dialer::Loss loss) {
@@ -209,7 +233,10 @@ class Agent {
     handle(event::AskedToLeave{.for_good = true});
   }
 
-  void act(action::Send& send) { dialer_.send(send.bytes); }
+  void act(action::Send& send) { sender_.send(std::move(send.bytes)); }
+  void act(action::Meet& meet) {
+    if (server_) server_->meet(origin_, meet.caller, [this](bool met) { post(event::Met{met}); });
+  }
   void act(action::StartSlot& start) {
     SandboxLimits terms = allowed_.sandbox_limits;
     terms.network = start.allocation && start.allocation->network() && gives_network();
@@ -219,7 +246,8 @@ class Agent {
   static void act(action::Log& log) { log_line(log.text); }
   void act(action::Permit& permit) { permits_.add(permit.blob, permit.reader); }
   void act(action::RunDiagnostic& run) {
-    diagnostics_.run(run.diagnostic, run.partner.value_or(origin_), owner_monitor_.sandbox_trouble());
+    diagnostics_.run(run.diagnostic, run.partner.value_or(origin_), origin_,
+                     owner_monitor_.sandbox_trouble());
   }
   void act(action::Verify& verify) { blob_store_.verify(verify.blob); }
   void act(action::FetchPart& fetch) { parts_.on_sources(fetch); }
@@ -381,6 +409,9 @@ class Agent {
   Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
   link::Dialer dialer_;
+  ThrottledSender sender_{loop_, dialer_, throttle_};
+  std::optional<PortMapping> mapping_;  // used on the next thread
+  TaskThread mapper_;
   std::optional<link::Dialer::Loss> last_loss_;
   std::map<Hash, transfer::TransferId> fetches_;
   std::set<Hash> restoring_;

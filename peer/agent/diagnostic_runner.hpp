@@ -23,7 +23,7 @@ class DiagnosticRunner {
 
   // `partner` is the other end of a ping-pong.
   void run(const pb::DiagnosticRequest& diagnostic, const link::Endpoint& partner,
-           const std::string& sandbox_problem) {
+           const link::Endpoint& origin, const std::string& sandbox_problem) {
     pb::DiagnosticReport report;
     report.set_id(diagnostic.id());
     if (waiting_ >= most_waiting) {
@@ -34,7 +34,7 @@ class DiagnosticRunner {
     thread_.post([=, this]() mutable {
       try {
         if (diagnostic.has_ping_pong())
-          time(diagnostic.ping_pong(), partner, report);
+          time(diagnostic.ping_pong(), partner, origin, report);
         else
           take_inventory(sandbox_problem, *report.mutable_inventory());
       } catch (const std::exception& error) {
@@ -48,9 +48,10 @@ class DiagnosticRunner {
  private:
   static constexpr int most_waiting = 8;
 
-  void time(const pb::PingPong& game, const link::Endpoint& partner, pb::DiagnosticReport& report) {
+  void time(const pb::PingPong& game, const link::Endpoint& partner, const link::Endpoint& origin,
+            pb::DiagnosticReport& report) {
     const transfer::PingRun rally =
-        transfer::play_ping_pong(keys_, partner, game.bytes(), throttle_, stop_.get_token());
+        transfer::play_ping_pong(keys_, partner, origin, game.bytes(), throttle_, stop_.get_token());
     report.set_repetitions(rally.repetitions);
     report.set_round_trip_seconds(std::chrono::duration<double>(rally.time).count() / rally.repetitions);
   }

@@ -106,6 +106,7 @@ class PeerCommandLine {
                                      "Where other peers may fetch shards (default: any address, a free port)")
                           ->type_name("HOST:PORT");
     run.add_flag("--no-listen", no_listen_, "Accept no connections")->excludes(listening);
+    run.add_flag("--map-port", options_.map_port, "Ask the router, by UPnP, to forward that port");
     run.add_option("--machine", options_.machine,
                    "Peers with the same name here get different shards where possible (default: this PC)")
         ->type_name("NAME");

@@ -11,7 +11,7 @@
 
 namespace warmgrid::peer {
 
-enum class HostKind { ordinary, loopback, forbidden };
+enum class HostKind { global, private_network, loopback, forbidden };
 
 // Names, and addresses that are no single other machine's, are forbidden.
 inline HostKind kind_of_host(const std::string& host) {
@@ -19,12 +19,14 @@ inline HostKind kind_of_host(const std::string& host) {
   if (host.find('\0') != std::string::npos) return HostKind::forbidden;
   if (::inet_pton(AF_INET, host.c_str(), bytes.data()) == 1) {
     if (bytes[0] == 0 || bytes[0] >= 224 || (bytes[0] == 169 && bytes[1] == 254)) return HostKind::forbidden;
-    return bytes[0] == 127 ? HostKind::loopback : HostKind::ordinary;
+    const bool is_private = bytes[0] == 10 || (bytes[0] == 172 && bytes[1] >> 4 == 1) ||
+                            (bytes[0] == 192 && bytes[1] == 168) || (bytes[0] == 100 && bytes[1] >> 6 == 1);
+    return bytes[0] == 127 ? HostKind::loopback : is_private ? HostKind::private_network : HostKind::global;
   }
   if (host == "::1") return HostKind::loopback;
   const bool is_routed =
       ::inet_pton(AF_INET6, host.c_str(), bytes.data()) == 1 && bytes[0] != 0 && bytes[0] < 0xfe;
-  return is_routed ? HostKind::ordinary : HostKind::forbidden;
+  return !is_routed ? HostKind::forbidden : bytes[0] >= 0xfc ? HostKind::private_network : HostKind::global;
 }
 
 class AddressBook {
@@ -45,7 +47,7 @@ class AddressBook {
         !parse(address, introduce.address().payload()))
       return;
     const HostKind kind = kind_of_host(address.host());
-    if (kind == HostKind::ordinary || (kind == HostKind::loopback && allows_loopback_))
+    if (kind < HostKind::loopback || (kind == HostKind::loopback && allows_loopback_))
       endpoints_[peer->link_key] = {{address.host(), static_cast<std::uint16_t>(address.port())},
                                     peer->link_key};
   }

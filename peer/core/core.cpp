@@ -12,6 +12,7 @@ namespace warmgrid::peer {
 namespace {
 
 constexpr Duration leaving_patience = 10s;
+constexpr Duration progress_period = 250ms;
 
 }  // namespace
 
@@ -97,16 +98,36 @@ class Core::Impl {
     out_.add(action::Redial{});
   }
 
+  [[nodiscard]] pb::Signed sign_address(const std::string& host, std::uint32_t port) const {
+    pb::PeerAddress address;
+    address.set_host(host);
+    address.set_port(port);
+    return keys_.signer.sign(keys_.grid, Purpose::address, address.SerializeAsString());
+  }
+
+  // Only the coordinator's word says that it is ours, and that must not send others into their private
+  // networks.
+  void report_outer_address() {
+    const HostKind kind = kind_of_host(seen_host_);
+    if (uplink_.is_up() && std::ranges::count(connection_.hosts, seen_host_) == 0 &&
+        (kind == HostKind::global || (kind == HostKind::private_network && connection_.by_private_network)))
+      reports_.outer_address(sign_address(seen_host_, mapped_port_));
+  }
+
+  void on(const event::PortMapped& mapped, Time) {
+    mapped_port_ = mapped.port;
+    report_outer_address();
+  }
+
+  void on(const event::Met& met, Time) { reports_.meeting(met.has_connected); }
+
   void on(const event::Connected& connected, Time now) {
     addresses_.start_over(connected.by_loopback);
     pb::PeerHello hello;
     *hello.mutable_revocations() = revoked_.lists();
-    for (const std::string& host : connected.hosts) {
-      pb::PeerAddress address;
-      address.set_host(host);
-      address.set_port(facts_.transfer_port());
-      *hello.add_addresses() = keys_.signer.sign(keys_.grid, Purpose::address, address.SerializeAsString());
-    }
+    for (const std::string& host : connected.hosts)
+      *hello.add_addresses() = sign_address(host, facts_.transfer_port());
+    connection_ = connected;
     *hello.mutable_facts() = facts_;
     *hello.mutable_vitals() = reports_.vitals();
     cache_.describe(hello);
@@ -169,6 +190,8 @@ class Core::Impl {
     inventory_.on_welcome(welcome->era());
     gate_.on_welcome(*welcome);
     standing_.clear();
+    seen_host_ = welcome->seen_host();
+    report_outer_address();
     slice_.unconfirm();
     out_.add(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
     out_.add(action::Log{"joined the grid"});
@@ -216,6 +239,11 @@ class Core::Impl {
     switch (change.kind_case()) {
       case pb::Change::kIntroduce:
         return addresses_.add(change.introduce(), revoked_);
+      case pb::Change::kMeet:
+        if (const link::Endpoint* caller = addresses_.find(change.meet());
+            caller != nullptr && !pool_.is_paused())
+          out_.add(action::Meet{*caller});
+        return;
       case pb::Change::kCheckShards:
         return checks_.check_for(change.check_shards());
       case pb::Change::kForgetOrphan:
@@ -384,7 +412,11 @@ class Core::Impl {
     cache_.on_fetch_failed(failed.blob, now);
   }
 
-  void on(const event::FetchProgress& progress, Time) {
+  void on(const event::FetchProgress& progress, Time now) {
+    if (now >= progress_told_ + progress_period) {
+      progress_told_ = now;
+      reports_.hurry();
+    }
     pb::Vitals& vitals = reports_.vitals();
     vitals.set_bytes_fetched(vitals.bytes_fetched() + progress.bytes);
   }
@@ -422,6 +454,10 @@ class Core::Impl {
   Inventory inventory_;
   WorkerPool pool_;
   Slots slots_;
+  event::Connected connection_;
+  std::string seen_host_;
+  std::uint16_t mapped_port_ = 0;
+  Time progress_told_;
   std::int64_t unix_time_ = 0;
   Time leave_by_ = never;
   bool dismissed_ = false;

@@ -38,6 +38,7 @@ struct Preferences {
   double pause_above_cpu = 0.6;
   Amount pause_below_memory{.share = 0.05};
   bool network = false;
+  bool map_port = false;
 
   // The lasting figure, so that the owner's coming and going moves no data. Workers get the rest.
   [[nodiscard]] std::uint64_t shard_memory(std::uint64_t physical) const;

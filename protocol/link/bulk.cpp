@@ -1,14 +1,13 @@
 // A listener's first message says whether it admits the dialer's key.
 #include "protocol/link/bulk.hpp"
 
-#include <netdb.h>
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <map>
 
 #include "base/errors.hpp"
 #include "protocol/link/redialing.hpp"
+#include "protocol/link/tcp.hpp"
 #include "protocol/link/tls_stream.hpp"
 
 namespace warmgrid::link {
@@ -21,49 +20,6 @@ constexpr std::string_view not_admitted = "-";
 constexpr Duration handshake_time = 15s;
 constexpr Duration accept_pause = 100ms;       // when out of descriptors
 constexpr std::size_t most_handshakes = 1024;  // one more displaces the oldest
-
-// A socket on which `use`, such as bind or connect, has been called with the address. None if that fails.
-Fd open_tcp(const Address& numeric, const std::function<bool(int socket, const addrinfo& address)>& use) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (::getaddrinfo(numeric.host.c_str(), std::to_string(numeric.port).c_str(), &hints, &found) != 0)
-    return {};
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, ::freeaddrinfo);
-  Fd socket(::socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  return socket && use(socket.get(), *address) ? std::move(socket) : Fd();
-}
-
-bool start_listening(int socket, const addrinfo& address) {
-  const int on = 1;
-  const int off = 0;
-  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (address.ai_family == AF_INET6) ::setsockopt(socket, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-  return ::bind(socket, address.ai_addr, address.ai_addrlen) == 0 && ::listen(socket, SOMAXCONN) == 0;
-}
-
-Fd listen_on(const Address& address) {
-  const bool is_everywhere = address.host == "*";
-  Fd socket =
-      open_tcp(is_everywhere ? Address{"::", address.port} : address_to_bind(address), start_listening);
-  if (!socket && is_everywhere && errno != EADDRINUSE)
-    socket = open_tcp({"0.0.0.0", address.port}, start_listening);
-  if (!socket) fail_errno("cannot listen on {}", address.str());
-  return socket;
-}
-
-// `name_of` is getsockname or getpeername.
-Address address_of(int socket, int (*name_of)(int, sockaddr*, socklen_t*)) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof storage;
-  auto* const address = reinterpret_cast<sockaddr*>(&storage);
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (name_of(socket, address, &size) != 0 ||
-      ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-    return {};
-  return {plain_host(host.data()), static_cast<std::uint16_t>(std::stoi(port.data()))};
-}
 
 }  // namespace
 
@@ -78,13 +34,21 @@ struct BulkDialer::Impl : Redialing {
 
   void on_timer() override { stream ? end_attempt(false) : dial(); }
 
-  bool connect(const Endpoint& numeric) override try {
-    Fd socket = open_tcp(numeric.address, [](int fd, const addrinfo& address) {
-      return ::connect(fd, address.ai_addr, address.ai_addrlen) == 0 || errno == EINPROGRESS;
-    });
+  bool connect(const Endpoint& numeric) override {
+    return secure(start_connecting(numeric.address), numeric.key);
+  }
+
+  bool adopt(Fd socket, const LinkKey& key) {
+    if (opened) return false;
+    timer->set(Time::clock::now() + handshake_time);
+    return secure(std::move(socket), key);
+  }
+
+  bool secure(Fd socket, const LinkKey& key) try {
     if (!socket) return false;
+    local_port = local_address(socket.get()).port;
     stream.emplace(
-        loop, std::move(socket), keys, numeric.key, bounds,
+        loop, std::move(socket), keys, key, bounds,
         TlsStream::Handlers{.on_connected = [this] { timer->set(Time::clock::now() + handshake_time); },
                             .on_secured = [](const LinkKey&) {},
                             .on_message = [this](std::string_view message) { take(message); },
@@ -113,6 +77,7 @@ struct BulkDialer::Impl : Redialing {
   Listener::Bounds bounds;
   std::optional<TlsStream> stream;
   std::optional<Time> opened;
+  std::uint16_t local_port = 0;
 };
 
 BulkDialer::BulkDialer(Loop& loop, const LinkKeyPair& keys, Listener::Bounds bounds,
@@ -124,6 +89,12 @@ BulkDialer::~BulkDialer() { impl_->stop(); }
 void BulkDialer::send(std::string_view head, std::string_view rest) {
   if (impl_->opened) impl_->stream->send(head, rest);
 }
+
+bool BulkDialer::adopt(Fd socket, const LinkKey& listener) {
+  return impl_->adopt(std::move(socket), listener);
+}
+
+std::uint16_t BulkDialer::local_port() const { return impl_->local_port; }
 
 void BulkDialer::redial() {
   if (impl_->opened) impl_->stream->end();
@@ -147,16 +118,19 @@ struct BulkListener::Impl : std::enable_shared_from_this<Impl> {
     Fd accepted(::accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!accepted && errno != EAGAIN) return accept_again.set(Time::clock::now() + accept_pause);
     watch->when_readable([this] { accept(); });
-    if (!accepted) return;
+    if (accepted) adopt(std::move(accepted));
+  }
+
+  void adopt(Fd accepted) {
     if (unopened.size() >= most_handshakes) drop(unopened.begin()->first);
     const ConnectionId id = next_id(last_id);
-    const std::string host = address_of(accepted.get(), ::getpeername).host;
+    const Address from = remote_address(accepted.get());
     try {
       streams.try_emplace(
           id, loop, std::move(accepted), keys, std::nullopt, bounds,
           TlsStream::Handlers{
               .on_connected = [] {},
-              .on_secured = [this, id, host](const LinkKey& key) { shared_from_this()->open(id, key, host); },
+              .on_secured = [this, id, from](const LinkKey& key) { shared_from_this()->open(id, key, from); },
               .on_message =
                   [this, id](std::string_view message) {
                     unopened.contains(id) ? drop(id) : shared_from_this()->handlers.on_message(id, message);
@@ -170,17 +144,19 @@ struct BulkListener::Impl : std::enable_shared_from_this<Impl> {
   }
 
   // One that is not admitted hangs up, or expires.
-  void open(ConnectionId id, const LinkKey& key, const std::string& host) {
+  void open(ConnectionId id, const LinkKey& key, const Address& from) {
     const bool is_admitted = handlers.admits(key);
     if (!socket) return;
     streams.at(id).send(is_admitted ? admitted : not_admitted);
     if (!is_admitted) return;
     unopened.erase(id);
-    handlers.on_opened(id, key, host);
+    ports[id] = from.port;
+    handlers.on_opened(id, key, from.host);
   }
 
   void drop(ConnectionId id) {
     streams.erase(id);
+    ports.erase(id);
     if (unopened.erase(id) == 0) handlers.on_closed(id);
   }
 
@@ -194,13 +170,14 @@ struct BulkListener::Impl : std::enable_shared_from_this<Impl> {
   Listener::Bounds bounds;
   Listener::Handlers handlers;
   Fd socket;
-  std::uint16_t port = address_of(socket.get(), ::getsockname).port;
+  std::uint16_t port = local_address(socket.get()).port;
   std::optional<FdWatch> watch;
   Timer accept_again{loop, [this] { accept(); }};
   Timer expiry{loop, [this] { expire(); }};
   ConnectionId last_id{};
   std::map<ConnectionId, TlsStream> streams;
-  std::map<ConnectionId, Time> unopened;  // and when each expires
+  std::map<ConnectionId, std::uint16_t> ports;  // of the other ends
+  std::map<ConnectionId, Time> unopened;        // and when each expires
 };
 
 BulkListener::BulkListener(Loop& loop, const LinkKeyPair& keys, const Address& address,
@@ -215,6 +192,10 @@ void BulkListener::send(ConnectionId connection, std::string_view head, std::str
   if (const auto found = impl_->streams.find(connection); found != impl_->streams.end())
     found->second.send(head, rest);
 }
+
+void BulkListener::adopt(Fd socket) { impl_->adopt(std::move(socket)); }
+
+std::uint16_t BulkListener::remote_port(ConnectionId connection) const { return impl_->ports.at(connection); }
 
 void BulkListener::cut(ConnectionId connection) {
   if (const auto found = impl_->streams.find(connection); found != impl_->streams.end()) found->second.end();

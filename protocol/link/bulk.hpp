@@ -4,6 +4,7 @@
 // thread.
 #pragma once
 
+#include "base/os/files.hpp"
 #include "protocol/link/dialer.hpp"
 
 namespace warmgrid::link {
@@ -16,6 +17,10 @@ class BulkDialer {
   // The message is both parts.
   void send(std::string_view head, std::string_view rest = {});
   void redial();
+  // Goes on with this connection in place of its attempt. False if it is open already.
+  bool adopt(Fd socket, const LinkKey& listener);
+  // Of the latest attempt.
+  [[nodiscard]] std::uint16_t local_port() const;
 
  private:
   struct Impl;
@@ -31,6 +36,10 @@ class BulkListener {
   [[nodiscard]] std::uint16_t port() const;
   void send(ConnectionId connection, std::string_view head, std::string_view rest = {});
   void cut(ConnectionId connection);
+  // As if it had accepted the connection.
+  void adopt(Fd socket);
+  // Of one that is open.
+  [[nodiscard]] std::uint16_t remote_port(ConnectionId connection) const;
 
  private:
   struct Impl;

@@ -18,15 +18,14 @@ constexpr int unanswered_offers = unanswered_requests / 2;
 }  // namespace
 
 Channel::Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role,
-                 OnNews on_news)
-    : role_(role), on_news_(std::move(on_news)) {
+                 OnNews on_news, const std::optional<link::Endpoint>& origin)
+    : role_(role), can_redial_(server.address.port != 0), on_news_(std::move(on_news)) {
   const auto on_opened = [this] {
     open_ = true;
     on_news_(0);
   };
-  dialer_.emplace(loop, keys, link_bounds,
-                  link::Dialer::Handlers{.locate = [server] { return server; },
-                                         .on_opened = on_opened,
+  dialer_.emplace(loop, keys, server, origin,
+                  link::Dialer::Handlers{.on_opened = on_opened,
                                          .on_message = std::bind_front(&Channel::on_message, this),
                                          .on_lost = std::bind_front(&Channel::on_lost, this)});
 }
@@ -47,12 +46,12 @@ void Channel::ask(Request request, std::string_view data, OnReply on_reply) {
   }
   request.set_number(++last_number_);
   unanswered_.emplace(last_number_, std::move(entry));
-  dialer_->send(head_of(request), data);
+  dialer_->link().send(head_of(request), data);
   if (!data.empty()) on_news_(data.size());
 }
 
 void Channel::complain(const BlobRef& blob) {
-  if (open_) dialer_->send(head_of(request_for(Request::COMPLAIN, blob)));
+  if (open_) dialer_->link().send(head_of(request_for(Request::COMPLAIN, blob)));
 }
 
 void Channel::on_message(std::string_view message) {
@@ -83,20 +82,21 @@ void Channel::on_lost(Loss loss) {
     ++refusals_;
     silence_ = {};
   }
-  if (role_ == Role::holder && loss == Loss::unreachable && silence_ >= holder_unreachable) give_up();
+  const bool is_hopeless = !can_redial_ || (loss == Loss::unreachable && silence_ >= holder_unreachable);
+  if (role_ == Role::holder && is_hopeless && !is_meeting()) give_up();
   on_news_(0);
 }
 
 void Channel::tick(bool wanted) {
   if (given_up()) return;
-  const bool waiting = awaits_replies() || (wanted && !open_);
+  const bool waiting = awaits_replies() || ((wanted || is_meeting()) && !open_);
   silence_ = waiting ? silence_ + tick_time : Duration{};
   if (silence_ >= (role_ == Role::holder ? holder_silence : origin_silence)) lose_faith();
 }
 
 void Channel::lose_faith() {
   if (role_ == Role::holder) return give_up();
-  dialer_->redial();
+  dialer_->link().redial();
   forget_connection();
   silence_ = {};
 }

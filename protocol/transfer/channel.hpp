@@ -5,9 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "protocol/link/bulk.hpp"
 #include "protocol/messages/window.hpp"
-#include "protocol/transfer/frame.hpp"
+#include "protocol/transfer/meeting.hpp"
 
 namespace warmgrid::transfer {
 
@@ -26,7 +25,9 @@ class Channel {
   // Something has changed, and this many bytes have crossed the line.
   using OnNews = std::function<void(std::size_t bytes)>;
 
-  Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role, OnNews on_news);
+  // A holder that cannot be dialled is met by way of `origin`.
+  Channel(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& server, Role role, OnNews on_news,
+          const std::optional<link::Endpoint>& origin = {});
 
   // The largest piece that may be read, or written, now; 0 for none.
   [[nodiscard]] std::uint64_t room_to_read() const { return has_slot() ? inbound_.room() : 0; }
@@ -42,6 +43,7 @@ class Channel {
   void give_up();
 
   [[nodiscard]] bool is_open() const { return open_; }
+  [[nodiscard]] bool is_meeting() const { return dialer_ && dialer_->is_meeting(); }
   [[nodiscard]] bool given_up() const { return !dialer_; }
   [[nodiscard]] bool awaits_replies() const { return !unanswered_.empty(); }
   // These two only rise.
@@ -62,6 +64,7 @@ class Channel {
   void lose_faith();
 
   Role role_;
+  bool can_redial_;
   OnNews on_news_;
   bool open_ = false;
   Duration silence_{};
@@ -71,7 +74,7 @@ class Channel {
   std::map<std::uint64_t, Unanswered> unanswered_;
   Window inbound_;
   Window outbound_;
-  std::optional<link::BulkDialer> dialer_;
+  std::optional<PeerDialer> dialer_;
 };
 
 }  // namespace warmgrid::transfer

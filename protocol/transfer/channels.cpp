@@ -33,8 +33,8 @@ std::shared_ptr<Channel> Channels::origin() {
 std::shared_ptr<Channel> Channels::holder(const link::Endpoint& holder) {
   if (const auto found = holders_.find(holder); found != holders_.end()) return found->second.channel;
   if (!make_room()) return nullptr;
-  return holders_[holder].channel =
-             std::make_shared<Channel>(loop_, keys_, holder, Channel::Role::holder, on_news_);
+  return holders_[holder].channel = std::make_shared<Channel>(loop_, keys_, holder, Channel::Role::holder,
+                                                              on_news_, origin_endpoint_);
 }
 
 bool Channels::make_room() {
@@ -62,10 +62,10 @@ void Channels::tick() {
   for (auto& [endpoint, entry] : holders_) entry.channel->tick(entry.wanted());
 }
 
-// Nobody keeps dialling for a channel that is not wanted.
+// Nobody keeps dialling for a channel that is not wanted, but a meeting is seen through for later transfers.
 Time Channels::Entry::expiry(Time now) {
   if (wanted()) last_wanted = now;
-  return wanted() || channel->is_open() ? last_wanted + idle_time : now;
+  return wanted() || channel->is_open() || channel->is_meeting() ? last_wanted + idle_time : now;
 }
 
 Time Channels::sweep(Time now) {
@@ -87,8 +87,9 @@ Time Channels::sweep(Time now) {
 
 bool Channels::await_replies() const {
   return (origin_.channel && origin_.channel->awaits_replies()) ||
-         std::ranges::any_of(holders_,
-                             [](const auto& entry) { return entry.second.channel->awaits_replies(); });
+         std::ranges::any_of(holders_, [](const auto& entry) {
+           return entry.second.channel->awaits_replies() || entry.second.channel->is_meeting();
+         });
 }
 
 }  // namespace warmgrid::transfer

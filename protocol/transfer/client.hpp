@@ -50,7 +50,8 @@ class Client {
   // Transfers that need the origin wait for this. Call it again when the origin moves.
   void set_origin(const link::Endpoint& origin);
 
-  // Takes chunks from all of `holders` at once. The origin is asked only when none of them is of use.
+  // Takes chunks from all of `holders` at once. The origin is asked when none of them is of use, and
+  // until a slow one is connected. A holder whose port is 0 can only be met (meeting.hpp).
   TransferId download(const BlobRef& blob, std::vector<link::Endpoint> holders, Done done,
                       Progress progress = {}, Flow flow = {});
   // Succeeds when the origin has the blob durably. Chunks that it already has are not sent.

@@ -21,6 +21,8 @@ constexpr Duration origin_denial_time = 30s;
 constexpr Duration holder_setback_time = 10s;
 // After this long with nothing from a source, the others may fetch its chunks too.
 constexpr Duration stall_time = 1s;
+// For a holder to accept a connection, after which the origin is asked meanwhile.
+constexpr Duration dialing_time = 300ms;
 
 }  // namespace
 
@@ -41,7 +43,7 @@ void Download::advance(Channels& channels, Time now) {
   }
   if (outcome()) return;
   std::erase_if(sources_, [](const Source& source) { return source.dropped; });
-  if (sources_.empty()) review(sources_.emplace_back(), channels, now);
+  use_origin_if_needed(channels, now);
 
   for (Source& source : sources_) {
     if (!source.channel || now < source.rests_until) continue;
@@ -50,6 +52,28 @@ void Download::advance(Channels& channels, Time now) {
     } else if (source.attempt->listed) {
       ask_for_pieces(source, now);
     }
+  }
+}
+
+void Download::use_origin_if_needed(Channels& channels, Time now) {
+  started_ = std::min(started_, now);
+  const auto origin = std::ranges::find_if(sources_, [](const Source& source) { return !source.holder; });
+  const auto serves = [](const Source& source) {
+    return source.holder && source.attempt && source.attempt->listed;
+  };
+  const auto is_promising = [&](const Source& source) {
+    return (source.channel && source.channel->is_open()) ||
+           (source.holder->address.port != 0 && now < started_ + dialing_time);
+  };
+  if (origin != sources_.end()) {
+    if (std::ranges::none_of(sources_, serves)) return;
+    end_attempt(*origin);
+    origin->dropped = true;
+    origin->rests_until = never;
+  } else if (!origin_error_.empty()) {
+    if (sources_.empty()) end({.error = origin_error_});
+  } else if (std::ranges::none_of(sources_, is_promising)) {
+    review(sources_.emplace_back(), channels, now);
   }
 }
 
@@ -223,12 +247,11 @@ void Download::end_attempt(Source& source) {
   source.attempt.reset();
 }
 
-// The origin is the last resort, so its failure is the download's.
 void Download::drop(Source& source, std::string_view reason) {
   end_attempt(source);
   source.dropped = true;
   if (source.holder) return;
-  end({.error = fmt::format("cannot fetch blob {}: the origin {}", ref_.hash.hex(), reason)});
+  origin_error_ = fmt::format("cannot fetch blob {}: the origin {}", ref_.hash.hex(), reason);
 }
 
 void Download::drop_as_damaged(Source& source) {

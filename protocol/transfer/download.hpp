@@ -42,6 +42,7 @@ class Download final : public Transfer {
     bool dropped = false;
   };
 
+  void use_origin_if_needed(Channels& channels, Time now);
   void review(Source& source, Channels& channels, Time now);
   void ask_for_list(Source& source);
   void ask_for_pieces(Source& source, Time now);
@@ -67,6 +68,8 @@ class Download final : public Transfer {
   std::shared_ptr<Blob> blob_;  // once the chunk list has come
   Client::Progress progress_;
   std::list<Source> sources_;
+  Time started_ = never;
+  std::string origin_error_;
   bool has_list_ = false;
   std::vector<bool> had_;    // by chunk
   std::size_t lacking_ = 0;  // or unchecked

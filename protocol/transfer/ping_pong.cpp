@@ -1,8 +1,7 @@
 #include "protocol/transfer/ping_pong.hpp"
 
 #include "base/errors.hpp"
-#include "protocol/link/dialer.hpp"
-#include "protocol/transfer/frame.hpp"
+#include "protocol/transfer/meeting.hpp"
 
 namespace warmgrid::transfer {
 namespace {
@@ -15,12 +14,12 @@ static_assert(2 * limits::ping_bytes / limits::chunk_bytes <= unanswered_request
 
 class Player {
  public:
-  Player(const LinkKeyPair& keys, const link::Endpoint& server, std::uint64_t bytes, Throttle& throttle)
+  Player(const LinkKeyPair& keys, const link::Endpoint& server, const link::Endpoint& origin,
+         std::uint64_t bytes, Throttle& throttle)
       : bytes_(bytes),
         throttle_(throttle),
-        dialer_(loop_, keys, link_bounds,
-                {.locate = [server] { return server; },
-                 .on_opened = [this] { serve(); },
+        dialer_(loop_, keys, server, server == origin ? std::nullopt : std::optional(origin),
+                {.on_opened = [this] { serve(); },
                  .on_message = [this](std::string_view message) { on_reply(message); },
                  .on_lost =
                      [this](link::Dialer::Loss loss) {
@@ -40,7 +39,7 @@ class Player {
     request.set_length(back);
     ++awaited_;
     throttle_.pay(there);
-    dialer_.send(head_of(request), std::string_view(filling_).substr(0, there));
+    dialer_.link().send(head_of(request), std::string_view(filling_).substr(0, there));
   }
 
   // A large message goes in pieces. The server answers in order, so its own begins when all of ours has come.
@@ -77,16 +76,17 @@ class Player {
   bool finished_ = false;
   link::Loop loop_;
   link::Timer give_up_{loop_, [this] { loop_.stop(); }};
-  link::BulkDialer dialer_;
+  PeerDialer dialer_;
 };
 
 }  // namespace
 
-PingRun play_ping_pong(const LinkKeyPair& keys, const link::Endpoint& server, std::uint64_t bytes,
-                       Throttle& throttle, const std::stop_token& stop) {
+PingRun play_ping_pong(const LinkKeyPair& keys, const link::Endpoint& server, const link::Endpoint& origin,
+                       std::uint64_t bytes, Throttle& throttle, const std::stop_token& stop) {
   const std::optional<PingRun> rally =
-      Player(keys, server, std::min<std::uint64_t>(bytes, limits::ping_bytes), throttle).play(stop);
-  if (!rally) fail("nothing answers at {}", server.address.str());
+      Player(keys, server, origin, std::min<std::uint64_t>(bytes, limits::ping_bytes), throttle).play(stop);
+  if (!rally)
+    fail("nothing answers at {}", server.address.port != 0 ? server.address.str() : server.address.host);
   return *rally;
 }
 

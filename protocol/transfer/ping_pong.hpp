@@ -1,6 +1,7 @@
 // Times messages to a transfer server and back.
 #pragma once
 
+#include <optional>
 #include <stop_token>
 
 #include "protocol/messages/address.hpp"
@@ -15,7 +16,7 @@ struct PingRun {
 };
 
 // Blocks for about a quarter of a second, or three round trips. Throws if the server cannot be reached.
-PingRun play_ping_pong(const LinkKeyPair& keys, const link::Endpoint& server, std::uint64_t bytes,
-                       Throttle& throttle, const std::stop_token& stop);
+PingRun play_ping_pong(const LinkKeyPair& keys, const link::Endpoint& server, const link::Endpoint& origin,
+                       std::uint64_t bytes, Throttle& throttle, const std::stop_token& stop);
 
 }  // namespace warmgrid::transfer

@@ -20,14 +20,20 @@ class Throttle {
     changed_.notify_all();
   }
 
-  // Waits until the bytes have been earned.
+  // Returns when the bytes will have been earned, or Time{} if there is no limit.
+  Time charge(std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (rate_ == 0 || bytes == 0) return {};
+    return paid_until_ = std::max(paid_until_, Time::clock::now() - burst) +
+                         std::chrono::nanoseconds(bytes * 1'000'000'000 / rate_);
+  }
+
+  // Waits until then, or until the rate changes.
   void pay(std::size_t bytes) {
+    const Time paid = charge(bytes);
+    if (paid == Time{}) return;
     std::unique_lock lock(mutex_);
-    if (rate_ == 0 || bytes == 0) return;
-    const std::uint64_t rate = rate_;
-    paid_until_ = std::max(paid_until_, Time::clock::now() - burst) +
-                  std::chrono::nanoseconds(bytes * 1'000'000'000 / rate);
-    changed_.wait_until(lock, Time(paid_until_), [&] { return rate_ != rate; });
+    changed_.wait_until(lock, paid, [&] { return paid_until_ < paid; });
   }
 
  private:

@@ -98,6 +98,7 @@ class PeerHost : public Member {
   void act(peer::action::Permit& permit);
   void act(peer::action::Restore& restore);
   void act(peer::action::LoadParameters& load);
+  static void act(peer::action::Meet&) {}
   void act(peer::action::Upload& upload);
   void act(peer::action::StartWorker& start);
   void act(peer::action::WriteWorker& write);

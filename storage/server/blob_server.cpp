@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 
-#include "protocol/transfer/frame.hpp"
+#include "protocol/transfer/meeting.hpp"
 #include "storage/server/partial_uploads.hpp"
 
 namespace warmgrid::storage {
@@ -22,7 +23,8 @@ constexpr std::size_t connections_per_key = 64;  // one more displaces the idles
 constexpr int jobs_per_key = 256;
 constexpr int jobs_in_all = 1024;
 constexpr std::size_t checks_at_once = 16;  // further complaints are dropped
-constexpr Duration idle_time = 60s;         // clients close sooner by themselves
+constexpr std::size_t most_meetings = 32;
+constexpr Duration idle_time = 60s;  // clients close sooner by themselves
 constexpr Duration sweep_interval = 30s;
 
 // Carries the keeper's answers to the server's loop, which they may outlive.
@@ -64,34 +66,37 @@ struct BlobServer::Impl {
   struct Connection {
     LinkKey key;
     Time last_request;
+    std::string host;
+    std::optional<LinkKey> called = std::nullopt;  // each may ask for one meeting
     int unanswered = 0;
   };
   using Bytes = std::optional<std::string>;
 
   Impl(BlobStore& blobs, const LinkKeyPair& keys, const link::Address& address, Policy rules)
       : keeper(blobs),
+        own_keys(keys),
         policy(std::move(rules)),
         uploads(policy.upload_bytes),
         listener(loop, keys, address, transfer::link_bounds,
                  {.admits = policy.admits,
-                  .on_opened = [this](ConnectionId id, const LinkKey& key,
-                                      const std::string&) { on_opened(id, key); },
+                  .on_opened = std::bind_front(&Impl::on_opened, this),
                   .on_message = std::bind_front(&Impl::on_message, this),
                   .on_closed = std::bind_front(&Impl::on_closed, this)}) {}
 
-  void on_opened(ConnectionId id, const LinkKey& key) {
+  void on_opened(ConnectionId id, const LinkKey& key, const std::string& host) {
     const Time now = Time::clock::now();
     std::vector<std::pair<Time, ConnectionId>> siblings;
     for (const auto& [other, connection] : connections) {
       if (connection.key == key) siblings.emplace_back(connection.last_request, other);
     }
     if (siblings.size() >= connections_per_key) cut(std::ranges::min(siblings).second);
-    connections.emplace(id, Connection{key, now});
+    connections.emplace(id, Connection{key, now, host});
     if (next_sweep == never) sweeper.set(next_sweep = now + sweep_interval);
   }
 
   void on_closed(ConnectionId id) {
     connections.erase(id);
+    std::erase_if(callers, [&](const Call& call) { return call.connection == id; });
     uploads.on_closed(id);
   }
 
@@ -138,20 +143,54 @@ struct BlobServer::Impl {
         if (request.length() > limits::chunk_bytes) return cut(id);
         if (policy.throttle != nullptr) policy.throttle->pay(data->size() + request.length());
         return answer(call, Reply::OK, std::string(request.length(), '.'));
+      case Request::CALL:
+      case Request::COME:
+        return arrange_meeting(call, request.kind(), LinkKey::from(*data));
       default:
         return cut(id);
     }
   }
 
-  void answer(const Call& call, Reply::Status status, std::string_view data = {}, std::uint64_t ticket = 0) {
+  void arrange_meeting(const Call& call, Request::Kind kind, const std::optional<LinkKey>& other) {
+    if (!policy.on_called || !other || std::exchange(connections.at(call.connection).called, other))
+      return answer(call, Reply::FAILED);
+    if (kind == Request::CALL) {
+      callers.push_back(call);
+      return policy.on_called(call.key, *other);
+    }
+    const auto caller = std::ranges::find_if(callers, [&](const Call& each) {
+      return each.key == *other && connections.contains(each.connection) &&
+             connections.at(each.connection).called == call.key;
+    });
+    if (caller == callers.end()) return answer(call, Reply::FAILED);
+    for (const auto& [to, about] :
+         {std::pair(call, caller->connection), std::pair(*caller, call.connection)}) {
+      Reply reply;
+      reply.set_port(listener.remote_port(about));
+      answer(to, Reply::OK, connections.at(about).host, reply);
+    }
+    callers.erase(caller);
+  }
+
+  void meet(const link::Endpoint& origin, const link::Endpoint& caller,
+            const std::function<void(bool)>& done) {
+    if (meetings.size() >= most_meetings) return;
+    const auto place = meetings.emplace(meetings.end());
+    place->emplace(loop, own_keys, origin, caller, transfer::Meeting::Side::called,
+                   [this, place, done](Fd socket) {
+                     done(static_cast<bool>(socket));
+                     if (socket) listener.adopt(std::move(socket));
+                     meetings.erase(place);
+                   });
+  }
+
+  void answer(const Call& call, Reply::Status status, std::string_view data = {}, Reply reply = {}) {
     const auto found = connections.find(call.connection);
     if (found == connections.end()) return;
     --found->second.unanswered;
-    Reply reply;
     reply.set_version(protocol_version);
     reply.set_number(call.number);
     reply.set_status(status);
-    reply.set_ticket(ticket);
     listener.send(call.connection, transfer::head_of(reply), data);
   }
 
@@ -259,7 +298,10 @@ struct BlobServer::Impl {
   // Only an offer starts a store, so there is always somebody to hear how it went.
   void go_on(const Call& call, PartialUploads::Upload& upload) {
     upload.sender = call.connection;
-    if (!upload.whole()) return answer(call, Reply::WANTED, upload.wanted, upload.ticket);
+    if (Reply reply; !upload.whole()) {
+      reply.set_ticket(upload.ticket);
+      return answer(call, Reply::WANTED, upload.wanted, reply);
+    }
     ++upload.stores;
     keeper.store(upload.blob, job<std::string>(call.key, [this, call, &upload](std::string_view error) {
                    if (--upload.stores == 0) uploads.erase(call.key, call.blob);
@@ -279,12 +321,14 @@ struct BlobServer::Impl {
   }
 
   BlobStore& keeper;
+  LinkKeyPair own_keys;
   Policy policy;
   PartialUploads uploads;
   std::unordered_map<ConnectionId, Connection> connections;
   std::map<LinkKey, int> jobs_of;
   int jobs = 0;
   std::set<Hash> checking;
+  std::vector<Call> callers;  // who wait for the other to come
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
   Time next_sweep = never;
@@ -293,6 +337,7 @@ struct BlobServer::Impl {
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(loop);
   link::Timer sweeper{loop, [this] { sweep(); }};
   link::BulkListener listener;
+  std::list<std::optional<transfer::Meeting>> meetings;
   std::thread thread = link::start_thread([this] { loop.run(); });
 };
 
@@ -304,6 +349,12 @@ BlobServer::~BlobServer() {
   impl_->mailbox->close();
   impl_->loop.stop();
   impl_->thread.join();
+}
+
+void BlobServer::meet(const link::Endpoint& origin, const link::Endpoint& caller,
+                      std::function<void(bool)> done) {
+  impl_->loop.post(
+      [impl = impl_.get(), origin, caller, done = std::move(done)] { impl->meet(origin, caller, done); });
 }
 
 std::uint16_t BlobServer::port() const { return impl_->listener.port(); }

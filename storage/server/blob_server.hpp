@@ -33,6 +33,8 @@ class BlobServer {
     // Before the sender hears of it. One that may not read a blob has had to send all of it, though it was
     // here.
     std::function<void(const LinkKey&, const BlobRef&)> on_uploaded = [](const LinkKey&, const BlobRef&) {};
+    // Set at the origin, where peers meet. The second is to be told to come.
+    std::function<void(const LinkKey& caller, const LinkKey& called)> on_called = nullptr;
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.
@@ -40,6 +42,8 @@ class BlobServer {
   ~BlobServer();
 
   [[nodiscard]] std::uint16_t port() const;
+  // Meets the caller by way of the origin, and serves it on that connection. Any thread may ask.
+  void meet(const link::Endpoint& origin, const link::Endpoint& caller, std::function<void(bool met)> done);
   // Chunk bytes since the start. Any thread may ask.
   [[nodiscard]] std::uint64_t bytes_sent() const;
   [[nodiscard]] std::uint64_t bytes_received() const;

@@ -158,6 +158,8 @@ TEST_F(Cores, AStalledDiskIsWorkedAround) {
   join_many(3);
   peers[0].disk.stall(1h);
   put(12);
+  EXPECT_GE(min_replicas(), 1);
+  run_for(70s);
   EXPECT_EQ(min_replicas(), 2);
   EXPECT_EQ(state_of(0), "ready");
   EXPECT_LT(timeline.elapsed(), 2min);

@@ -62,13 +62,13 @@ int status(bool json) {
     return 0;
   }
   std::vector<std::vector<std::string>> rows{
-      {"PEER", "STATE", "CPUS", "SHARDS", "RESIDENT", "BUDGET", "FETCHED", "TASKS", "AUDIT", ""}};
+      {"PEER", "STATE", "CPUS", "SHARDS", "RESIDENT", "BUDGET", "FETCHED", "TASKS", "AUDIT", "PATH", ""}};
   for (const pb::PeerStatus& peer : status.peers()) {
     rows.push_back({peer.name(), peer.state(), std::to_string(peer.facts().cpus()),
                     std::to_string(peer.shards()), format_size(peer.resident_bytes()),
                     format_size(std::min(peer.facts().memory(), peer.facts().disk())),
                     format_size(peer.vitals().bytes_fetched()), std::to_string(peer.tasks()), peer.audit(),
-                    peer.note()});
+                    peer.path(), peer.note()});
   }
   print(format_table(rows) + '\n');
   print_datasets(status);

@@ -81,6 +81,8 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
     note.set_receipts(note.receipts() + 1);
   }
   if (message.heartbeat()) the_.out.note_to(peer.connection).set_heartbeat(true);
+  if (message.has_outer_address()) the_.members.take_outer_address(peer, message.outer_address());
+  for (const bool has_met : message.meetings()) peer.last_meeting = has_met;
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) the_.placement.on_holding(peer, holding, now);
   for (const pb::Results& results : message.results()) {
@@ -160,7 +162,7 @@ void PeerHandler::judge(Time now) {
                     peer.standing.silent()    ? "does not answer"
                     : peer.standing.suspect() ? "is late with a task"
                                               : "is on time again");
-    the_.placement.on_peer_changed(id);
+    the_.placement.on_pace_changed(id, now);
     if (peer.standing.suspect()) the_.rounds.on_peer_suspect(id);
   }
   for (const PeerId id : the_.failures.take_benched()) the_.placement.on_peer_changed(id);

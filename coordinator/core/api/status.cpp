@@ -47,6 +47,7 @@ void describe(const StatusReport::Parts& parts, const Peer& peer, pb::PeerStatus
   status.set_state(state_of(peer, load));
   status.set_note(peer.paused() ? peer.vitals.paused() : peer.note);
   status.set_host(peer.host);
+  status.set_path(std::string(peer.path()));
   *status.mutable_facts() = peer.facts;
   *status.mutable_vitals() = peer.vitals;
   status.set_tasks(peer.tasks_done);

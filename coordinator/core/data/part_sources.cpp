@@ -12,8 +12,7 @@ constexpr Duration fetcher_patience = 4s;
 
 bool PartSources::can_serve(PeerId id) const {
   const Peer& peer = members_[id];
-  return peer.active() && !peer.standing.silent() && peer.facts.transfer_port() != 0 &&
-         !peer.vitals.throttled();
+  return peer.active() && !peer.standing.silent() && peer.listens() && !peer.has_slow_line();
 }
 
 // The newest holders are kept, so that serving is spread over all who fetch.

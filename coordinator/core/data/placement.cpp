@@ -12,6 +12,7 @@ constexpr std::size_t work_per_flush =
     200'000;                              // a few milliseconds, so that rounds go on during a big placement
 constexpr Duration rebalance_delay = 1s;  // peers that join together are given their shares together
 constexpr Duration fetch_patience = 60s;
+constexpr Duration silence_patience = 400ms;  // before what only that peer holds is copied
 constexpr Duration full_period = 30s;
 constexpr Duration restore_patience = 15s;
 
@@ -34,6 +35,7 @@ std::optional<Copy> copy_of(pb::Holding::State state) {
 
 void Placement::forget(PeerId peer) {
   fetch_progress_.erase(peer);
+  silent_until_.erase(peer);
   for (const Hash& hash : std::set(replicas_.load(peer).shards))
     replicas_.remove_holder(*replicas_.find(hash), peer);
 }
@@ -89,7 +91,11 @@ void Placement::on_holding(Peer& peer, const pb::Holding& holding, Time now) {
   // Otherwise the report is about a copy that the peer has since been told to drop.
   if (holder == nullptr || holder->copy == Copy::planned) return;
   on_fetch_progress(peer.id, now);
-  if (const auto copy = copy_of(holding.state())) return replicas_.set_copy(*shard, *holder, *copy);
+  if (const auto copy = copy_of(holding.state())) {
+    replicas_.set_copy(*shard, *holder, *copy);
+    if (replicas_.load(peer.id).fetching == 0) rates_.on_finished(peer, now);
+    return;
+  }
 
   const std::string cause = printable(holding.cause().substr(0, limits::error_text_bytes));
   replicas_.remove_holder(*shard, peer.id);
@@ -110,6 +116,7 @@ void Placement::give_up_fetches(Peer& peer, const std::string& cause, Time now) 
 
 void Placement::on_peer_changed(PeerId id) {
   const Peer& peer = members_[id];
+  if (!peer.connected()) silent_until_.erase(id);
   if (!peer.active() || peer.standing.full() || peer.standing.leaving() || peer.sheds()) {
     for (const Hash& hash : std::set(replicas_.load(id).shards)) {
       Shard& shard = *replicas_.find(hash);
@@ -120,12 +127,26 @@ void Placement::on_peer_changed(PeerId id) {
   retry_short_ = true;
 }
 
+void Placement::on_pace_changed(PeerId peer, Time now) {
+  if (members_[peer].standing.silent())
+    silent_until_.try_emplace(peer, now + silence_patience);
+  else
+    silent_until_.erase(peer);
+  on_peer_changed(peer);
+}
+
 void Placement::on_origin_changed(const Hash& hash) {
   if (const Shard* shard = replicas_.find(hash)) replicas_.touch(*shard);
 }
 
 bool Placement::counts(const Holder& holder) const {
   return !holder.moving_out && members_[holder.peer].stays();
+}
+
+bool Placement::is_prompt(const Holder& holder) const {
+  const auto silence = silent_until_.find(holder.peer);
+  return (silence == silent_until_.end() || silence->second != never) &&
+         (holder.copy >= Copy::stored || !members_[holder.peer].has_slow_line());
 }
 
 // Shards are placed in aligned runs, so that a peer can fold many results into one. A peer has many runs,
@@ -154,12 +175,13 @@ void Placement::place_run(Shard& first, const Peer& peer) {
 }
 
 // The peer with the least of the shard's dataset for its weight, on a machine of its own if there is one.
-Peer* Placement::best_peer_for(Shard& shard) {
+Peer* Placement::best_peer_for(Shard& shard, bool must_be_prompt) {
   const auto& spread = replicas_.spread(shard.group);
   Peer* best = nullptr;
   std::tuple<bool, bool, double, std::uint64_t> best_rank;
   for (Peer& peer : members_.peers()) {
     if (!peer.takes_shards() || shard.holder(peer.id) != nullptr || !replicas_.fits(peer, shard)) continue;
+    if (must_be_prompt && !is_prompt({peer.id})) continue;
     // Ties are broken differently for each shard, so that a lost peer's load falls on many others.
     const std::tuple rank{peer.standing.silent(), shares_machine(members_, shard, peer, no_peer),
                           static_cast<double>(spread[index_of(peer.id)] + shard.blob.size) / peer.weight(),
@@ -252,6 +274,12 @@ void Placement::add_missing(Shard& shard) {
       return;
     }
   }
+  const auto will_serve = [&](const Holder& holder) {
+    return members_[holder.peer].can_work() && is_prompt(holder);
+  };
+  if (const Peer* peer =
+          std::ranges::any_of(shard.holders, will_serve) ? nullptr : best_peer_for(shard, true))
+    replicas_.add_holder(shard, peer->id, Copy::planned);
 }
 
 void Placement::remove_surplus(Shard& shard) {
@@ -293,8 +321,8 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   bool on_its_way = false;
   for (const Holder& holder : shard.holders) {
     const Peer& peer = members_[holder.peer];
-    if (!peer.active() || peer.standing.silent() || peer.facts.transfer_port() == 0) continue;
-    if (peer.vitals.throttled() && origin_.has(shard.blob.hash)) continue;
+    if (!peer.active() || peer.standing.silent() || !peer.listens()) continue;
+    if (peer.has_slow_line() && origin_.has(shard.blob.hash)) continue;
     if (holder.copy >= Copy::stored && sources.size() < most_sources) sources.push_back(&peer);
     on_its_way |= holder.copy == Copy::fetching;
   }
@@ -306,9 +334,9 @@ void Placement::direct_fetches(Shard& shard, Time now) {
     for (const Peer* source : sources) members_.offer_source(*source, target, fetch);
     *members_.change_for(target.id).mutable_fetch() = std::move(fetch);
     if (replicas_.load(target.id).fetching == 0) on_fetch_progress(target.id, now);
+    rates_.on_started(target, now);
     replicas_.set_copy(shard, holder, Copy::fetching);
-    on_its_way |=
-        target.facts.transfer_port() != 0 && !target.standing.silent() && !target.vitals.throttled();
+    on_its_way |= target.listens() && !target.standing.silent() && !target.has_slow_line();
   }
 }
 
@@ -337,6 +365,7 @@ void Placement::every_second(Time now) {
       give_up_fetches(members_[id], "its transfers have stalled", now);
     it = idle ? fetch_progress_.erase(it) : std::next(it);
   }
+  rates_.every_second(now);
   restore_origin(now);
 }
 
@@ -347,6 +376,10 @@ void Placement::flush(Time now) {
   }
   if (update(awaited_reports_, members_.awaits_reports()) && !awaited_reports_) {
     for (const auto& [hash, shard] : replicas_.shards()) replicas_.touch(shard);
+  }
+  for (auto& [peer, until] : silent_until_) {
+    if (now >= until) replicas_.touch_all_on(peer);
+    out_.wake_at(until = now >= until ? never : until);
   }
   no_spares_ = false;
   std::set<Hash>& queue = replicas_.unplaced();
@@ -372,11 +405,11 @@ void Placement::flush(Time now) {
   out_.wake_at(queue.empty() ? rebalance_at_ : now);
 }
 
-bool Placement::is_moving(const Shard& shard, Copy goal, bool counts_throttled) {
+bool Placement::is_moving(const Shard& shard, Copy goal, bool counts_slow_lines) {
   return replicas_.unplaced().contains(shard.blob.hash) ||
          std::ranges::any_of(shard.holders, [&](const Holder& holder) {
            const Peer& peer = members_[holder.peer];
-           return holder.copy < goal && peer.active() && (counts_throttled || !peer.vitals.throttled());
+           return holder.copy < goal && peer.active() && (counts_slow_lines || !peer.has_slow_line());
          });
 }
 

@@ -1,7 +1,7 @@
 // Decides which peers hold each shard, and where they get it from.
 #pragma once
 
-#include "coordinator/core/data/replicas.hpp"
+#include "coordinator/core/data/fetch_rates.hpp"
 #include "warmgrid/fold_tree.hpp"
 
 namespace warmgrid::coordinator {
@@ -24,6 +24,7 @@ class Placement {
   void on_fetch_progress(PeerId peer, Time now) { fetch_progress_[peer] = now; }
   // Its presence, or one of its flags, has changed.
   void on_peer_changed(PeerId peer);
+  void on_pace_changed(PeerId peer, Time now);
   void on_origin_changed(const Hash& hash);
   // Lets an empty peer take its share.
   void offer_share(PeerId peer, Time now);
@@ -40,10 +41,12 @@ class Placement {
   Room room_for(const std::string& name, std::uint32_t replicas, const std::set<BlobRef>& shards);
 
   // Whether the shard has copies on their way to `goal`, or will be looked at again.
-  bool is_moving(const Shard& shard, Copy goal = Copy::resident, bool counts_throttled = true);
+  bool is_moving(const Shard& shard, Copy goal = Copy::resident, bool counts_slow_lines = true);
 
  private:
   [[nodiscard]] bool counts(const Holder& holder) const;
+  // It can serve the shard, or soon will.
+  [[nodiscard]] bool is_prompt(const Holder& holder) const;
   bool make_room_for(Shard& shard);
   void add_missing(Shard& shard);
   void remove_surplus(Shard& shard);
@@ -51,7 +54,7 @@ class Placement {
   [[nodiscard]] Span run_of(const Shard& shard) const;
   // Gives the peer the other new shards of the run too.
   void place_run(Shard& first, const Peer& peer);
-  Peer* best_peer_for(Shard& shard);
+  Peer* best_peer_for(Shard& shard, bool must_be_prompt = false);
   void give_up_fetches(Peer& peer, const std::string& cause, Time now);
   void restore_origin(Time now);
 
@@ -60,7 +63,9 @@ class Placement {
   Replicas& replicas_;
   const OriginBlobs& origin_;
   Outbox& out_;
-  std::set<Hash> short_;  // shards that want another copy and found no peer for it
+  FetchRates rates_{members_, replicas_};
+  std::map<PeerId, Time> silent_until_;  // when silent peers cease to be waited for; never, once they have
+  std::set<Hash> short_;                 // shards that want another copy and found no peer for it
   bool retry_short_ = false;
   bool no_spares_ = false;  // found in this flush
   bool awaited_reports_ = true;

@@ -15,6 +15,13 @@ constexpr double notable_speed_ratio = 1.15;
 constexpr double notable_in_long_rounds = 1.03;
 constexpr std::uint64_t long_busy_micros = 50'000;
 constexpr int balancing_passes = 8;
+constexpr Duration least_notable_delay = 5ms;
+constexpr std::size_t most_timed_operations = 16;
+
+double notable_delay(const Peer& peer) {
+  return peer.round_trip() < least_notable_delay ? 0
+                                                 : std::chrono::duration<double>(peer.round_trip()).count();
+}
 
 // Shards of about one size that have the same holders can change places, so each peer's are made consecutive.
 // Its results then fold into few.
@@ -80,7 +87,8 @@ void TaskAssignment::assign(const Version& version, Assignment& assignment) cons
   std::vector<PeerId>& server = assignment.server;
   std::vector<double> bytes(members_.peers().size());
   const auto finish = [&](PeerId id, double extra) {
-    return (bytes[index_of(id)] + extra) / (members_[id].speed * members_[id].facts.cpus());
+    return (bytes[index_of(id)] + extra) / (members_[id].speed * members_[id].facts.cpus()) +
+           notable_delay(members_[id]) * assignment.bytes_per_second.value_or(0);
   };
   std::vector<std::vector<PeerId>> choices(version.blobs.size());
   for (ShardIndex index = 0; index < choices.size(); ++index) {
@@ -140,6 +148,38 @@ const Assignment& TaskAssignment::assignment(const Version& version) {
 void TaskAssignment::on_large_fold(const Version& version) {
   if (!std::exchange(assignments_[version.id].has_large_folds, true))
     replicas_.touch(replicas_.at(version.blobs.front().hash));
+}
+
+// One that has not been timed may be long, and then every peer is needed.
+void TaskAssignment::expect(const Version& version, GrantId grant, const std::string& operation) {
+  Assignment& assignment = assignments_[version.id];
+  if (!assignment.bytes_per_second || assignment.timed_operations.contains({grant, operation})) return;
+  assignment.bytes_per_second.reset();
+  replicas_.touch(replicas_.at(version.blobs.front().hash));
+}
+
+// The estimate falls at once and rises only after several rounds, so that it follows the longest of mixed
+// operations.
+void TaskAssignment::learn_pace(const Version& version, GrantId grant, const std::string& operation,
+                                const std::vector<Effort>& efforts) {
+  Assignment& assignment = assignments_[version.id];
+  const auto is_far = [&](const Effort& effort) { return notable_delay(members_[effort.peer]) > 0; };
+  if (efforts.empty() || (!assignment.bytes_per_second && std::ranges::none_of(efforts, is_far))) return;
+  if (assignment.timed_operations.size() >= most_timed_operations) assignment.timed_operations.clear();
+  assignment.timed_operations.emplace(grant, operation);
+  double bytes = 0;
+  double seconds = 1e-6;
+  for (const Effort& effort : efforts) {
+    bytes += static_cast<double>(effort.bytes);
+    seconds += 1e-6 * static_cast<double>(effort.busy_micros) * members_[effort.peer].speed;
+  }
+  const double rate = bytes / seconds;
+  const double known = assignment.bytes_per_second.value_or(0);
+  assignment.faster_rounds = rate > 2 * known ? assignment.faster_rounds + 1 : 0;
+  if (known > 0 && rate > known / 2 && assignment.faster_rounds < 8) return;
+  assignment.bytes_per_second = rate;
+  assignment.faster_rounds = 0;
+  replicas_.touch(replicas_.at(version.blobs.front().hash));
 }
 
 void TaskAssignment::on_lost(PeerId peer) {

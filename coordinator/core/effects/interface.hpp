@@ -70,6 +70,11 @@ struct BlobDamaged {
 struct BlobRemoved {
   Hash blob;
 };
+// One peer waits at the transfer service for another.
+struct MeetingWanted {
+  LinkKey caller;
+  LinkKey called;
+};
 // What the shell reads before each event: the transfer service's totals, and the wall clock.
 struct Gauges {
   std::uint64_t sent = 0;
@@ -78,7 +83,8 @@ struct Gauges {
 };
 }  // namespace event
 using Event = std::variant<event::Opened, event::Received, event::Closed, event::Persisted, event::BlobStored,
-                           event::BlobUploaded, event::BlobDamaged, event::BlobRemoved, event::Gauges>;
+                           event::BlobUploaded, event::BlobDamaged, event::BlobRemoved, event::MeetingWanted,
+                           event::Gauges>;
 
 enum class Access {
   none,

@@ -21,8 +21,7 @@ class Diagnostics {
       if (player != nullptr && !player->connected()) fail("{} is not connected", player->name());
       if (player != nullptr && player->paused() && asked.bytes() > 0) fail("{} is paused", player->name());
     }
-    if (partner != nullptr && partner->facts.transfer_port() == 0)
-      fail("{} accepts no connections", partner->name());
+    if (partner != nullptr && !partner->listens()) fail("{} accepts no connections", partner->name());
     if (partner != nullptr) members_.introduce(*partner, peer);
     pb::DiagnosticRequest& diagnostic = open(peer, now, std::move(then));
     if (asked.ping_pong()) diagnostic.mutable_ping_pong()->set_bytes(asked.bytes());

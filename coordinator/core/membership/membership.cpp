@@ -1,8 +1,5 @@
 #include "coordinator/core/membership/membership.hpp"
 
-#include "base/change.hpp"
-#include "protocol/messages/messages.hpp"
-
 namespace warmgrid::coordinator {
 namespace {
 
@@ -96,13 +93,7 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.connection = connection;
   peer.host = host;
   peer.told_state.clear();
-  peer.introduced.clear();
-  peer.address.Clear();
-  for (const pb::Signed& offered : hello.addresses()) {
-    pb::PeerAddress address;
-    if (offered.ByteSizeLong() < KiB && parse(address, offered.payload()) && address.host() == host)
-      peer.address = offered;
-  }
+  take_addresses(peer, hello);
   if (!peer.record.quarantined()) peer.note.clear();
 
   // Copied field by field, so that nothing unbounded that a peer says is kept.
@@ -110,8 +101,7 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
   peer.facts.set_memory(std::min(facts.memory(), most_budget));
   peer.facts.set_disk(std::min(facts.disk(), most_budget));
   peer.facts.set_machine(facts.machine().substr(0, sizeof(Hash)));
-  peer.facts.set_transfer_port(
-      peer.address.payload().empty() ? 0 : static_cast<std::uint16_t>(facts.transfer_port()));
+  peer.facts.set_transfer_port(static_cast<std::uint16_t>(facts.transfer_port()));
   peer.facts.set_pid(facts.pid());
   peer.facts.set_sandboxed(facts.sandboxed());
   peer.facts.set_version(facts.version().substr(0, 32));
@@ -129,23 +119,6 @@ void Membership::on_joined(Peer& peer, ConnectionId connection, const std::strin
     peer.record.set_expected(true);
     save(peer);
   }
-}
-
-void Membership::introduce(const Peer& other, Peer& peer) {
-  if (const auto [entry, is_new] = peer.introduced.try_emplace(other.id, other.connection);
-      !update(entry->second, other.connection) && !is_new)
-    return;
-  pb::Change::Introduce& change = *change_for(peer.id).mutable_introduce();
-  *change.mutable_peer() = other.record.chain();
-  *change.mutable_address() = other.address;
-}
-
-void Membership::offer_source(const Peer& source, Peer& target, pb::Change::Fetch& fetch) {
-  introduce(source, target);
-  pb::Change::Permit& permit = *change_for(source.id).mutable_permit();
-  permit.set_hash(fetch.blob().hash());
-  permit.set_link_key(target.identity.link_key.str());
-  fetch.add_sources(source.identity.link_key.str());
 }
 
 void Membership::on_lost(Peer& peer, Time now) {

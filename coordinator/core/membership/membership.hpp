@@ -16,6 +16,12 @@ inline constexpr PeerId no_peer{~0U};
 inline constexpr std::uint32_t peer_indices = 1U << 16;
 constexpr std::uint32_t index_of(PeerId id) { return raw(id) % peer_indices; }
 
+struct PeerAddress {
+  std::string host;
+  bool has_port;
+  pb::Signed proof;
+};
+
 struct Peer {
   enum class Presence {
     expelled,  // a newcomer may get its index, but not its id
@@ -36,8 +42,13 @@ struct Peer {
   std::string host;
   pb::PeerFacts facts;
   pb::Vitals vitals;
-  pb::Signed address;  // at which it listens, if it has signed the one that it connects from
-  std::map<PeerId, ConnectionId> introduced;  // the others whose addresses it has been told
+  std::optional<PeerAddress> address;      // the one that it connects from, if it has signed that
+  std::vector<PeerAddress> own_addresses;  // behind its router
+  bool is_behind_nat = false;
+  std::optional<bool> last_meeting;            // whether it gave a connection
+  std::uint64_t address_number = 0;            // another whenever those change
+  std::map<PeerId, std::uint64_t> introduced;  // the others whose addresses it has been told
+  double fetch_rate = 0;                       // bytes a second; 0 if unknown
 
   PeerStanding standing;
   std::string told_state;  // "quarantined", "drained" or nothing
@@ -58,6 +69,14 @@ struct Peer {
   }
   [[nodiscard]] bool connected() const { return presence == Presence::connected; }
   [[nodiscard]] bool paused() const { return !vitals.paused().empty(); }
+  [[nodiscard]] bool listens() const { return address && facts.transfer_port() != 0; }
+  // How other peers reach it, as docs/pool.md names that.
+  [[nodiscard]] std::string_view path() const;
+  [[nodiscard]] Duration round_trip() const {
+    return std::min<Duration>(vitals.round_trip_micros() * 1us, 2s);
+  }
+  // Nobody waits for what crosses it, if there is another way.
+  [[nodiscard]] bool has_slow_line() const { return vitals.throttled() || standing.slow_line(); }
   // It may be asked to move or to warm shards.
   [[nodiscard]] bool active() const { return connected() && !paused(); }
   // Its copies go as soon as others have replaced them.
@@ -98,6 +117,9 @@ class Membership {
 
   void on_joined(Peer& peer, ConnectionId connection, const std::string& host, const pb::PeerHello& hello,
                  Time now);
+  // These four are in introductions.cpp.
+  void take_outer_address(Peer& peer, const pb::Signed& proof);
+  void call_to_meeting(const LinkKey& caller, const LinkKey& called);
   // Tells `peer` where `other` listens, unless it knows.
   void introduce(const Peer& other, Peer& peer);
   // Lets `target` read the blob from `source`, and names that in the order to fetch it.
@@ -111,6 +133,9 @@ class Membership {
   static bool set_paused(Peer& peer, const std::string& reason, Time now);
   static void bench(Peer& peer, Time until) { peer.standing.benched_until_ = until; }
   static void set_full(Peer& peer, Time until) { peer.standing.full_until_ = until; }
+  static bool set_slow_line(Peer& peer, bool is_slow) {
+    return std::exchange(peer.standing.slow_line_, is_slow) != is_slow;
+  }
   bool end_periods(Peer& peer, Time now) const;
 
   // It is not connected, and is never to be waited for again.
@@ -131,6 +156,7 @@ class Membership {
 
  private:
   PeerId take_index();
+  void take_addresses(Peer& peer, const pb::PeerHello& hello);
   void add(const Identity& identity, const pb::MemberRecord& record);
 
   const Settings& settings_;
@@ -144,6 +170,7 @@ class Membership {
   std::deque<PeerId> expelled_;  // and still remembered, the oldest first
   Peer stand_in_{.id = no_peer, .identity = {.name = "a former peer"}, .presence = Peer::Presence::expelled};
   std::size_t unreported_ = 0;
+  std::uint64_t last_address_number_ = 0;
   Time settling_since_;
   std::optional<Time> settling_until_;
 };

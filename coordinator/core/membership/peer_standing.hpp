@@ -20,6 +20,8 @@ class PeerStanding {
   [[nodiscard]] bool benched() const { return benched_until_ != never; }
   // It could not store a shard lately.
   [[nodiscard]] bool full() const { return full_until_ != never; }
+  // It fetches shards far more slowly than most.
+  [[nodiscard]] bool slow_line() const { return slow_line_; }
   bool operator==(const PeerStanding&) const = default;
 
  private:
@@ -28,6 +30,7 @@ class PeerStanding {
   bool leaving_ = false;
   bool for_good_ = false;
   bool long_paused_ = false;
+  bool slow_line_ = false;
   Time benched_until_ = never;
   Time full_until_ = never;
 };

@@ -119,6 +119,7 @@ void Rounds::submit(Session& session, const pb::Submit& submit, Time now) {
     round.subset = session.subsets.at(round.version->id).lock();
   ++the_.datasets.find(round.version->id)->holds;
   the_.grants.hold(round.grant);
+  the_.serving.expect(*round.version, round.grant, submit.operation());
   session.requests[number].round = round.id;
   session.queue.push_back(round.id);
   ++session.rounds;

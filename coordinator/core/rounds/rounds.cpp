@@ -287,6 +287,7 @@ void Rounds::finish_if_done(Round& round, Time now) {
   time_in_rounds_ += now - round.submitted;
   ++round.session->rounds_done;
   the_.grants.learn_time(round.grant, round.run.operation(), round.longest_wait);
+  the_.serving.learn_pace(*round.version, round.grant, round.run.operation(), round.efforts);
   the_.serving.measure(round.efforts);
   erase(round);
 }

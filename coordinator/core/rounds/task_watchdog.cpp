@@ -3,22 +3,21 @@
 namespace warmgrid::coordinator {
 namespace {
 
-constexpr Duration first_probe = 40ms;
+constexpr Duration first_probe = 20ms;
 constexpr Duration longest_probe_interval = 1s;
-constexpr Duration probe_patience = 100ms;  // plus three round trips
+// For its answer, beyond three round trips. A peer whose answers have lately been slow gets twice their time.
+constexpr Duration least_probe_patience = 20ms;
+constexpr Duration most_probe_patience = 150ms;
+constexpr Duration longest_telling_answer = 250ms;  // a longer one is of a peer that was frozen
 constexpr Duration least_patience = 1s;
 constexpr Duration new_operation_patience = 60s;
 constexpr int slowness_factor = 4;
-constexpr Duration granularity = 10ms;  // so that a large pool is not scanned for every timer
+constexpr Duration granularity = 2ms;  // so that a large pool is not scanned for every timer
 
 // The answers of many peers queue on the coordinator's line and in its loop. Taken for silence, that would
 // bring probes and backups, and so a longer queue.
 Duration crowding_of(std::ptrdiff_t owing_peers) {
   return std::max<std::ptrdiff_t>(owing_peers - 8, 0) * 250us;
-}
-
-Duration round_trip(const Peer& peer) {
-  return std::min<Duration>(std::chrono::microseconds(peer.vitals.round_trip_micros()), 2s);
 }
 
 }  // namespace
@@ -75,7 +74,11 @@ void TaskWatchdog::set_holding(PeerId peer, GrantId grant, RoundId round, bool i
 void TaskWatchdog::on_probe_answered(PeerId peer, GrantId grant, Time now) {
   Watch* watch = find(peer, grant);
   if (watch == nullptr) return;
-  watch->probed.reset();
+  if (const auto probed = std::exchange(watch->probed, std::nullopt);
+      probed && now - *probed < longest_telling_answer) {
+    Duration& slowest = slowest_answers_[peer];
+    slowest = std::max(now - *probed - members_[peer].round_trip(), slowest - slowest / 16);
+  }
   watch->silent = false;
   watch->heard = now;
   check_at_ = std::min(check_at_, watch->late ? now : now + first_probe);
@@ -83,6 +86,7 @@ void TaskWatchdog::on_probe_answered(PeerId peer, GrantId grant, Time now) {
 
 void TaskWatchdog::on_lost(PeerId peer) {
   peers_.erase(peer);
+  slowest_answers_.erase(peer);
   members_.set_pace(peer, Pace::on_time);
 }
 
@@ -124,13 +128,17 @@ Time TaskWatchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Durati
   if (!watch.probed && !watch.parts.empty()) {
     const Duration interval =
         std::clamp((watch.heard - watch.progressed) / 4, first_probe, longest_probe_interval);
-    if (passed(watch.heard + interval + round_trip(peer) + crowding)) {
+    if (passed(watch.heard + interval + peer.round_trip() + crowding)) {
       out_.note_to(peer.connection).add_probes(raw(grant));
       watch.probed = now;
     }
   }
+  const auto slowest = slowest_answers_.find(peer.id);
+  const Duration probe_patience =
+      std::clamp(slowest != slowest_answers_.end() ? 2 * slowest->second : Duration{}, least_probe_patience,
+                 most_probe_patience);
   watch.silent = watch.probed &&
-                 (watch.silent || passed(*watch.probed + probe_patience + 3 * round_trip(peer) + crowding));
+                 (watch.silent || passed(*watch.probed + probe_patience + 3 * peer.round_trip() + crowding));
   const bool slow = !watch.parts.empty() && !watch.parts.begin()->second.is_holding &&
                     passed(watch.progressed + watch.parts.begin()->second.patience);
   watch.late = watch.silent || slow;
@@ -145,7 +153,7 @@ std::vector<PeerId> TaskWatchdog::check(Time now) {
   };
   const Duration crowding = crowding_of(std::ranges::count_if(peers_, owes));
   // It shrinks as they answer, so the last of them is found as soon as a lone one would be.
-  check_at_ = crowding > granularity ? now + first_probe : never;
+  check_at_ = crowding > 5 * granularity ? now + first_probe : never;
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     Peer& peer = members_[entry->first];
     bool late = false;
@@ -161,7 +169,7 @@ std::vector<PeerId> TaskWatchdog::check(Time now) {
                   [](const auto& watch) { return watch.second.parts.empty() && !watch.second.probed; });
     entry = entry->second.empty() ? peers_.erase(entry) : std::next(entry);
   }
-  check_at_ = std::max(check_at_, now + granularity);
+  check_at_ = std::max(check_at_, now + granularity + std::min<Duration>(crowding, 10ms));
   return changed;
 }
 

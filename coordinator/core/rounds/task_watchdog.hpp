@@ -58,6 +58,7 @@ class TaskWatchdog {
   Membership& members_;
   Outbox& out_;
   std::map<PeerId, Watches> peers_;
+  std::map<PeerId, Duration> slowest_answers_;  // to recent probes
   Time check_at_ = never;
 };
 

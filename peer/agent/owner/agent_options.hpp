@@ -14,6 +14,7 @@ struct AgentOptions {
   std::filesystem::path folder;  // holds peer.key, and everything that the peer stores
   std::string coordinator;       // "host:port", or the path of a file that holds that; empty: as in peer.key
   std::optional<link::Address> listen;
+  bool map_port = false;   // whatever the preferences say
   std::uint32_t cpus = 0;  // 0, here and in the budgets: as the owner prefers
   std::uint64_t memory = 0;
   std::uint64_t disk = 0;

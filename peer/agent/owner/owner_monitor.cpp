@@ -205,6 +205,7 @@ Allowance OwnerMonitor::decide() {
       disk_floor_ = 0;
     next.disk = std::max(wishes.disk.of(disk_room_), disk_floor_);
     next.bandwidth = wishes.bandwidth;
+    next.map_port = wishes.map_port;
     // A paused peer's workers need the processor to end.
     const auto all_cores = static_cast<double>(std::thread::hardware_concurrency());
     const auto spare =

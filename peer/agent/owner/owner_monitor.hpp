@@ -17,6 +17,7 @@ struct Allowance {
   std::uint64_t shard_memory = 0;
   std::uint64_t disk = 0;
   std::uint64_t bandwidth = 0;
+  bool map_port = false;
   SandboxLimits sandbox_limits;
 
   [[nodiscard]] std::uint64_t memory_for_workers(std::uint64_t shard_bytes) const {

@@ -101,6 +101,8 @@ void apply(Preferences& wishes, std::string_view key, const toml::node& value) {
     wishes.pause_below_memory = size_or_share(value);
   else if (key == "network")
     wishes.network = flag_of(value);
+  else if (key == "map_port")
+    wishes.map_port = flag_of(value);
   else
     fail_input("there is no such setting; `warmgrid-peer preferences --defaults` lists them");
 }
@@ -122,7 +124,7 @@ memory_idle = "80%"
 # Disk for the grid's data: a size, or a share of the free space.
 disk = "50%"
 
-# For sending and receiving data, together: such as "2MiB/s".
+# For sending and receiving, together: such as "2MiB/s".
 bandwidth = "unlimited"
 
 # When the grid may work, in local time: such as ["mon-fri 18:00-08:00", "sat-sun"]. Empty means always.
@@ -143,6 +145,9 @@ pause_below_memory = "5%"
 
 # Whether the grid's programs may use the network. They could then reach your home or office network too.
 network = false
+
+# Whether to ask your router, by UPnP, to let other peers of the grid connect to this one.
+map_port = false
 )";
 }
 
@@ -172,12 +177,14 @@ std::string describe(const Preferences& wishes) {
   return fmt::format(
       "cores               {}\nmemory_in_use       {}\nmemory_idle         {}\ndisk                {}\n"
       "bandwidth           {}\nhours               {}\nonly_when_idle      {}\nidle_after          {}\n"
-      "on_battery          {}\npause_above_cpu     {:g}%\npause_below_memory  {}\nnetwork             {}\n",
+      "on_battery          {}\npause_above_cpu     {:g}%\npause_below_memory  {}\nnetwork             {}\n"
+      "map_port            {}\n",
       wishes.cores.fixed != 0 ? std::to_string(wishes.cores.fixed) : describe(wishes.cores),
       describe(wishes.memory_in_use), describe(wishes.memory_idle), describe(wishes.disk),
       wishes.bandwidth == 0 ? "unlimited" : format_size(wishes.bandwidth) + "/s",
       describe_hours(wishes.hours), wishes.only_when_idle, format_duration(wishes.idle_after),
-      wishes.on_battery, wishes.pause_above_cpu * 100, describe(wishes.pause_below_memory), wishes.network);
+      wishes.on_battery, wishes.pause_above_cpu * 100, describe(wishes.pause_below_memory), wishes.network,
+      wishes.map_port);
 }
 
 }  // namespace warmgrid::peer

@@ -39,7 +39,14 @@ struct Startup {
 namespace event {
 struct Connected {
   bool by_loopback = false;
-  std::vector<std::string> hosts;  // the addresses at which it listens for other peers
+  std::vector<std::string> hosts;  // its own addresses
+  bool by_private_network = false;
+};
+struct PortMapped {
+  std::uint16_t port;  // of the router; 0: none
+};
+struct Met {
+  bool has_connected;
 };
 struct Received {
   std::string_view bytes;
@@ -168,14 +175,15 @@ struct SlotCleared {
   WorkerId process;
 };
 }  // namespace event
-using Event = std::variant<event::Connected, event::Received, event::Lost, event::AskedToLeave, event::Paused,
-                           event::Budgeted, event::Throttled, event::Measured, event::DiagnosticDone,
-                           event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
-                           event::BlobCold, event::BlobDamaged, event::BlobChecked, event::BlobRemoved,
-                           event::PartWanted, event::PartHeld, event::PartDropped, event::ParametersLoaded,
-                           event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
-                           event::Shown, event::WorkerExited, event::SlotPacket, event::SlotTook,
-                           event::SlotNews, event::SlotUploaded, event::SlotCleared>;
+using Event =
+    std::variant<event::Connected, event::PortMapped, event::Met, event::Received, event::Lost,
+                 event::AskedToLeave, event::Paused, event::Budgeted, event::Throttled, event::Measured,
+                 event::DiagnosticDone, event::FetchProgress, event::FetchFailed, event::BlobReady,
+                 event::BlobNotStored, event::BlobCold, event::BlobDamaged, event::BlobChecked,
+                 event::BlobRemoved, event::PartWanted, event::PartHeld, event::PartDropped,
+                 event::ParametersLoaded, event::Uploaded, event::WorkerStarted, event::WorkerOutput,
+                 event::WorkerStderr, event::Shown, event::WorkerExited, event::SlotPacket, event::SlotTook,
+                 event::SlotNews, event::SlotUploaded, event::SlotCleared>;
 
 namespace action {
 struct Send {
@@ -207,6 +215,10 @@ struct Log {
 struct RunDiagnostic {
   pb::DiagnosticRequest diagnostic;
   std::optional<link::Endpoint> partner;
+};
+// Answered by Met, unless too many are under way.
+struct Meet {
+  link::Endpoint caller;
 };
 // Download and store. Answered by BlobReady, BlobNotStored or FetchFailed.
 struct Fetch {
@@ -319,13 +331,13 @@ struct ClearSlot {
   WorkerId process;
 };
 }  // namespace action
-using Action =
-    std::variant<action::Send, action::Redial, action::Welcomed, action::Refused, action::Save, action::Check,
-                 action::Exit, action::Log, action::RunDiagnostic, action::Fetch, action::FetchPart,
-                 action::Verify, action::Drop, action::Permit, action::Restore, action::LoadParameters,
-                 action::Upload, action::StartWorker, action::WriteWorker, action::KillWorker, action::Show,
-                 action::Hide, action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot,
-                 action::PeekSlot, action::SaveSlot, action::FinishSlot, action::ClearSlot>;
+using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Refused, action::Save,
+                            action::Check, action::Exit, action::Log, action::RunDiagnostic, action::Meet,
+                            action::Fetch, action::FetchPart, action::Verify, action::Drop, action::Permit,
+                            action::Restore, action::LoadParameters, action::Upload, action::StartWorker,
+                            action::WriteWorker, action::KillWorker, action::Show, action::Hide,
+                            action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot,
+                            action::PeekSlot, action::SaveSlot, action::FinishSlot, action::ClearSlot>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {

@@ -5,8 +5,8 @@
 namespace warmgrid::peer {
 namespace {
 
-// Well under the silence after which the coordinator probes.
-constexpr Duration gathering_period = 20ms;
+// Under the silence after which the coordinator probes.
+constexpr Duration gathering_period = 15ms;
 constexpr std::uint64_t most_unsent_bytes = 4 * limits::credit_window;  // of all drivers
 
 }  // namespace

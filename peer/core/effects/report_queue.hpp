@@ -55,6 +55,8 @@ class ReportQueue {
   void claim(const Hash& blob) { next().add_claims(blob.str()); }
   void want_part(const BlobRef& part) { part.write_to(*next().add_wanted_parts()); }
   void hold_part(const Hash& part) { next().add_held_parts(part.str()); }
+  void outer_address(pb::Signed address) { *next().mutable_outer_address() = std::move(address); }
+  void meeting(bool has_connected) { next().add_meetings(has_connected); }
   void heartbeat() { next().set_heartbeat(true); }
   void leaving(bool for_good) {
     next().set_leaving(true);

@@ -1,8 +1,6 @@
 // How shards travel, on loopback and between network namespaces of the test's own.
-#include <deque>
-
 #include "protocol/messages/limits.hpp"
-#include "tests/e2e/grid/host.hpp"
+#include "tests/e2e/grid/hub_grid.hpp"
 #include "tests/jobs/mpi/running_job.hpp"
 
 namespace warmgrid::test {
@@ -24,67 +22,26 @@ TEST(Network, PeersLoadFromEachOther) {
   EXPECT_LE(status.bytes_sent, 64 * MiB * 13 / 10);
 }
 
-// The coordinator and the command run on a hub. Three peers each have a host, whose firewall lets nothing in.
-class Firewalled : public testing::Test {
+// Three peers each have a host, whose firewall lets nothing in.
+class Firewalled : public HubGrid {
  protected:
   void SetUp() override {
-    if (!hub_.came_up()) GTEST_SKIP() << "namespaces are forbidden here";
-    const Finished probe = hub_.shell(
-        "ip link set lo up; ip link add lan up type bridge; ip addr add 10.77.0.100/24 dev lan; nft add "
-        "table inet t");
-    if (probe.status != 0) GTEST_SKIP() << "bridges or nftables cannot be had here: " << probe.err;
-    grid_.up({"--peers", "3"});
-    grid_.ok({"down"});
-    daemons_.emplace_back(
-        hub_.inside({built("bin/warmgrid-coordinator"), "--dir", grid_.folder("coordinator"), "--listen",
-                     "10.77.0.100:7700", "--heartbeat", "500ms", "--grace", "1h"}));
+    start_hub(3);
+    if (IsSkipped()) return;
     for (int number = 1; number <= 3; ++number) {
       const Host& host = hosts_.emplace_back(&hub_);
-      ASSERT_TRUE(host.came_up());
-      hub_.must(fmt::format("ip link add p{0} master lan up type veth peer name eth0 netns {1}", number,
-                            host.pid()));
+      plug_in(host, number);
       host.must(
-          fmt::format("ip addr add 10.77.0.{}/24 dev eth0; ip link set eth0 up; nft add table inet t; "
-                      "nft add chain inet t in '{{ type filter hook input priority 0; }}'; "
-                      "nft add rule inet t in 'tcp flags & (syn | ack) == syn counter drop'",
-                      number));
+          "nft add table inet t; nft add chain inet t in '{ type filter hook input priority 0; }'; "
+          "nft add rule inet t in 'tcp flags & (syn | ack) == syn counter drop'");
       start_peer(number);
     }
-    ASSERT_TRUE(eventually([&] {
-      return daemons_.front().err().find("listening") != std::string::npos && peers_in("ready") == 3;
-    }));
-    const Finished put = command({"put", "d", grid_.files().write("data", content_), "--format",
-                                  "records:1024", "--shard-size", "1MiB"})
-                             ->wait();
-    ASSERT_THAT(put.err, testing::HasSubstr("12 shards, 2 replicas"));
+    ASSERT_TRUE(eventually([&] { return peers_in("ready") == 3; }));
+    ASSERT_THAT(put().err, testing::HasSubstr("12 shards, 2 replicas"));
   }
 
-  void start_peer(int number) {
-    daemons_.emplace_back(hosts_[number - 1].inside(
-        {built("bin/warmgrid-peer"), "run", "--dir", grid_.folder(fmt::format("peer-{}", number)),
-         "--coordinator", "10.77.0.100:7700", "--allow-unsandboxed", "--dedicated"}));
-  }
-
-  [[nodiscard]] std::unique_ptr<Process> command(Words words) const {
-    words.insert(words.begin(), built("bin/warmgrid"));
-    return std::make_unique<Process>(
-        hub_.inside(words), Words{"--unset=WARMGRID_COORDINATOR", "WARMGRID_HOME=" + grid_.home().string()});
-  }
-  [[nodiscard]] int peers_in(const std::string& state) const {
-    const std::string table = command({"status"})->wait().out;
-    int count = 0;
-    for (std::size_t at = 0; (at = table.find("  " + state + ' ', at)) != std::string::npos; ++at) ++count;
-    return count;
-  }
-  [[nodiscard]] bool answers() const { return command({"exec", "d", "--", "cat"})->wait().out == content_; }
   void cut_off(int peer) const { hub_.must(fmt::format("ip link set p{} nomaster", peer)); }
   void heal(int peer) const { hub_.must(fmt::format("ip link set p{} master lan", peer)); }
-
-  LocalGrid grid_;
-  Host hub_;
-  std::deque<Host> hosts_;
-  std::deque<Process> daemons_;
-  std::string content_ = seeded_bytes(12 * MiB, 3);
 };
 
 TEST_F(Firewalled, PeersThatAcceptNoConnectionStillLoadAndAnswer) {
@@ -150,7 +107,7 @@ TEST_F(Firewalled, ABlockedTransferPortIsNamed) {
       "nft add rule inet t in 'tcp dport != 7700 tcp flags & (syn | ack) == syn drop'");
   const auto get = command({"get", "d", "-o", "-"});
   EXPECT_TRUE(
-      eventually([&] { return get->err().find("transfer port, 10.77.0.100:") != std::string::npos; }));
+      eventually([&] { return get->err().find("transfer port, " + address_of(100)) != std::string::npos; }));
   hub_.must("nft flush ruleset");
   EXPECT_TRUE(get->wait().out == content_);
 }
