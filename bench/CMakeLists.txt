@@ -28,6 +28,8 @@ warmgrid_add_bench(soak SOURCES soak.cpp)
 add_dependencies(bench_soak grid_app)
 warmgrid_add_bench(delay SOURCES delay.cpp LIBRARIES nlohmann_json::nlohmann_json)
 warmgrid_add_bench(lines SOURCES lines.cpp LIBRARIES nlohmann_json::nlohmann_json)
+warmgrid_add_bench(trees SOURCES trees.cpp LIBRARIES nlohmann_json::nlohmann_json)
+add_dependencies(bench_trees grid_app)
 warmgrid_add_bench(sharing SOURCES sharing.cpp LIBRARIES nlohmann_json::nlohmann_json)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -26,14 +26,15 @@ void measure_rounds(std::size_t peers, std::uint32_t shards) {
   const Dataset data =
       grid.put_bytes("d", seeded_bytes(16 * shards, 1), Element::bytes, 16, {.shard_size = 16}).dataset;
   const Operation op = grid.deploy(built("libexec/warmgrid/echo")).op("echo");
-  for (int round = 0; round < 5; ++round) data.map<Nothing>(op);
+  // Meanwhile the relays are chosen, and the peers are proven.
+  int warming = 0;
+  for (const Stopwatch watch; watch.milliseconds() < 3000 || warming < 150; ++warming) data.map<Nothing>(op);
   const pid_t coordinator = local.status().coordinator;
   const double before = cpu_seconds(coordinator);
   double rounds = 0;
   for (const Stopwatch watch; watch.milliseconds() < 2000; ++rounds) data.map<Nothing>(op);
   const double micros = (cpu_seconds(coordinator) - before) / rounds * 1e6;
-  fmt::print("| {} | {} | {:.0f} | {:.2f} |\n", peers, shards, micros,
-             micros / static_cast<double>(peers + shards));
+  fmt::print("| {} | {} | {:.0f} | {:.0f} |\n", peers, shards, micros, rounds / 2);
 }
 
 void measure_idle() {
@@ -57,15 +58,18 @@ void measure_idle() {
 }  // namespace
 }  // namespace warmgrid::bench
 
-int main() {
+// With a number of peers and of shards, it measures only that.
+int main(int argc, char** argv) {
   using namespace warmgrid::bench;
   warmgrid::link::raise_descriptor_limit();
-  fmt::print("{}\n| peers | shards | the coordinator's CPU for a round, µs | for each peer and shard |\n",
+  fmt::print("{}\n| peers | shards | the coordinator's CPU for a round, µs | rounds a second |\n",
              hardware());
+  if (argc == 3) return measure_rounds(std::stoul(argv[1]), std::stoul(argv[2])), 0;
   for (const auto& [peers, shards] : {std::pair{2, 64},
                                       {2, 1000},
                                       {2, 10'000},
                                       {10, 10'000},
+                                      {100, 1000},
                                       {100, 10'000},
                                       {1000, 64},
                                       {1000, 1000},

@@ -139,7 +139,7 @@ void Injector::inflict(const Fault& fault) {
       peer.set_workers_frozen(true);
       return at_end([&peer] { peer.set_workers_frozen(false); });
     case Kind::broken_peer:
-      return set_for_a_while(peer.fails_everything);
+      return set_for_a_while(peer.children() > 0 ? peer.garbles_relayed : peer.fails_everything);
     case Kind::drain:
       set_draining(peer, true);
       return at_end([this, &peer] { set_draining(peer, false); });

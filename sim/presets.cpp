@@ -30,7 +30,7 @@ Scenario storm() {
                    .task_time = 20ms,
                    .drivers = 2,
                    .mixed = true},
-          .coordinator = {.grace = 30s},
+          .coordinator = {.grace = 30s, .tree_peers = 3},
           .availability = Sessions{{0.7, 0.02}, {0.6, 0.005}},
           .departures = {.return_empty = 0.2},
           .faults = {.connection_loss = 15s,

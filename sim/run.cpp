@@ -65,6 +65,13 @@ class Simulation {
     if (!scenario_.work.mixed) return;
     submitter_.emplace(world_, scenario_.seed, 20 * scenario_.work.round_period, pool.peers);
     mpi_.emplace(world_, scenario_.seed, 2 * scenario_.work.round_period);
+    const double trusted_share = random.chance(0.5) ? 0.8 : 0;
+    for (const PeerHost& peer : world_.peers) {
+      pb::Call call;
+      call.mutable_trust()->set_peer(peer.name());
+      if (random.chance(trusted_share))
+        world_.admin.call(call, [this](RequestNumber number, const auto&) { world_.admin.release(number); });
+    }
   }
 
   // With no repair the first placement is final, so it is made with the whole pool present.

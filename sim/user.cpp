@@ -109,6 +109,11 @@ RoundSpec User::next_round() {
   if (random_.chance(0.02)) spec.padding = limits::inline_bytes;
   spec.folds = random_.chance(0.5);
   spec.is_broadcast = random_.chance(0.05);
+  spec.is_hashed = random_.chance(0.5);
+  if (random_.chance(0.15)) {
+    spec.padding = spec.order.result_bytes = limits::inline_bytes + 1;
+    spec.folds = true;
+  }
   if (random_.chance(0.1)) spec.deadline = random_.between({}, 10 * work_.task_time);
   return spec;
 }

@@ -63,7 +63,8 @@ std::optional<Message> Inbox::next() {
   if (header.size <= rest.size()) {
     const std::string_view body = rest.substr(0, header.size);
     unread_ = rest.substr(header.size);
-    return header.type == wire::Type::run || header.type == wire::Type::broadcast
+    return header.type == wire::Type::run || header.type == wire::Type::broadcast ||
+                   header.type == wire::Type::operand
                ? with_storage(header, body)
                : Message{header.type, body};
   }

@@ -34,6 +34,7 @@ class RunFold {
   // No further task will end, so it sends all that waits.
   ~RunFold();
 
+  [[nodiscard]] const Join& join() const { return join_; }
   [[nodiscard]] std::uint32_t shards() const { return terms_.shards; }
   // The shard alone, if it is in none.
   [[nodiscard]] Span block_of(std::uint32_t shard) const;

@@ -144,7 +144,8 @@ Status TaskThread::call_batch(warmgrid_task first) {
 Status TaskThread::call_operation() {
   const Work& work = own_.work;
   const Request& request = *work.request;
-  if (request.operation == nullptr && (!request.step || request.step->kind <= wire::Step::Kind::update)) {
+  if (request.operation == nullptr && !request.join &&
+      (!request.step || request.step->kind <= wire::Step::Kind::update)) {
     output_ = no_such_operation(app_, request.name);
     return Status::error;
   }
@@ -163,6 +164,12 @@ Status TaskThread::call_operation() {
   warmgrid_task task = task_on(slot, work.task, output_);
   const Showing showing(doing_, work.task);
   if (request.step) return take_step(slot, request, task);
+  if (request.join) {
+    std::string left(request.operands[0].body);
+    if (!request.join(task, left, request.operands[1].body)) return Status::error;
+    output_ = std::move(left);
+    return Status::ok;
+  }
   if (!work.followers.empty()) return call_batch(task);
   request.operation->function(&task, request.operation->context);
   return task.failed ? Status::error : Status::ok;

@@ -15,6 +15,7 @@
 
 #include "worker/alarm.hpp"
 #include "worker/attached_shard.hpp"
+#include "worker/inbox.hpp"
 #include "worker/run_fold.hpp"
 
 namespace warmgrid::worker {
@@ -29,6 +30,8 @@ struct Request {
   std::string_view code;
   std::optional<wire::Step> step;
   std::unique_ptr<RunFold> fold;
+  Join join;  // of the two operands
+  std::vector<Message> operands;
 };
 
 struct Work {

@@ -148,6 +148,9 @@ class Session {
         return on_fold(message.body);
       case wire::Type::broadcast:
         return on_broadcast(message);
+      case wire::Type::operand:
+        take_fields<wire::Operand>(message.body);
+        return operands_.push_back(std::move(message));
       case wire::Type::use:
         return uses_.push_back(broadcasts_.at(take_fields<wire::Use>(message.body).number));
       case wire::Type::forget:
@@ -228,6 +231,9 @@ class Session {
     request->inputs.parameters.storage = std::move(message.storage);
     request->inputs.broadcasts = std::exchange(uses_, {});
     request->fold = std::move(fold_);
+    request->operands = std::exchange(operands_, {});
+    if (request->fold && request->operands.size() == 2)
+      request->join = std::exchange(request->fold, {})->join();
     request->step = std::exchange(step_, std::nullopt);
     request->name = body.substr(0, run.operation_size);
     request->code = body.substr(run.operation_size, run.code_size);
@@ -266,6 +272,7 @@ class Session {
   // For the next Run.
   std::optional<wire::Step> step_;
   std::unique_ptr<RunFold> fold_;
+  std::vector<Message> operands_;
   std::vector<std::shared_ptr<const SharedValue>> uses_;
   TaskThreads task_threads_;
   bool replied_ = false;

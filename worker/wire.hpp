@@ -35,6 +35,7 @@ enum class Type : std::uint32_t {
   use,
   forget,
   defer,
+  operand,
   ready = 64,  // from the worker
   attached,
   result,
@@ -138,6 +139,13 @@ struct Fold {
   std::uint32_t shards;  // that the dataset has
   std::uint32_t blocks;
   std::uint32_t is_patient;  // 1: only whole blocks are of use, however long they take
+};
+
+// Two of these, with a Fold, make the next Run a join. That has one task and no operation, and its Result is
+// the fold of the two. Trailing: the bytes.
+struct Operand {
+  static constexpr Type type = Type::operand;
+  std::array<std::uint64_t, 2> padding{};  // as in Broadcast
 };
 
 // A value that the worker keeps until it is told to forget it. Trailing: its bytes.

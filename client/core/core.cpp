@@ -271,7 +271,8 @@ void Core::on_welcome(std::string_view bytes, Time now) {
   }
   if (welcome->has_successor()) successor_ = welcome->successor();
   if (!welcome->refusal().empty()) return on_refused(printable(welcome->refusal()));
-  out_.actions.emplace_back(action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port())});
+  out_.actions.emplace_back(
+      action::Welcomed{static_cast<std::uint16_t>(welcome->transfer_port()), welcome->wants_hashed_values()});
   last_notice_.clear();
   given_up_ = false;
   for (auto& [call, floor] : floors_) floor.told = 0;

@@ -19,6 +19,7 @@ struct Send {
 struct Redial {};
 struct Welcomed {
   std::uint16_t transfer_port;
+  bool wants_hashed_values;
 };
 // Answered by Core::on_uploaded.
 struct Upload {

@@ -235,7 +235,9 @@ namespace {
 
 SharedBlob value_of(const Session& session, std::string bytes) {
   return std::make_shared<const Blob>(
-      Blob::unhashed_value(std::move(bytes), session.credentials().link.key, random_bytes<Nonce>()));
+      session.hashes_values()
+          ? Blob::hashed_value(std::move(bytes))
+          : Blob::unhashed_value(std::move(bytes), session.credentials().link.key, random_bytes<Nonce>()));
 }
 
 }  // namespace

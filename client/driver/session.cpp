@@ -231,6 +231,7 @@ Time Session::flush(Time now) {
     std::visit(Overloaded{[&](const action::Send& send) { dialer_.send(send.bytes); },
                           [&](const action::Redial&) { dialer_.redial(); },
                           [&](const action::Welcomed& welcomed) {
+                            hashes_values_ = welcomed.wants_hashed_values;
                             transfers_.set_origin(locator_.at_port(welcomed.transfer_port));
                             if (follower_.on_welcome) follower_.on_welcome();
                           },

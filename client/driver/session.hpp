@@ -89,6 +89,7 @@ class Session : public std::enable_shared_from_this<Session> {
     std::function<void(const Error&)> on_given_up;
   };
   link::Loop& loop() { return loop_; }
+  [[nodiscard]] bool hashes_values() const { return hashes_values_; }
   transfer::Client& transfers() { return transfers_; }
   // Call these two on the loop.
   void follow_job(Follower follower) { follower_ = std::move(follower); }
@@ -156,6 +157,7 @@ class Session : public std::enable_shared_from_this<Session> {
   link::Loop loop_;
   link::Locator locator_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
+  std::atomic<bool> hashes_values_ = false;
   transfer::Client transfers_;
   link::Dialer dialer_;
   std::thread thread_;

@@ -55,6 +55,7 @@ class Core::Impl {
 
   void check_invariants() const {
     grid_.members.check_invariants();
+    grid_.relays.check_invariants();
     grid_.replicas.check_invariants();
     grid_.rounds.check_invariants();
     grid_.jobs.check_invariants();
@@ -113,6 +114,7 @@ class Core::Impl {
       if (now >= connections_.at(id).opened + grid_.settings.heartbeat * missed_heartbeats) cut(id, "", now);
     }
     if (!grid_.members.settling()) grid_.placement.every_second(now);
+    grid_.relays.every_second(now);
     grid_.rounds.every_second(now);
     grid_.diagnostics.every_second(now);
     grid_.part_sources.every_second();
@@ -212,10 +214,21 @@ class Core::Impl {
     welcome.set_seen_host(connection.host);
     welcome.set_era(grid_.settings.era);
     welcome.set_heartbeat_ms(static_cast<std::uint32_t>(grid_.settings.heartbeat / 1ms));
+    welcome.set_wants_hashed_values(
+        who.role != pb::ROLE_PEER &&
+        std::cmp_greater_equal(
+            std::ranges::count_if(grid_.members.peers(),
+                                  [](const Peer& peer) { return peer.connected() && !peer.trusted(); }),
+            grid_.settings.value_tree_peers()));
     if (pb::Chain chain; who.is_invitation() && welcome.refusal().empty()) {
       if (std::exchange(connection.enrolling, true) || !parse(chain, hello.details())) return false;
       enrol(id, who, chain, std::move(welcome));
       return true;
+    }
+    if (who.role == pb::ROLE_PEER && welcome.refusal().empty()) {
+      Peer& peer = grid_.members.peer_with(connection.key);
+      if (peer.connected()) cut(peer.connection, "it connected again", now);
+      grid_.relays.prepare(peer, welcome);
     }
     grid_.out.welcome(id, welcome);
     if (!welcome.refusal().empty()) return true;
@@ -234,7 +247,6 @@ class Core::Impl {
       pb::PeerHello details;
       if (!parse(details, hello.details())) return false;
       Peer& peer = grid_.members.peer_with(connection.key);
-      if (peer.connected()) cut(peer.connection, "it connected again", now);
       connection.party = peer.id;
       grid_.peers.on_joined(peer, id, connection.host, details, now);
     }

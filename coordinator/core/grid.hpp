@@ -7,6 +7,7 @@
 #include "coordinator/core/api/peer_handler.hpp"
 #include "coordinator/core/data/part_sources.hpp"
 #include "coordinator/core/data/repair_log.hpp"
+#include "coordinator/core/membership/relays.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -17,6 +18,8 @@ struct Grid {
         out(credentials, startup.incarnation),
         labels(credentials),
         members(settings, credentials, startup.catalog, journal, out, now),
+        relays(settings, members, out,
+               hash_of("relays" + credentials.stored.signing_seed() + startup.incarnation.str())),
         origin(startup.blobs, out, now),
         datasets(startup.catalog, journal, origin,
                  {.on_added = [this](const Version& version) { replicas.add_version(version, true); },
@@ -46,6 +49,7 @@ struct Grid {
   Journal journal;
   VersionLabels labels;
   Membership members;
+  Relays relays;
   OriginBlobs origin;
   Datasets datasets;
   PlanUpdates plan_updates{members, labels};
@@ -65,8 +69,8 @@ struct Grid {
   Sessions sessions{out};
   DoubtNotices doubts{members, sessions, out};
   States states;
-  Rounds rounds{{members, datasets, origin, replicas, serving, watchdog, failures, verifier, auditor, doubts,
-                 rights, grants, dispatcher, states, sessions, out}};
+  Rounds rounds{{settings, members, datasets, origin, replicas, serving, watchdog, failures, verifier,
+                 auditor, doubts, rights, grants, dispatcher, states, sessions, out}};
   Jobs jobs;
   RepairLog repairs{{members, datasets, replicas, out}};
   BlobAccess access{{members, origin, rights, replicas, plan_updates, states, jobs}};
@@ -80,7 +84,8 @@ struct Grid {
   Calls calls{{id, pending, dataset_calls, member_calls, status, members, datasets, origin, replicas, rights,
                grants, doubts, states, rounds, jobs, sessions, journal, out}};
   PeerHandler peers{{settings, members, replicas, placement, plan_updates, serving, orphans, diagnostics,
-                     watchdog, failures, verifier, doubts, states, rounds, jobs, access, part_sources, out}};
+                     watchdog, failures, verifier, doubts, states, rounds, jobs, access, part_sources, relays,
+                     out}};
   DriverHandler drivers{{settings, calls, members, sessions, doubts, states, rounds, jobs}};
 };
 

@@ -29,6 +29,11 @@ int main(int argc, char** argv) {
                       "How long to wait for known peers after starting (default: 10s)");
   add_duration_option(program, "--keep-jobs", options.settings.keep_jobs,
                       "How long ended batch jobs are remembered (default: 7d)");
+  program
+      .add_option(
+          "--tree-peers", options.settings.tree_peers,
+          "Rounds go through relays with this many peers, and large values with an eighth (default: 64)")
+      ->check(CLI::Range(2, 1'000'000));
   add_size_option(program, "--user-disk", options.user_disk,
                   "How much of this disk each invited user may fill (default: a quarter)");
   program.add_option("--log", options.log, "Log to this file, rotated, instead of stderr")->type_name("FILE");

@@ -14,12 +14,14 @@
 #include "peer/agent/jobs/slot_manager.hpp"
 #include "peer/agent/owner/control_server.hpp"
 #include "peer/agent/read_permits.hpp"
+#include "peer/agent/relay_link.hpp"
+#include "peer/agent/served_values.hpp"
 #include "peer/agent/throttled_sender.hpp"
 #include "peer/agent/workers/worker_channel.hpp"
 #include "peer/agent/workers/worker_launcher.hpp"
 #include "peer/agent/workers/worker_starter.hpp"
-#include "peer/core/address_book.hpp"
 #include "peer/core/core.hpp"
+#include "peer/core/effects/address_book.hpp"
 #include "peer/core/shards/shard_inventory.hpp"
 #include "peer/platform/machine.hpp"
 #include "peer/platform/port_mapping.hpp"
@@ -106,9 +108,19 @@ class Agent {
         blob_store_, credentials_.link, *options_.listen,
         storage::BlobServer::Policy{
             .admits = [this](const LinkKey& key) { return permits_.knows(key); },
-            .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); },
+            .may_read =
+                [this](const LinkKey& key, const Hash& blob) {
+                  return permits_.allows(key, is_value(blob) ? Hash{} : blob);
+                },
             .throttle = &throttle_,
-            .other_store = [this](const Hash& blob) { return parts_.store_of(blob); }});
+            .other_store = [this](const Hash& blob) { return parts_.store_of(blob); },
+            .other_value = [this](const BlobRef& blob) { return values_.find(blob); },
+            .is_child = [this](const LinkKey& key) { return permits_.allows(key, Hash{key.bytes}); },
+            .on_child = [this](const LinkKey& key, bool is_open) { post(event::ChildLink{key, is_open}); },
+            .on_passed_up =
+                [this](const LinkKey& key, std::string_view bytes) {
+                  post(event::FromChild{key, std::string(bytes)});
+                }});
   }
 
   [[nodiscard]] bool gives_network() const { return allowed_.sandbox_limits.network || options_.job_network; }
@@ -234,6 +246,24 @@ class Agent {
   }
 
   void act(action::Send& send) { sender_.send(std::move(send.bytes)); }
+  void act(action::DialRelay& dial) {
+    relay_.reset();
+    if (dial.relay)
+      relay_.emplace(loop_, credentials_.link, *dial.relay, origin_,
+                     [this](const Event& event) { handle(event); });
+  }
+  void act(action::ToRelay& send) {
+    throttle_.charge(send.bytes.size());
+    if (relay_) relay_->send(send.bytes);
+  }
+  // As a permit for a blob of the child's own name.
+  void act(action::AdmitChild& admit) {
+    const Hash name{admit.child.bytes};
+    admit.is_admitted ? permits_.add(name, admit.child) : permits_.withdraw(name);
+  }
+  void act(action::ToChildren& send) {
+    if (server_) server_->pass_down(std::move(send.bytes));
+  }
   void act(action::Meet& meet) {
     if (server_) server_->meet(origin_, meet.caller, [this](bool met) { post(event::Met{met}); });
   }
@@ -309,9 +339,11 @@ class Agent {
     });
   }
 
+  void act(action::ServeValue& serve) { values_.add(serve.value); }
+  void act(action::DropValue& drop) { values_.remove_one(drop.value); }
   void act(action::LoadParameters& load) {
     transfers_.download(
-        load.blob, {},
+        load.blob, std::move(load.holders),
         [this, blob = load.blob.hash](transfer::Outcome outcome) {
           post(event::ParametersLoaded{blob, std::move(outcome.blob), std::move(outcome.error)});
         },
@@ -378,6 +410,7 @@ class Agent {
                          credentials_.coordinator.link_key};
   SavedFiles saved_{options_.folder};
   Permits permits_;
+  ServedValues values_;
   transfer::Throttle throttle_;
   storage::BlobStore blob_store_;
   PartExchange parts_{options_.folder / "environment-parts",
@@ -409,6 +442,7 @@ class Agent {
   Core core_;
   link::Pump pump_{loop_, [this](Time now) { return flush(now); }};
   link::Dialer dialer_;
+  std::optional<RelayLink> relay_;
   ThrottledSender sender_{loop_, dialer_, throttle_};
   std::optional<PortMapping> mapping_;  // used on the next thread
   TaskThread mapper_;

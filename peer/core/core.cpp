@@ -1,6 +1,6 @@
 #include "peer/core/core.hpp"
 
-#include "peer/core/address_book.hpp"
+#include "peer/core/effects/address_book.hpp"
 #include "peer/core/environment_parts.hpp"
 #include "peer/core/frame_verifier.hpp"
 #include "peer/core/job_slots.hpp"
@@ -26,12 +26,13 @@ class Core::Impl {
         uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
         addresses_(credentials.grid, startup.check_signature),
-        reports_(out_, startup.folder),
+        reports_(out_, relaying_, startup.folder),
+        values_(credentials.link.key, startup.entropy, addresses_, reports_, out_),
         cache_(startup, reports_, out_),
-        checks_(slice_, reports_, out_, startup.entropy),
+        checks_(slice_, reports_, values_, out_, startup.entropy),
         inventory_(startup.inventory, slice_, cache_, reports_, out_),
         pool_(credentials.grid, revoked_, startup.founder_only,
-              {slice_, cache_, reports_, checks_, out_, facts_}),
+              {slice_, cache_, reports_, values_, checks_, out_, facts_}),
         slots_(keys_, revoked_, startup, facts_, reports_, out_) {
     revoked_.add_valid(startup.revocations);
     on(event::Paused{startup.paused}, {});
@@ -55,6 +56,8 @@ class Core::Impl {
             slots_.on(kind, now);
           else if constexpr (requires { parts_.on(kind); })
             parts_.on(kind);
+          else if constexpr (requires { relaying_.on(kind); })
+            relaying_.on(kind);
           else
             on(kind, now);
         },
@@ -86,7 +89,7 @@ class Core::Impl {
  private:
   void exit(action::Exit how) {
     inventory_.save();
-    reports_.hurry();
+    reports_.hurry_vitals();
     reports_.flush();
     out_.add(std::move(how));
   }
@@ -141,6 +144,7 @@ class Core::Impl {
     if (uplink_.is_up()) out_.add(action::Log{"lost the coordinator"});
     uplink_.on_lost();
     reports_.start_over(false);
+    values_.on_connection_lost();
     checks_.on_connection_lost();
     pool_.on_connection_lost(now);
     std::erase_if(out_.actions,
@@ -153,7 +157,7 @@ class Core::Impl {
     pool_.set_paused(reason);
     if (pool_.is_paused()) slots_.lose_all("it is paused: " + reason);
     reports_.vitals().set_paused(reason);
-    reports_.hurry();
+    reports_.hurry_vitals();
   }
 
   // The coordinator learns the new figures from the next hello.
@@ -189,6 +193,7 @@ class Core::Impl {
     checks_.on_welcome(now);
     inventory_.on_welcome(welcome->era());
     gate_.on_welcome(*welcome);
+    relaying_.on_welcome(*welcome);
     standing_.clear();
     seen_host_ = welcome->seen_host();
     report_outer_address();
@@ -203,7 +208,7 @@ class Core::Impl {
     if (std::chrono::abs(measured - reported_round_trip_) < 1ms + reported_round_trip_ / 8) return;
     reported_round_trip_ = measured;
     reports_.vitals().set_round_trip_micros(static_cast<std::uint32_t>(measured / 1us));
-    reports_.hurry();
+    reports_.hurry_vitals();
   }
 
   void on(const event::Received& received, Time now) {
@@ -223,27 +228,73 @@ class Core::Impl {
       pb::Frame& frame = *room;
       const std::string_view problem = gate_.open(message.frame(), frame);
       if (!problem.empty()) return hang_up("refused a frame: " + std::string(problem), now);
-      for (const pb::Change& change : frame.changes()) apply(change, now);
-      for (const pb::Cancel& cancel : frame.cancels()) pool_.cancel(cancel, now);
-      for (pb::Run& run : *frame.mutable_runs()) {
-        if (!gate_.may_fold(run)) run.clear_fold();
-        if (gate_.is_addressed(run)) pool_.run(run, now);
+      if (message.is_for_children() && frame.tree_number() != 0) {
+        relaying_.pass_down(received.bytes);
+        is_catching_up_ |= relaying_.has_relay() && !gate_.is_excepted(frame);
       }
-      for (pb::Segment& segment : *frame.mutable_segments()) slots_.on_segment(segment);
+      apply(frame, false, now);
+      apply_relayed(now);
     }
+    // A copy that a probe follows is one that the relay has not delivered in time.
+    if (!message.has_frame() && std::exchange(is_catching_up_, false) && !message.probes().empty() &&
+        message.probes(0) != 0)
+      relaying_.on_missed_frame();
     for (const pb::Position& position : message.reached()) reports_.on_reached(position);
     for (const std::uint64_t grant : message.probes()) pool_.probe(GrantId{grant}, now);
+  }
+
+  void on(const event::FromChild& message, Time now) { relaying_.on(message, now); }
+
+  void on(const event::FromRelay& received, Time now) {
+    pb::ToPeer message;
+    if (!uplink_.is_up() || !relaying_.has_relay() || !parse(message, received.bytes)) return;
+    is_catching_up_ = false;
+    relaying_.on_relay_frame();
+    gate_.on_relayed(message.frame());
+    if (!apply_relayed(now)) relaying_.spare_relay_the_wait();
+  }
+
+  // Returns whether there was any.
+  bool apply_relayed(Time now) {
+    bool has_any = false;
+    for (; std::optional<pb::Frame> frame = gate_.take_relayed(); has_any = true) apply(*frame, true, now);
+    return has_any;
+  }
+
+  void apply(pb::Frame& frame, bool is_from_relay, Time now) {
+    const auto has_tasks = [&](const pb::Run& run) {
+      const Slice::Version* version = slice_.version(VersionId{run.version()});
+      return run.to().empty() && version != nullptr && !version->served.empty();
+    };
+    if (frame.tree_number() != 0)
+      relaying_.on_tree_frame(frame, is_from_relay, std::ranges::any_of(frame.runs(), has_tasks));
+    for (const pb::Change& change : frame.changes()) apply(change, now);
+    for (const pb::Cancel& cancel : frame.cancels()) pool_.cancel(cancel, now);
+    for (pb::Run& run : *frame.mutable_runs()) {
+      if (!gate_.may_fold(run)) run.clear_fold();
+      if (gate_.is_addressed(run)) pool_.run(run, now);
+    }
+    for (pb::Segment& segment : *frame.mutable_segments()) slots_.on_segment(segment);
   }
 
   void apply(const pb::Change& change, Time now) {
     switch (change.kind_case()) {
       case pb::Change::kIntroduce:
         return addresses_.add(change.introduce(), revoked_);
+      case pb::Change::kRelay:
+        gate_.forget_relayed();
+        return relaying_.set_relay(pool_.is_paused() ? nullptr : addresses_.find(change.relay()));
+      case pb::Change::kAddChild:
+        return relaying_.set_child(LinkKey::from(change.add_child()).value_or(LinkKey{}), true);
+      case pb::Change::kRemoveChild:
+        return relaying_.set_child(LinkKey::from(change.remove_child()).value_or(LinkKey{}), false);
       case pb::Change::kMeet:
         if (const link::Endpoint* caller = addresses_.find(change.meet());
             caller != nullptr && !pool_.is_paused())
           out_.add(action::Meet{*caller});
         return;
+      case pb::Change::kValue:
+        return values_.on_order(change.value());
       case pb::Change::kCheckShards:
         return checks_.check_for(change.check_shards());
       case pb::Change::kForgetOrphan:
@@ -269,11 +320,11 @@ class Core::Impl {
         return;
       case pb::Change::kFetch:
         if (const auto blob = BlobRef::from(change.fetch().blob()))
-          cache_.fetch(*blob, holders_in(change.fetch()));
+          cache_.fetch(*blob, addresses_.holders_in(change.fetch()));
         return;
       case pb::Change::kFetchPart:
         if (const auto part = BlobRef::from(change.fetch_part().blob()))
-          out_.add(action::FetchPart{part->hash, holders_in(change.fetch_part())});
+          out_.add(action::FetchPart{part->hash, addresses_.holders_in(change.fetch_part())});
         return;
       case pb::Change::kDrop:
         if (const auto blob = Hash::from(change.drop()))
@@ -319,14 +370,6 @@ class Core::Impl {
     if (known != nullptr) pool_.on_readers_changed(before, *known);
   }
 
-  [[nodiscard]] std::vector<link::Endpoint> holders_in(const pb::Change::Fetch& fetch) const {
-    std::vector<link::Endpoint> holders;
-    for (const std::string& key : fetch.sources()) {
-      if (const link::Endpoint* holder = addresses_.find(key)) holders.push_back(*holder);
-    }
-    return holders;
-  }
-
   void revoke(const pb::Revocations& list, Time now) {
     try {
       if (!revoked_.add(list)) return;
@@ -354,6 +397,7 @@ class Core::Impl {
   void permit(const pb::Change::Permit& permit) {
     const auto blob = Hash::from(permit.hash());
     const auto reader = LinkKey::from(permit.link_key());
+    if (blob && reader && is_value(*blob)) return out_.add(action::Permit{Hash{}, *reader});
     if (blob && reader && (cache_.has(*blob) || parts_.has(*blob) || *blob == Hash{}))
       out_.add(action::Permit{*blob, *reader});
   }
@@ -398,7 +442,7 @@ class Core::Impl {
   void on(const event::BlobChecked& checked, Time now) { checks_.on(checked, now); }
 
   void on(const event::BlobDamaged& damaged, Time now) {
-    if (damaged.was_misread) reports_.withdraw_results();
+    if (damaged.was_misread) values_.withdraw_results();
     checks_.on_damaged(damaged, now);
     if (!cache_.on_lost(damaged.blob, pb::Holding::DAMAGED, damaged.cause)) return;
     for (const ShardKey key : slice_.uses(damaged.blob)) {
@@ -415,7 +459,7 @@ class Core::Impl {
   void on(const event::FetchProgress& progress, Time now) {
     if (now >= progress_told_ + progress_period) {
       progress_told_ = now;
-      reports_.hurry();
+      reports_.hurry_vitals();
     }
     pb::Vitals& vitals = reports_.vitals();
     vitals.set_bytes_fetched(vitals.bytes_fetched() + progress.bytes);
@@ -426,7 +470,7 @@ class Core::Impl {
   }
   void on(const event::Throttled& line, Time) {
     reports_.vitals().set_throttled(line.throttled);
-    reports_.hurry();
+    reports_.hurry_vitals();
   }
   void on(const event::Measured& measured, Time) {
     reports_.vitals().set_cpu_micros(measured.cpu / 1us);
@@ -446,7 +490,9 @@ class Core::Impl {
   Uplink uplink_;
   FrameVerifier gate_;
   AddressBook addresses_;
+  Relaying relaying_{out_};
   ReportQueue reports_;
+  ValueExchange values_;
   EnvironmentParts parts_{reports_};
   Slice slice_;
   ShardCache cache_;
@@ -461,6 +507,7 @@ class Core::Impl {
   std::int64_t unix_time_ = 0;
   Time leave_by_ = never;
   bool dismissed_ = false;
+  bool is_catching_up_ = false;
   std::string standing_;
   Duration reported_round_trip_{};
 };

@@ -1,6 +1,7 @@
 // The bounds that both ends of a connection must agree on. docs/limits.md lists every bound.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -55,6 +56,11 @@ inline constexpr std::size_t rounds_in_flight = 4096;
 inline constexpr std::size_t tasks_in_flight = 262'144;
 inline constexpr std::size_t parameter_bytes_in_flight = 8 * MiB;
 inline constexpr std::size_t open_requests = 262'144;
+
+// Of a relay in a large pool's tree.
+inline constexpr std::size_t relay_children = 128;
+inline constexpr std::size_t relayed_bytes = 128 * KiB;  // of a frame
+inline constexpr std::chrono::milliseconds relay_gathering{10};
 
 // Results flow on credit: a receiver acknowledges each step, and a sender stops at the window.
 inline constexpr std::size_t credit_step = 1 * MiB;

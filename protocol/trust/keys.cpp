@@ -90,6 +90,15 @@ bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purp
                                      signer.bytes.data()) == 0;
 }
 
+Nonce tag_for(const Nonce& key, std::uint64_t number, std::string_view message) {
+  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_BYTES &&
+                sizeof(Nonce) == crypto_shorthash_siphashx24_KEYBYTES);
+  const std::string text = std::string(reinterpret_cast<const char*>(&number), sizeof number).append(message);
+  Nonce tag;
+  crypto_shorthash_siphashx24(tag.bytes.data(), bytes_of(text), text.size(), key.bytes.data());
+  return tag;
+}
+
 // The nonce is a keyed hash of the bytes, so that a core needs no randomness and no two texts share one.
 std::string seal(const Seed& seed, std::string_view bytes) {
   const Hash key = sealing_key(seed);

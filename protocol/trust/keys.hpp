@@ -54,6 +54,9 @@ class Signer {
 bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purpose,
                   const pb::Signed& message);
 
+// Authenticates the message with that number, for whoever else has the key. It is SipHash, of 128 bits.
+Nonce tag_for(const Nonce& key, std::uint64_t number, std::string_view message);
+
 // Encrypts and authenticates bytes for the holder of `seed` alone. Equal bytes give equal output.
 std::string seal(const Seed& seed, std::string_view bytes);
 std::optional<std::string> unseal(const Seed& seed, std::string_view sealed);

@@ -129,6 +129,8 @@ std::vector<Setting> make_settings() {
      [](Scenario& s, Text t) { s.coordinator.heartbeat = duration(t, 100ms, 1h); }},
     {"coordinator", "grace", "TIME", "How long a lost peer's replicas are waited for",
      [](Scenario& s, Text t) { s.coordinator.grace = duration(t); }},
+    {"coordinator", "tree_peers", "N", "With this many peers, whole rounds go through relays",
+     [](Scenario& s, Text t) { s.coordinator.tree_peers = number(t, 2U, 1'000'000U); }},
     {"coordinator", "repair", "BOOL", "false: shards stay where they were first put",
      [](Scenario& s, Text t) { s.coordinator.repair = truth(t); }},
 

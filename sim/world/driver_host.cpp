@@ -279,8 +279,9 @@ void DriverHost::round(const Handle& handle, const RoundSpec& spec,
     return submit(std::move(round), spec, parameters);
   }
   const auto blob = std::make_shared<const Blob>(
-      spec.is_update ? Blob::of(bytes)
-                     : Blob::unhashed_value(bytes, credentials().link.key, network().random.draw<Nonce>()));
+      spec.is_update   ? Blob::of(bytes)
+      : spec.is_hashed ? Blob::hashed_value(bytes)
+                       : Blob::unhashed_value(bytes, credentials().link.key, network().random.draw<Nonce>()));
   blob->ref.write_to(*parameters.mutable_blob());
   store(blob, true, [this, round, spec, parameters](RequestNumber pin, const CallState& state) mutable {
     round.parameters = pin;

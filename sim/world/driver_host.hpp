@@ -30,6 +30,7 @@ struct RoundSpec {
   bool folds = false;
   bool is_broadcast = false;  // the order goes as that, and not as the parameters
   std::uint32_t result_window = limits::result_window;
+  bool is_hashed = false;  // its large value
 };
 
 struct RoundReport {

@@ -93,6 +93,7 @@ class Member : public Host {
   void break_connection();
   // Whether a chunk of this blob can be read from it now.
   virtual bool serves(const LinkKey&, const Hash&) { return false; }
+  [[nodiscard]] virtual SharedBlob value(const Hash&) const { return nullptr; }
 
   void deliver(const Bytes& bytes);
 

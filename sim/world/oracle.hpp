@@ -56,6 +56,8 @@ class Oracle {
   std::uint64_t bytes_from_origin = 0;  // of shards, to peers
   std::uint64_t bytes_between_peers = 0;
   std::uint64_t apps_from_origin = 0;  // downloads
+  std::uint64_t frames_relayed = 0;
+  std::uint64_t values_between_peers = 0;
   std::uint64_t tasks_run = 0;
 
   // What the grid has promised to keep: for each name, the shards of each version that may be its current

@@ -48,12 +48,14 @@ void PeerHost::start() {
 void PeerHost::stop(bool silently) {
   if (!is_running()) return;
   hang_up(silently);
+  leave_tree(silently);
   core_.reset();
   fetches_.clear();
   workers_.clear();
   slots_.clear();
   ranks_.clear();
   apps_.clear();
+  values_.clear();
   end_life();
 }
 
@@ -120,6 +122,7 @@ void PeerHost::set_workers_frozen(bool frozen) {
 }
 
 bool PeerHost::serves(const LinkKey& reader, const Hash& blob) {
+  if (values_.contains(blob)) return true;
   if (apps_.contains(blob)) return apps_.at(blob).readers.contains(reader);
   const auto file = files_.find(blob);
   if (file == files_.end() || !file->second.readers.contains(reader)) return false;
@@ -240,11 +243,13 @@ void PeerHost::act(action::Restore& restore) {
 }
 
 void PeerHost::act(action::LoadParameters& load) {
-  download(*this, std::make_shared<Download>(Download{
-                      .blob = load.blob, .on_done = [this, blob = load.blob.hash](const SharedBlob& content) {
-                        handle(event::ParametersLoaded{blob, content,
-                                                       content ? "" : "the origin does not have them"});
-                      }}));
+  download(*this, std::make_shared<Download>(
+                      Download{.blob = load.blob,
+                               .holders = std::move(load.holders),
+                               .on_done = [this, blob = load.blob.hash](const SharedBlob& content) {
+                                 handle(event::ParametersLoaded{
+                                     blob, content, content ? "" : "the origin does not have them"});
+                               }}));
 }
 
 void PeerHost::act(action::Upload& result) {

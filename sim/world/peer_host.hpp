@@ -43,13 +43,19 @@ class PeerHost : public Member {
   }
   [[nodiscard]] std::uint64_t tasks_run() const { return tasks_run_; }
   [[nodiscard]] std::uint64_t bytes_fetched() const { return bytes_fetched_; }
+  [[nodiscard]] std::size_t children() const { return children_.size(); }
   bool serves(const LinkKey& reader, const Hash& blob) override;
+  [[nodiscard]] SharedBlob value(const Hash& name) const override {
+    return values_.contains(name) ? values_.find(name)->second : nullptr;
+  }
+  [[nodiscard]] std::size_t values() const { return values_.size(); }
 
   PeerSpec spec;
   Disk disk;
   bool fails_everything = false;
   bool lies = false;
-  double share_of_lies = 1;  // while it lies
+  bool garbles_relayed = false;  // what it passes on as a relay, in either direction
+  double share_of_lies = 1;      // while it lies
 
  private:
   struct File {
@@ -59,7 +65,9 @@ class PeerHost : public Member {
     std::set<LinkKey> readers;
   };
 
-  void on_connected() override { handle(peer::event::Connected{.hosts = {address()}}); }
+  void on_connected() override {
+    handle(peer::event::Connected{.hosts = {line().behind_nat ? "192.168.1.2" : address()}});
+  }
   void on_message(std::string_view bytes) override {
     handle(peer::event::Received{bytes, unix_time_at(now())});
   }
@@ -98,7 +106,19 @@ class PeerHost : public Member {
   void act(peer::action::Permit& permit);
   void act(peer::action::Restore& restore);
   void act(peer::action::LoadParameters& load);
+  void act(peer::action::ServeValue& serve) { values_.emplace(serve.value->ref.hash, serve.value); }
+  void act(peer::action::DropValue& drop) { values_.erase(values_.find(drop.value)); }
   static void act(peer::action::Meet&) {}
+  // These are in peer_relaying.cpp.
+  void act(peer::action::DialRelay& dial);
+  void act(peer::action::ToRelay& message);
+  void act(peer::action::AdmitChild& admit);
+  void act(peer::action::ToChildren& message);
+  void dial_relay(const LinkKey& relay, std::uint64_t attempt);
+  void cut_relay_link(bool tells_relay);
+  void leave_tree(bool silently);
+  void send_to(PeerHost& other, std::size_t bytes, Time& last_arrival, std::function<void()> arrive);
+  std::string garbled(std::string bytes);
   void act(peer::action::Upload& upload);
   void act(peer::action::StartWorker& start);
   void act(peer::action::WriteWorker& write);
@@ -107,9 +127,23 @@ class PeerHost : public Member {
   void act(peer::action::Hide& hide);
   void act(peer::action::HoldWorker& hold);
 
+  // A connection from a child to its relay.
+  struct TreeLink {
+    PeerHost* child;
+    PeerHost* relay;
+    std::uint64_t relay_life;
+    Time last_down = {};
+    Time last_up = {};
+    bool is_open = true;
+  };
+  std::shared_ptr<TreeLink> to_relay_;
+  std::uint64_t relay_attempt_ = 0;
+  std::map<LinkKey, std::shared_ptr<TreeLink>> children_;  // null until one has attached
+
   peer::SignatureCheck check_;
   std::optional<peer::Core> core_;
   std::map<Hash, File> files_;
+  std::multimap<Hash, SharedBlob> values_;
   std::map<std::string_view, std::string> saved_;
   std::uint64_t file_bytes_ = 0;
   std::uint64_t bytes_fetched_ = 0;  // in all its lives

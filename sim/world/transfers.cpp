@@ -66,10 +66,14 @@ void download(Member& host, const std::shared_ptr<Download>& job) {
   if (job->cancelled) return;
   Network& network = host.network();
   const auto again = [&host, job] { download(host, job); };
-  Host* source = usable_holder(host, *job);
-  SharedBlob content;
+  Member* holder = usable_holder(host, *job);
+  Host* source = holder;
+  SharedBlob content = holder != nullptr ? holder->value(job->blob.hash) : nullptr;
+  if (content && job->received == 0) ++network.oracle.values_between_peers;
   if (source == nullptr) {
-    if (!job->holders.empty() && job->searched < holder_patience) {
+    if (std::ranges::any_of(job->holders,
+                            [](const link::Endpoint& each) { return each.address.port != 0; }) &&
+        job->searched < holder_patience) {
       job->searched += retry_period;
       return host.after(retry_period, again);
     }

@@ -88,6 +88,8 @@ void WorkerModel::take(wire::Type type, std::string_view body) {
   } else if (type == wire::Type::broadcast) {
     const std::uint64_t number = take_front<wire::Broadcast>(body).number;
     broadcasts_[number] = Order::from(body);
+  } else if (type == wire::Type::operand) {
+    operands_.emplace_back(body.substr(sizeof(wire::Operand)));
   } else if (type == wire::Type::use) {
     used_ = broadcasts_.at(take_front<wire::Use>(body).number);
   } else if (type == wire::Type::forget) {
@@ -114,7 +116,8 @@ void WorkerModel::enqueue(const wire::Run& run, std::string_view rest) {
                     order,
                     (run.flags & wire::Run::alone) != 0,
                     std::exchange(step_, std::nullopt),
-                    fold};
+                    fold,
+                    std::exchange(operands_, {})};
     queue_.insert((run.flags & wire::Run::urgent) != 0 ? queue_.begin() : queue_.end(), task);
   }
 }
@@ -142,7 +145,9 @@ void WorkerModel::start_tasks() {
     const Task& task = running_.emplace(next->number, *next).first->second;
     queue_.erase(next);
     const Duration time =
-        seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed * the_.crowding());
+        !task.operands.empty()
+            ? 100us
+            : seconds(static_cast<double>(task.order.task_micros) / 1e6 / the_.speed * the_.crowding());
     later(time, [this, number = task.number, time] {
       finish(number, static_cast<std::uint32_t>(std::min<Duration>(time, 1h) / 1us));
     });
@@ -212,6 +217,9 @@ void WorkerModel::finish(std::uint64_t number, std::uint32_t micros) {
     take_step(task);
   } else if (the_.fails_everything) {
     wire::append(output_, wire::Result{number, wire::Status::error, micros}, "this PC is broken");
+  } else if (!task.operands.empty()) {
+    wire::append(output_, wire::Result{number, wire::Status::ok, micros},
+                 joined(task.operands[0], task.operands[1]));
   } else {
     const wire::Attach& attach = task.shard->attach;
     const std::string result = task.order.answer(

@@ -64,6 +64,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
     bool alone;
     std::optional<wire::Step> step;
     std::shared_ptr<Fold> fold;
+    std::vector<std::string> operands;
   };
 
   void later(Duration delay, std::function<void()> work);
@@ -87,6 +88,7 @@ class WorkerModel : public std::enable_shared_from_this<WorkerModel> {
   std::map<std::uint32_t, Shard> shards_;
   std::optional<wire::Step> step_;
   std::shared_ptr<Fold> fold_;
+  std::vector<std::string> operands_;
   std::map<std::uint64_t, Order> broadcasts_;
   std::optional<Order> used_;
   std::deque<Task> queue_;

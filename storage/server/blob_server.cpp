@@ -96,6 +96,7 @@ struct BlobServer::Impl {
 
   void on_closed(ConnectionId id) {
     connections.erase(id);
+    if (const auto child = children.extract(id)) policy.on_child(child.mapped(), false);
     std::erase_if(callers, [&](const Call& call) { return call.connection == id; });
     uploads.on_closed(id);
   }
@@ -109,7 +110,7 @@ struct BlobServer::Impl {
     const Time now = Time::clock::now();
     for (auto at = connections.begin(); at != connections.end();) {
       const auto [id, connection] = *at++;
-      if (now - connection.last_request >= idle_time) cut(id);
+      if (now - connection.last_request >= idle_time && !children.contains(id)) cut(id);
     }
     uploads.expire(now);
     sweeper.set(next_sweep = connections.empty() && uploads.empty() ? never : now + sweep_interval);
@@ -125,6 +126,9 @@ struct BlobServer::Impl {
     const Call call{id, connection.key, request.number(), blob.value_or(BlobRef{})};
     const bool same_version = request.version() == protocol_version;
     if (same_version && blob && request.kind() == Request::COMPLAIN) return check(call);
+
+    if (request.kind() == Request::PASS_UP && children.contains(id))
+      return policy.on_passed_up(call.key, *data);
 
     if (++connection.unanswered > transfer::unanswered_requests) return cut(id);
     if (!same_version)
@@ -143,12 +147,29 @@ struct BlobServer::Impl {
         if (request.length() > limits::chunk_bytes) return cut(id);
         if (policy.throttle != nullptr) policy.throttle->pay(data->size() + request.length());
         return answer(call, Reply::OK, std::string(request.length(), '.'));
+      case Request::ATTACH:
+        return attach(call);
       case Request::CALL:
       case Request::COME:
         return arrange_meeting(call, request.kind(), LinkKey::from(*data));
       default:
         return cut(id);
     }
+  }
+
+  void attach(const Call& call) {
+    if (!policy.is_child(call.key)) return answer(call, Reply::DENIED);
+    std::erase_if(children, [&](const auto& child) { return child.second == call.key; });
+    children[call.connection] = call.key;
+    policy.on_child(call.key, true);
+    answer(call, Reply::OK);
+  }
+
+  void pass_down(std::string_view message) {
+    Reply reply;
+    reply.set_status(Reply::OK);
+    const std::string head = transfer::head_of(reply);
+    for (const auto& [id, key] : children) policy.is_child(key) ? listener.send(id, head, message) : cut(id);
   }
 
   void arrange_meeting(const Call& call, Request::Kind kind, const std::optional<LinkKey>& other) {
@@ -226,10 +247,14 @@ struct BlobServer::Impl {
     return other != nullptr ? *other : keeper;
   }
 
+  [[nodiscard]] SharedBlob in_memory(const BlobRef& blob) const {
+    const SharedBlob other = policy.other_value(blob);
+    return other ? other : keeper.in_memory(blob);
+  }
+
   void serve_list(const Call& call) {
     if (!lets_read(call)) return;
-    if (const SharedBlob value = keeper.in_memory(call.blob))
-      return answer(call, Reply::OK, value->chunk_list);
+    if (const SharedBlob value = in_memory(call.blob)) return answer(call, Reply::OK, value->chunk_list);
     source_of(call).read_chunk_list(call.blob, job<Bytes>(call.key, [this, call](const Bytes& list) {
                                       list ? answer(call, Reply::OK, *list) : answer(call, Reply::MISSING);
                                     }));
@@ -244,7 +269,7 @@ struct BlobServer::Impl {
   void serve_piece(const Call& call, std::uint64_t offset, std::uint64_t length) {
     if (!is_piece_of(call.blob, offset, length)) return cut(call.connection);
     if (!lets_read(call)) return;
-    if (const SharedBlob value = keeper.in_memory(call.blob))
+    if (const SharedBlob value = in_memory(call.blob))
       return send_piece(call, std::string_view(value->bytes).substr(offset, length));
     const auto send = [this, call, start = offset % limits::chunk_bytes, length](const Bytes& chunk) {
       chunk ? send_piece(call, std::string_view(*chunk).substr(start, length)) : answer(call, Reply::MISSING);
@@ -328,6 +353,7 @@ struct BlobServer::Impl {
   std::map<LinkKey, int> jobs_of;
   int jobs = 0;
   std::set<Hash> checking;
+  std::map<ConnectionId, LinkKey> children;
   std::vector<Call> callers;  // who wait for the other to come
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
@@ -355,6 +381,10 @@ void BlobServer::meet(const link::Endpoint& origin, const link::Endpoint& caller
                       std::function<void(bool)> done) {
   impl_->loop.post(
       [impl = impl_.get(), origin, caller, done = std::move(done)] { impl->meet(origin, caller, done); });
+}
+
+void BlobServer::pass_down(std::string message) {
+  impl_->loop.post([impl = impl_.get(), message = std::move(message)] { impl->pass_down(message); });
 }
 
 std::uint16_t BlobServer::port() const { return impl_->listener.port(); }

@@ -27,6 +27,7 @@ class BlobServer {
     std::function<bool(const Hash&)> has = [](const Hash&) { return true; };
     // The store to serve the blob from, if that is not the keeper.
     std::function<BlobStore*(const Hash&)> other_store = [](const Hash&) { return nullptr; };
+    std::function<SharedBlob(const BlobRef&)> other_value = [](const BlobRef&) { return nullptr; };
     // Why the key may not store the blob; empty if it may.
     std::function<std::string(const LinkKey&, const BlobRef&)> refuses_upload =
         [](const LinkKey&, const BlobRef&) { return ""; };
@@ -35,6 +36,10 @@ class BlobServer {
     std::function<void(const LinkKey&, const BlobRef&)> on_uploaded = [](const LinkKey&, const BlobRef&) {};
     // Set at the origin, where peers meet. The second is to be told to come.
     std::function<void(const LinkKey& caller, const LinkKey& called)> on_called = nullptr;
+    // Set at a peer, which may be a relay.
+    std::function<bool(const LinkKey&)> is_child = [](const LinkKey&) { return false; };
+    std::function<void(const LinkKey&, bool is_attached)> on_child = nullptr;
+    std::function<void(const LinkKey&, std::string_view message)> on_passed_up = nullptr;
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.
@@ -44,6 +49,8 @@ class BlobServer {
   [[nodiscard]] std::uint16_t port() const;
   // Meets the caller by way of the origin, and serves it on that connection. Any thread may ask.
   void meet(const link::Endpoint& origin, const link::Endpoint& caller, std::function<void(bool met)> done);
+  // To every child. Any thread may ask.
+  void pass_down(std::string message);
   // Chunk bytes since the start. Any thread may ask.
   [[nodiscard]] std::uint64_t bytes_sent() const;
   [[nodiscard]] std::uint64_t bytes_received() const;

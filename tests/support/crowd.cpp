@@ -1,6 +1,7 @@
 #include "tests/support/crowd.hpp"
 
 #include <deque>
+#include <set>
 
 #include "client/driver/session.hpp"
 #include "peer/core/core.hpp"
@@ -37,23 +38,38 @@ std::string answer_as_a_worker(std::string_view messages) {
 
 }  // namespace
 
+// Relays and their children reach each other within the process.
 class LightPeer {
  public:
-  LightPeer(link::Loop& loop, const Credentials& keys, const std::filesystem::path& address,
-            const peer::Startup& startup)
-      : locator_(address, keys.coordinator.link_key),
+  using Directory = std::map<LinkKey, LightPeer*>;
+
+  LightPeer(link::Loop& loop, Directory& others, const Credentials& keys,
+            const std::filesystem::path& address, const peer::Startup& startup)
+      : key_(keys.link.key),
+        others_(others),
+        locator_(address, keys.coordinator.link_key),
         core_(keys, startup),
         pump_(loop, [this](Time now) { return flush(now); }),
         dialer_(loop, keys.link, link::control_bounds,
                 {.locate = [this] { return locator_.locate(); },
-                 .on_opened = [this] { handle(peer::event::Connected{}); },
+                 .on_opened = [this] { handle(peer::event::Connected{true, {"127.0.0.1"}}); },
                  .on_message = [this](std::string_view bytes) { handle(peer::event::Received{bytes}); },
-                 .on_lost = [this](link::Dialer::Loss) { handle(peer::event::Lost{}); }}) {}
+                 .on_lost = [this](link::Dialer::Loss) { handle(peer::event::Lost{}); }}) {
+    others[key_] = this;
+  }
 
  private:
   void handle(const peer::Event& event) {
     core_.handle(event, Time::clock::now());
     pump_.request();
+  }
+
+  void attach_to(Directory::iterator relay) {
+    if (relay_ != nullptr) relay_->children_.erase(this);
+    relay_ = relay != others_.end() ? relay->second : nullptr;
+    if (relay_ == nullptr) return;
+    relay_->children_.insert(this);
+    handle(peer::event::RelayLink{relay->first, true});
   }
 
   Time flush(Time now) {
@@ -62,6 +78,16 @@ class LightPeer {
     const Overloaded act{
         [&](const action::Send& send) { dialer_.send(send.bytes); },
         [&](const action::Redial&) { dialer_.redial(); },
+        [&](const action::DialRelay& dial) {
+          attach_to(dial.relay ? others_.find(dial.relay->key) : others_.end());
+        },
+        [&](const action::ToRelay& send) {
+          if (relay_ != nullptr) relay_->handle(event::FromChild{key_, send.bytes});
+        },
+        [&](const action::AdmitChild& admit) { handle(event::ChildLink{admit.child, admit.is_admitted}); },
+        [&](const action::ToChildren& send) {
+          for (LightPeer* child : children_) child->handle(event::FromRelay{send.bytes});
+        },
         [&](const action::Fetch& fetch) { handle(event::BlobReady{fetch.blob, 0}); },
         [&](const action::Drop& drop) { handle(event::BlobRemoved{drop.blob}); },
         [&](const action::StartWorker& start) { handle(event::WorkerStarted{start.worker}); },
@@ -80,6 +106,10 @@ class LightPeer {
     return output.wake_at;
   }
 
+  LinkKey key_;
+  Directory& others_;
+  LightPeer* relay_ = nullptr;
+  std::set<LightPeer*> children_;
   link::Locator locator_;
   peer::Core core_;
   link::Pump pump_;
@@ -88,6 +118,7 @@ class LightPeer {
 
 struct Crowd::Impl {
   link::Loop loop;
+  LightPeer::Directory directory;
   std::deque<LightPeer> peers;
   std::jthread thread;
 };
@@ -106,12 +137,19 @@ Crowd::Crowd(const std::filesystem::path& home, std::size_t peers, std::uint64_t
     admissions.push_back(admin->call(call));
   }
   for (const client::Ticket& admission : admissions) admission.wait();
+  // Real peers check a frame side by side. Here the first does it for all.
+  const auto check = [good = std::make_shared<pb::Signed>()](const SigningKey& signer, const SigningKey& grid,
+                                                             Purpose purpose, const pb::Signed& message) {
+    if (message.signature() == good->signature() && message.payload() == good->payload()) return true;
+    return is_signed_by(signer, grid, purpose, message) && (*good = message, true);
+  };
   for (const Credentials& key : keys) {
-    peer::Startup startup{.entropy = random_bytes<Seed>()};
+    peer::Startup startup{.entropy = random_bytes<Seed>(), .check_signature = check};
+    startup.facts.set_transfer_port(1);
     startup.facts.set_memory(budget);
     startup.facts.set_disk(budget);
     startup.facts.set_machine(key.self.name);
-    impl_->peers.emplace_back(impl_->loop, key, Home::find(home).address_file(), startup);
+    impl_->peers.emplace_back(impl_->loop, impl_->directory, key, Home::find(home).address_file(), startup);
   }
   impl_->thread = std::jthread([this](const std::stop_token& stop) {
     const std::stop_callback on_stop(stop, [&] { impl_->loop.stop(); });

@@ -36,7 +36,7 @@ void PeerHandler::tell_revocations(const Peer& peer) {
 
 void PeerHandler::take_pause(Peer& peer, const std::string& reason, Time now) {
   if (!Membership::set_paused(peer, reason.substr(0, most_reason_bytes), now)) return;
-  the_.placement.on_peer_changed(peer.id);
+  on_changed(peer);
   if (!peer.paused()) {
     the_.out.log_of(peer.name(), "is back at work");
     return the_.placement.offer_share(peer.id, now);
@@ -71,11 +71,32 @@ void PeerHandler::find_part(const Peer& peer, const pb::BlobRef& wanted) {
   part->write_to(*the_.members.change_for(peer.id).mutable_fetch_part()->mutable_blob());
 }
 
+void PeerHandler::on_changed(Peer& peer) {
+  the_.placement.on_peer_changed(peer.id);
+  the_.relays.on_peer_changed(peer);
+}
+
+bool PeerHandler::take_results(Peer& peer, const pb::FromPeer& message, Time now) {
+  if (!std::ranges::all_of(message.results(), is_well_formed)) return false;
+  for (const pb::Results& results : message.results()) {
+    the_.rounds.on_results(peer, results, now);
+    the_.rounds.free_unused(peer, results);
+  }
+  return true;
+}
+
 bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   InArena<pb::FromPeer> room;
   pb::FromPeer& message = *room;
-  if (!parse(message, bytes) || !std::ranges::all_of(message.results(), is_well_formed)) return false;
+  if (!parse(message, bytes)) return false;
   peer.last_heard = now;
+  for (pb::FromPeer inner; const pb::Relayed& relayed : message.relayed()) {
+    Peer* sender = the_.relays.admit(peer, relayed, now);
+    if (sender == nullptr || !parse(inner, relayed.message())) continue;
+    the_.out.routes().on_confirmed(sender->connection, inner.tree_number());
+    take_results(*sender, inner, now);
+  }
+  the_.relays.on_message(peer, message, now);
   if (message.wants_receipt()) {
     pb::ToPeer& note = the_.out.note_to(peer.connection);
     note.set_receipts(note.receipts() + 1);
@@ -85,10 +106,8 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   for (const bool has_met : message.meetings()) peer.last_meeting = has_met;
   if (message.has_vitals()) take_vitals(peer, message.vitals(), now);
   for (const pb::Holding& holding : message.holdings()) the_.placement.on_holding(peer, holding, now);
-  for (const pb::Results& results : message.results()) {
-    the_.rounds.on_results(peer, results, now);
-    the_.rounds.free_unused(peer, results);
-  }
+  if (!take_results(peer, message, now)) return false;
+  for (const pb::ValueReport& report : message.values()) the_.rounds.on_value(peer, report, now);
   for (const pb::Position& awaited : message.awaited()) the_.rounds.on_awaited(peer.id, awaited);
   for (const pb::Doubt& doubt : message.doubts()) the_.rounds.on_doubt(peer, doubt);
   for (const std::uint64_t driver : message.checked()) the_.doubts.on_checked(peer.id, driver);
@@ -104,7 +123,7 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   for (const pb::BlobRef& part : message.wanted_parts()) find_part(peer, part);
   if (Membership::on_leaving(peer, message.leaving(), message.for_good())) {
     the_.out.log_of(peer.name(), "is leaving");
-    the_.placement.on_peer_changed(peer.id);
+    on_changed(peer);
     leavers_.insert(peer.id);
   }
   return true;
@@ -124,7 +143,7 @@ void PeerHandler::on_lost(Peer& peer, std::string_view cause, Time now) {
   the_.plan_updates.on_lost(peer.id);
   the_.serving.on_lost(peer.id);
   the_.rounds.on_peer_lost(peer.id);
-  the_.placement.on_peer_changed(peer.id);
+  on_changed(peer);
   leavers_.erase(peer.id);
   // A quarantine is the admin's to end, so its record stays.
   if (!for_good || peer.record.quarantined()) return;
@@ -150,7 +169,7 @@ std::vector<ConnectionId> PeerHandler::every_second(Time now) {
                                                            : "";
     if (update(peer.told_state, standing)) the_.members.change_for(peer.id).set_standing(standing);
     if (now >= peer.last_heard + patience) silent.push_back(peer.connection);
-    if (the_.members.end_periods(peer, now)) the_.placement.on_peer_changed(peer.id);
+    if (the_.members.end_periods(peer, now)) on_changed(peer);
   }
   return silent;
 }
@@ -163,12 +182,13 @@ void PeerHandler::judge(Time now) {
                     : peer.standing.suspect() ? "is late with a task"
                                               : "is on time again");
     the_.placement.on_pace_changed(id, now);
+    the_.relays.on_peer_changed(the_.members[id]);
     if (peer.standing.suspect()) the_.rounds.on_peer_suspect(id);
   }
-  for (const PeerId id : the_.failures.take_benched()) the_.placement.on_peer_changed(id);
+  for (const PeerId id : the_.failures.take_benched()) on_changed(the_.members[id]);
   for (const PeerId id : the_.verifier.take_judged()) {
     if (the_.members[id].record.quarantined()) the_.rounds.on_peer_lost(id);
-    the_.placement.on_peer_changed(id);
+    on_changed(the_.members[id]);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "coordinator/core/data/placement.hpp"
 #include "coordinator/core/data/versions_after_backup.hpp"
 #include "coordinator/core/jobs/jobs.hpp"
+#include "coordinator/core/membership/relays.hpp"
 #include "coordinator/core/rounds/rounds.hpp"
 
 namespace warmgrid::coordinator {
@@ -30,6 +31,7 @@ class PeerHandler {
     Jobs& jobs;
     BlobAccess& access;
     PartSources& part_sources;
+    Relays& relays;
     Outbox& out;
   };
   explicit PeerHandler(Parts parts) : the_(parts) {}
@@ -48,6 +50,8 @@ class PeerHandler {
   void tell_revocations(const Peer& peer);
 
  private:
+  bool take_results(Peer& peer, const pb::FromPeer& message, Time now);
+  void on_changed(Peer& peer);
   void take_parts(const Peer& peer, const google::protobuf::RepeatedPtrField<std::string>& held);
   void find_part(const Peer& peer, const pb::BlobRef& wanted);
   void take_pause(Peer& peer, const std::string& reason, Time now);

@@ -34,8 +34,8 @@ class FetchRates {
     if (rates.empty()) return;
     std::ranges::nth_element(rates, rates.begin() + std::ssize(rates) / 2);
     usual_rate_ = rates[rates.size() / 2];
-    for (const auto& [id, spell] : spells_) {
-      if (now >= spell.since + telling_time) judge(members_[id], members_[id].fetch_rate);
+    for (Peer& peer : members_.peers()) {
+      if (peer.connected() && peer.fetch_rate > 0) judge(peer, peer.fetch_rate);
     }
   }
 
@@ -43,6 +43,7 @@ class FetchRates {
   static constexpr std::uint64_t telling_bytes = 512 * KiB;
   static constexpr Duration telling_time = 900ms;
   static constexpr double slowness = 4;
+  static constexpr double ample_rate = 2e6;  // above it, a lower rate is more likely the source's doing
 
   // A time in which it has had something to fetch.
   struct Spell {
@@ -59,7 +60,8 @@ class FetchRates {
            std::chrono::duration<double>(now - spell.since + 1ms).count();
   }
   void judge(Peer& peer, double rate) {
-    if (Membership::set_slow_line(peer, rate * slowness < usual_rate_)) replicas_.touch_all_on(peer.id);
+    if (Membership::set_slow_line(peer, rate < std::min(usual_rate_ / slowness, ample_rate)))
+      replicas_.touch_all_on(peer.id);
   }
 
   Membership& members_;

@@ -143,9 +143,13 @@ bool Placement::counts(const Holder& holder) const {
   return !holder.moving_out && members_[holder.peer].stays();
 }
 
+bool Placement::is_long_silent(PeerId peer) const {
+  const auto silence = silent_until_.find(peer);
+  return silence != silent_until_.end() && silence->second == never;
+}
+
 bool Placement::is_prompt(const Holder& holder) const {
-  const auto silence = silent_until_.find(holder.peer);
-  return (silence == silent_until_.end() || silence->second != never) &&
+  return !is_long_silent(holder.peer) &&
          (holder.copy >= Copy::stored || !members_[holder.peer].has_slow_line());
 }
 
@@ -321,7 +325,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
   bool on_its_way = false;
   for (const Holder& holder : shard.holders) {
     const Peer& peer = members_[holder.peer];
-    if (!peer.active() || peer.standing.silent() || !peer.listens()) continue;
+    if (!peer.active() || is_long_silent(peer.id) || !peer.listens()) continue;
     if (peer.has_slow_line() && origin_.has(shard.blob.hash)) continue;
     if (holder.copy >= Copy::stored && sources.size() < most_sources) sources.push_back(&peer);
     on_its_way |= holder.copy == Copy::fetching;
@@ -336,7 +340,7 @@ void Placement::direct_fetches(Shard& shard, Time now) {
     if (replicas_.load(target.id).fetching == 0) on_fetch_progress(target.id, now);
     rates_.on_started(target, now);
     replicas_.set_copy(shard, holder, Copy::fetching);
-    on_its_way |= target.listens() && !target.standing.silent() && !target.has_slow_line();
+    on_its_way |= target.listens() && !is_long_silent(target.id) && !target.has_slow_line();
   }
 }
 

@@ -45,6 +45,7 @@ class Placement {
 
  private:
   [[nodiscard]] bool counts(const Holder& holder) const;
+  [[nodiscard]] bool is_long_silent(PeerId peer) const;
   // It can serve the shard, or soon will.
   [[nodiscard]] bool is_prompt(const Holder& holder) const;
   bool make_room_for(Shard& shard);

@@ -132,7 +132,11 @@ const Assignment& TaskAssignment::assignment(const Version& version) {
   for (ShardIndex index = 0; index < assignment.server.size(); ++index) {
     if (assignment.server[index] != no_peer) assignment.shards[assignment.server[index]].push_back(index);
   }
-  // A peer that now serves nothing gets no whole rounds, so its stale list does no harm.
+  // A relay would still pass it whole rounds.
+  for (const auto& [peer, shards] : told) {
+    if (!shards.empty() && !assignment.shards.contains(peer))
+      members_.change_for(peer).mutable_serve()->set_version(raw(version.id));
+  }
   for (const auto& [peer, shards] : assignment.shards) {
     const std::pair terms(fold_blocks(members_, replicas_, version, peer, shards), members_[peer].trusted());
     if (std::exchange(assignment.terms[peer], terms) == terms && told[peer] == shards) continue;

@@ -20,11 +20,15 @@ struct Settings {
   Duration grace = 5min;    // how long a lost peer's replicas are waited for
   Duration settling = 10s;  // how long a start or a stall waits for the known peers to report
   std::uint16_t transfer_port = 0;
-  bool repair = true;  // the simulator turns it off, to show what replicas alone achieve
+  std::size_t tree_peers = 64;  // with this many, whole rounds go through relays
+  bool repair = true;           // the simulator turns it off, to show what replicas alone achieve
   std::string era;
   std::uint64_t peer_disk = UINT64_MAX;  // what a peer's uploads may take, until they are somebody's results
   std::uint64_t user_disk = UINT64_MAX;  // what each invited member's blobs may take
   Duration keep_jobs = std::chrono::days{7};  // from their end, if their files have been fetched
+
+  // A round on this many may use trees for its large values.
+  [[nodiscard]] std::size_t value_tree_peers() const { return std::max<std::size_t>(2, tree_peers / 8); }
 };
 
 using Records = std::map<std::string, std::string>;

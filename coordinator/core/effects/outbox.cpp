@@ -44,18 +44,26 @@ pb::Frame& Outbox::frame_to(ConnectionId peer, const LinkKey& key) {
   return frame;
 }
 
-void Outbox::broadcast(pb::Frame frame, std::vector<ConnectionId> peers) {
-  broadcasts_.push_back({std::move(frame), std::move(peers)});
-}
-
 pb::Signed Outbox::seal(pb::Frame& frame) {
   frame.set_incarnation(incarnation_.str());
   frame.set_number(++last_number_);
+  frame.set_last_tree_number(routes_.last_number());
   return signer_.sign(grid_, Purpose::frame, frame.SerializeAsString());
+}
+
+void Outbox::send_missed(ConnectionId peer, bool has_frame) {
+  for (FrameRoutes::Bytes& copy : routes_.catch_up(peer, has_frame)) add(action::Send{peer, std::move(copy)});
+}
+
+void Outbox::catch_up(ConnectionId peer) {
+  send_missed(peer, false);
+  note_to(peer).add_probes(0);
 }
 
 // A large frame goes in pieces, in the order in which a peer applies its parts.
 void Outbox::send_draft(ConnectionId peer, Draft& draft) {
+  if (const bool has_frame = !draft.frame.to().empty(); has_frame || !draft.note.probes().empty())
+    send_missed(peer, has_frame);
   pb::Frame piece;
   std::size_t size = 0;
   const auto send_piece = [&] {
@@ -82,15 +90,36 @@ void Outbox::send_draft(ConnectionId peer, Draft& draft) {
   send_piece();
 }
 
+void Outbox::send_broadcast(Broadcast& broadcast) {
+  std::vector<RoundId> rounds;
+  for (const pb::Run& run : broadcast.frame.runs()) rounds.push_back(RoundId{run.round()});
+  for (const auto& [peer, run] : broadcast.extras) rounds.push_back(RoundId{run.round()});
+  const std::optional<FrameRoutes::Route> route =
+      routes_.route(broadcast.frame, broadcast.peers, std::ranges::min(rounds));
+  const auto branch_of = [&](ConnectionId peer) { return route ? routes_.branch_of(peer) : peer; };
+  const auto pack = [&](pb::Frame& frame) {
+    pb::ToPeer message;
+    *message.mutable_frame() = seal(frame);
+    message.set_is_for_children(route && route->is_for_children);
+    return std::make_shared<const std::string>(message.SerializeAsString());
+  };
+  std::map<ConnectionId, pb::Frame> frames;
+  for (auto& [peer, run] : broadcast.extras) {
+    *frames.try_emplace(branch_of(peer), broadcast.frame).first->second.add_runs() = std::move(run);
+  }
+  FrameRoutes::Forms forms{pack(broadcast.frame)};
+  for (auto& [branch, frame] : frames) forms.by_branch[branch] = pack(frame);
+  for (const ConnectionId peer : route ? route->direct : broadcast.peers) {
+    send_missed(peer, !route);
+    add(action::Send{peer, forms.of(branch_of(peer))});
+  }
+  if (route) routes_.log(rounds, *route, std::move(forms));
+}
+
 Output Outbox::take() {
   for (auto& [peer, draft] : drafts_) send_draft(peer, draft);
   drafts_.clear();
-  for (Broadcast& broadcast : broadcasts_) {
-    pb::ToPeer message;
-    *message.mutable_frame() = seal(broadcast.frame);
-    const auto bytes = std::make_shared<const std::string>(message.SerializeAsString());
-    for (const ConnectionId peer : broadcast.peers) add(action::Send{peer, bytes});
-  }
+  for (Broadcast& broadcast : broadcasts_) send_broadcast(broadcast);
   broadcasts_.clear();
   return {std::exchange(actions_, {}), std::exchange(wake_at_, never)};
 }

@@ -8,6 +8,7 @@
 
 #include <deque>
 
+#include "coordinator/core/effects/frame_routes.hpp"
 #include "coordinator/core/effects/interface.hpp"
 #include "protocol/messages/driver.pb.h"
 
@@ -42,9 +43,19 @@ class Outbox {
   pb::ToPeer& note_to(ConnectionId peer) { return drafts_[peer].note; }
   // This flush's frame for one peer.
   pb::Frame& frame_to(ConnectionId peer, const LinkKey& key);
+  struct Broadcast {
+    pb::Frame frame;
+    std::vector<ConnectionId> peers;
+    std::deque<std::pair<ConnectionId, pb::Run>>
+        extras;  // each for one of those, and sent only to its branch
+  };
   // One frame for many peers, signed once. It follows this flush's addressed frames, so plan changes
   // arrive ahead of the rounds that rely on them.
-  void broadcast(pb::Frame frame, std::vector<ConnectionId> peers);
+  void broadcast(Broadcast broadcast) { broadcasts_.push_back(std::move(broadcast)); }
+
+  FrameRoutes& routes() { return routes_; }
+  // Sends the peer the tree frames that it may lack, and has it repeat what it has sent through its relay.
+  void catch_up(ConnectionId peer);
 
   Output take();
 
@@ -53,14 +64,12 @@ class Outbox {
     pb::ToPeer note;
     pb::Frame frame;
   };
-  struct Broadcast {
-    pb::Frame frame;
-    std::vector<ConnectionId> peers;
-  };
 
   void record(const std::string& peer, std::string text);
   pb::Signed seal(pb::Frame& frame);
   void send_draft(ConnectionId peer, Draft& draft);
+  void send_missed(ConnectionId peer, bool has_frame);
+  void send_broadcast(Broadcast& broadcast);
 
   SigningKey grid_;
   Signer signer_;
@@ -68,6 +77,7 @@ class Outbox {
   std::uint64_t last_number_ = 0;
   std::map<ConnectionId, Draft> drafts_;
   std::vector<Broadcast> broadcasts_;
+  FrameRoutes routes_;
   std::vector<Action> actions_;
   Time wake_at_ = never;
   Time now_;

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "coordinator/core/effects/outbox.hpp"
 #include "coordinator/core/membership/membership.hpp"
@@ -60,8 +61,8 @@ struct Session {
     std::uint64_t last = 0;
     bool warned = false;
   };
-  std::map<PeerId, Reliance> relies_on;  // every peer that has answered
-  std::uint64_t first_ordinal = 0;       // that this run of the coordinator has seen
+  std::unordered_map<PeerId, Reliance> relies_on;  // every peer that has answered
+  std::uint64_t first_ordinal = 0;                 // that this run of the coordinator has seen
   std::set<PeerId> awaited_checks;
   std::set<RoundId> audits;
 

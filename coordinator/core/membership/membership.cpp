@@ -11,10 +11,15 @@ static_assert(KeyRegistry::most_members + remembered_expelled < index_of(no_peer
 
 }  // namespace
 
+// A peer with no record is taken to stay for a working day.
+double Peer::mean_stay_hours() const {
+  return (static_cast<double>(record.seconds_up()) / 3600 + 8) /
+         (static_cast<double>(record.departures()) + 1);
+}
+
+// One that stays an hour counts half.
 double Peer::weight() const {
-  // A peer with no record is taken to stay for a working day. One that stays an hour counts half.
-  const double hours =
-      (static_cast<double>(record.seconds_up()) / 3600 + 8) / (static_cast<double>(record.departures()) + 1);
+  const double hours = mean_stay_hours();
   return std::max(1.0, static_cast<double>(capacity())) * hours / (hours + 1);
 }
 

@@ -22,6 +22,18 @@ struct PeerAddress {
   pb::Signed proof;
 };
 
+// A peer's place among the relays, on one connection.
+struct TreePlace {
+  Nonce key;
+  std::uint64_t sequence = 0;  // of its latest relayed message
+  PeerId relay = no_peer;
+  Duration detour{};  // that its results take
+  int misses = 0;     // of its relay, in a row
+  Time attach_by = never;
+  Time rests_until{};   // as a child
+  Time barred_until{};  // as a relay
+};
+
 struct Peer {
   enum class Presence {
     expelled,  // a newcomer may get its index, but not its id
@@ -50,6 +62,7 @@ struct Peer {
   std::map<PeerId, std::uint64_t> introduced;  // the others whose addresses it has been told
   double fetch_rate = 0;                       // bytes a second; 0 if unknown
 
+  TreePlace tree;
   PeerStanding standing;
   std::string told_state;  // "quarantined", "drained" or nothing
   Time paused_since;
@@ -85,6 +98,7 @@ struct Peer {
   [[nodiscard]] bool stays() const { return can_work() && !standing.leaving() && !record.draining(); }
   [[nodiscard]] bool takes_shards() const { return stays() && !standing.full(); }
   [[nodiscard]] std::uint64_t capacity() const { return std::min(facts.memory(), facts.disk()); }
+  [[nodiscard]] double mean_stay_hours() const;
   // Its claim on new shards: capacity, discounted if it tends to leave.
   [[nodiscard]] double weight() const;
 };

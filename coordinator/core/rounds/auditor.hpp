@@ -11,6 +11,7 @@
 #include <random>
 
 #include "coordinator/core/rounds/result_verifier.hpp"
+#include "coordinator/core/rounds/tree_choice.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -24,13 +25,15 @@ struct OperationRecord {
     bool is_erratic = false;  // it has given two results for one task
   };
 
-  std::map<PeerId, Standing> peers;
+  std::unordered_map<PeerId, Standing> peers;
   std::set<PeerId> unfolded;  // their folds have differed from another's
   Time varies_until;
   bool has_majority = false;  // a mismatch has been settled
   Time checker_after;
   PeerId suspect = no_peer;  // it repeats others' tasks too, so that it is not always the first to run
   std::uint32_t trials_left = 0;
+  bool has_large_results = false;
+  TreeChoice trees;
 };
 
 class Auditor {

@@ -7,13 +7,15 @@ namespace {
 constexpr Duration doubt_period = 5s;
 // Every peer of a batch gets the audits that share its frame. Beyond this in all, a signature is cheaper.
 constexpr std::size_t most_shared_bytes = 32 * KiB;
+constexpr std::size_t most_branch_bytes = 8 * KiB;  // of audits for one relay and its children
 
 }  // namespace
 
 void Dispatcher::watch(const Round& round, PeerId peer, std::size_t tasks, bool again, Time now) {
   if (round.tracer) round.tracer->on_dispatched(members_[peer], tasks, again, now);
   watchdog_.on_dispatched(peer, round.grant, round.id, static_cast<std::uint32_t>(tasks),
-                          grants_.usual_time(round.grant, round.run.operation()), now);
+                          grants_.usual_time(round.grant, round.run.operation()),
+                          round.run.parameters().has_blob() || round.operation->has_large_results, now);
 }
 
 Dispatcher::Outcome Dispatcher::start(Round& round, Time now) {
@@ -44,7 +46,7 @@ void Dispatcher::start_on(Round& round, PeerId peer, Time now) {
 
 void Dispatcher::flush() {
   for (auto& [version, batch] : batches_) {
-    if (!batch.peers.empty()) out_.broadcast(std::move(batch.frame), std::move(batch.peers));
+    if (!batch.peers.empty()) out_.broadcast(std::move(batch));
   }
   batches_.clear();
 }
@@ -93,14 +95,23 @@ bool Dispatcher::is_doomed(const Round& round, Trouble& trouble, Time now) const
 
 pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {
   const auto batch = round.is_audit ? batches_.find(round.version->id) : batches_.end();
-  if (batch == batches_.end() ||
-      (batch->second.bytes + round.run.ByteSizeLong()) * batch->second.peers.size() > most_shared_bytes ||
-      std::ranges::count(batch->second.peers, members_[peer].connection) == 0)
+  if (batch == batches_.end() || !serving_.assignment(*round.version).shards.contains(peer))
     return *members_.frame_to(peer).add_runs() = round.run;
-  pb::Run& run = *batch->second.frame.add_runs() = round.run;
-  run.set_to(members_[peer].identity.link_key.str());
-  batch->second.bytes += run.ByteSizeLong();
-  return run;
+  Batch& shared = batch->second;
+  const ConnectionId connection = members_[peer].connection;
+  const std::size_t bytes = round.run.ByteSizeLong() + sizeof(LinkKey);
+  pb::Run* run = nullptr;
+  if ((shared.bytes + bytes) * shared.peers.size() <= most_shared_bytes) {
+    run = shared.frame.add_runs();
+    shared.bytes += bytes;
+  } else if (out_.routes().has_tree() &&
+             (shared.extra_bytes[out_.routes().branch_of(connection)] += bytes) <= most_branch_bytes) {
+    run = &shared.extras.emplace_back(connection, pb::Run()).second;
+  } else {
+    return *members_.frame_to(peer).add_runs() = round.run;
+  }
+  (*run = round.run).set_to(members_[peer].identity.link_key.str());
+  return *run;
 }
 
 Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {

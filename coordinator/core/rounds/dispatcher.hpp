@@ -41,10 +41,9 @@ class Dispatcher {
   [[nodiscard]] std::uint64_t backups() const { return backups_; }
 
  private:
-  struct Batch {
-    pb::Frame frame;
+  struct Batch : Outbox::Broadcast {
     std::size_t bytes = 0;
-    std::vector<ConnectionId> peers;
+    std::map<ConnectionId, std::size_t> extra_bytes;  // by branch
   };
 
   Outcome place(Round& round, bool urgent, Time now);

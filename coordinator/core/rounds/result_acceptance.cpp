@@ -12,6 +12,9 @@ namespace {
 // this many, and alone once it has twice as many.
 constexpr std::size_t samples_per_frame = 8;
 constexpr Duration sample_delay = 100ms;
+// With relays, a frame of its own for each peer is far dearer, so they wait longer for a round to go with.
+constexpr std::size_t samples_per_tree_frame = 128;
+constexpr Duration sample_delay_in_tree = 2s;
 constexpr std::size_t most_audits_of_session = 4096;
 constexpr Duration audit_patience = 1min;  // for a second peer to take it up
 // Until a mismatch has been settled, an operation may be random, so shards are copied for it only slowly.
@@ -249,6 +252,7 @@ Round* Rounds::add_audit(const Round& round, ShardIndex shard, const ResultVerif
   audit.run.set_round(raw(id));
   audit.run.set_is_compared(true);
   audit.run.clear_result_window();
+  audit.run.clear_uses_trees();
   audit.check = round.check;
   audit.operation = round.operation;
   audit.is_audit = true;
@@ -264,9 +268,12 @@ Round* Rounds::add_audit(const Round& round, ShardIndex shard, const ResultVerif
   }
   waiting_audits_.push_back(id);
   const std::size_t samples = ++waiting_samples_[result.peer];
-  has_enough_samples_ |= samples >= samples_per_frame;
-  audit_at_ =
-      std::min(audit_at_, second != no_peer || samples >= 2 * samples_per_frame ? now : now + sample_delay);
+  const bool has_tree = the_.out.routes().has_tree();
+  has_enough_samples_ |=
+      samples >= samples_per_frame || (has_tree && waiting_audits_.size() >= samples_per_tree_frame);
+  audit_at_ = std::min(audit_at_, second != no_peer || samples >= 2 * samples_per_frame
+                                      ? now
+                                      : now + (has_tree ? sample_delay_in_tree : sample_delay));
   return &audit;
 }
 
@@ -282,7 +289,8 @@ void Rounds::start_audits(Time now) {
 }
 
 void Rounds::share_frames_with_audits(Time now) {
-  if (!has_enough_samples_ || !the_.dispatcher.has_batch()) return;
+  const bool have_waited = the_.out.routes().has_tree() && audit_at_ < now + sample_delay_in_tree / 2;
+  if (!(has_enough_samples_ || have_waited) || !the_.dispatcher.has_batch()) return;
   for (const RoundId id : take_waiting_audits()) {
     if (Round& audit = rounds_.at(id); !audit.audited && !the_.dispatcher.advance(audit, now).stuck) continue;
     due_.insert(id);

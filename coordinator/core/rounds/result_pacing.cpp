@@ -38,6 +38,7 @@ void Rounds::on_awaited(PeerId peer, const pb::Position& awaited) {
   Round* round = find(RoundId{awaited.round()});
   if (round == nullptr || round->is_audit || !round->started)
     return tell_reached(peer, RoundId{awaited.round()}, past_all_shards);
+  end_trees(*round, the_.out.now());
   round->awaited_positions[peer] = awaited.shard();
   pace_soon(*round);
   if (!round->troubles.empty()) due_.insert(round->id);

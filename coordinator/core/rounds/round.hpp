@@ -8,8 +8,10 @@
 #include "coordinator/core/membership/driver_sessions.hpp"
 #include "coordinator/core/rounds/auditor.hpp"
 #include "coordinator/core/rounds/failure_tracker.hpp"
+#include "coordinator/core/rounds/result_joins.hpp"
 #include "coordinator/core/rounds/result_verifier.hpp"
 #include "coordinator/core/rounds/round_tracer.hpp"
+#include "coordinator/core/rounds/value_spread.hpp"
 #include "warmgrid/fold_tree.hpp"
 
 namespace warmgrid::coordinator {
@@ -25,6 +27,13 @@ struct Task {
   [[nodiscard]] bool runs_on(PeerId peer) const { return std::ranges::find(runners, peer) != runners.end(); }
   void add_runner(PeerId peer) { *std::ranges::find(runners, no_peer) = peer; }
   void remove_runner(PeerId peer) { std::ranges::fill(std::ranges::remove(runners, peer), no_peer); }
+};
+
+struct ValueTrees {
+  std::set<PeerId> peers;  // that have reported, and so keep something
+  std::map<Hash, ValueSpread> spreads;
+  ResultJoins joins;
+  std::set<std::tuple<PeerId, ShardIndex, std::uint32_t>> joined;  // who has been told to make which spans
 };
 
 struct Round {
@@ -44,6 +53,8 @@ struct Round {
   std::size_t counted_tasks = 0;  // among its session's started ones
   std::map<ShardIndex, Trouble> troubles;
   Time submitted;
+  Time timed_since = never;           // for the choice between trees and the direct way
+  std::unique_ptr<ValueTrees> trees;  // if it began with them
   std::unique_ptr<RoundTracer> tracer;
   std::shared_ptr<const ProfilingSubset> subset;
   std::optional<pb::Check> check;

@@ -90,6 +90,7 @@ Round Rounds::make_round(Session& session, const pb::Submit& submit) {
 }
 
 bool Rounds::reopen(Round& round, const pb::Submit& submit) {
+  end_trees(round, the_.out.now());
   round.first_unfinished = 0;
   const auto again = [&](Task& task) { round.unfinished += std::exchange(task.finished, false) ? 1 : 0; };
   if (submit.shards().empty()) {

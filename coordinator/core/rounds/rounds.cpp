@@ -72,13 +72,14 @@ void Rounds::erase_request(Round& round) {
 
 void Rounds::erase(Round& round) {
   round.is_audit ? erase_audit(round) : erase_request(round);
-
+  end_trees(round, the_.out.now());
   for (auto& [shard, votes] : round.open_votes) the_.verifier.discard(votes);
   for (const auto& [peer, awaited] : round.awaited_positions) tell_reached(peer, round.id, past_all_shards);
   the_.datasets.release(round.version->id);
   the_.grants.release(round.grant);
   const RoundId id = round.id;
   for (auto* set : {&due_, &stuck_, &gathering_, &pacing_}) set->erase(id);
+  the_.out.routes().on_round_ended(id);
   rounds_.erase(id);
 }
 
@@ -122,6 +123,7 @@ bool Rounds::take(Round& round, Span span, const ResultVerifier::Result& result,
     return gather(round, add_result(round.gathered, span, result.data)), true;
   }
 
+  round.operation->has_large_results = true;
   the_.origin.hold_for(result.large->hash, session.user.signing_key);
   session.requests.at(round.number).results.emplace(span.end() - 1, result.large->hash);
   deliver_at_ = now;
@@ -203,8 +205,10 @@ bool Rounds::take_output(Round& round, PeerId peer, const pb::TaskOutput& output
 void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   Round* round = find(RoundId{results.round()});
   if (round == nullptr || peer.record.quarantined()) return;
-  bool has_printed = false;
-  for (const pb::TaskOutput& output : results.outputs()) has_printed |= take_output(*round, peer.id, output);
+  if (round->run.uses_trees()) trees_due_.insert(round->id);
+  if (!results.failures().empty()) end_trees(*round, now);
+  bool has_news = false;
+  for (const pb::TaskOutput& output : results.outputs()) has_news |= take_output(*round, peer.id, output);
   std::uint32_t answered = 0;
   std::uint64_t bytes = 0;
   const auto was_asked = [&](ShardIndex shard) {
@@ -219,6 +223,8 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   std::uint64_t claimed = 0;  // so that no message costs more than the round
   // Null for a large result that the peer has not stored as it must.
   const auto on_span = [&](Span span, const ResultVerifier::Result* result) {
+    if (round->trees) round->trees->joins.on_arrived(peer.id, span);
+    if (is_joined(*round, peer.id, span)) return has_news = true, on_joined(*round, span, result, now);
     claimed += span.count;
     if (span.count > 1 && claimed > round->tasks.size()) return;
     const bool is_folded = span.count > 1 || round->audited;
@@ -246,7 +252,7 @@ void Rounds::on_results(Peer& peer, const pb::Results& results, Time now) {
   for (const pb::TaskFailure& failure : results.failures()) {
     if (was_asked(failure.shard())) take_failure(*round, peer.id, failure, now);
   }
-  if (answered == 0) return has_printed ? finish_if_done(*round, now) : void();
+  if (answered == 0) return has_news ? finish_if_done(*round, now) : void();
   round->session->relies_on[peer.id];
 
   if (round->tracer) round->tracer->on_answered(peer.id, results, answered, bytes, now);
@@ -283,6 +289,8 @@ void Rounds::finish_if_done(Round& round, Time now) {
   if (round.is_audit) return erase(round);
   if (round.tracer) *round.gathered.mutable_trace() = round.tracer->finish(now);
   deliver(round);
+  if (round.timed_since != never)
+    round.operation->trees.on_timed(round.trees != nullptr, now - round.timed_since);
   ++by_latency_[latency::bucket_of(now - round.submitted)];
   time_in_rounds_ += now - round.submitted;
   ++round.session->rounds_done;
@@ -293,6 +301,7 @@ void Rounds::finish_if_done(Round& round, Time now) {
 }
 
 void Rounds::on_peer_suspect(PeerId peer) {
+  end_trees_with(peer);
   for (const RoundId id : the_.watchdog.rounds_on(peer)) due_.insert(id);
 }
 
@@ -304,6 +313,7 @@ void Rounds::on_peer_lost(PeerId peer) {
     due_.insert(id);
   }
   the_.watchdog.on_lost(peer);
+  end_trees_with(peer);
 }
 
 void Rounds::explain(Round& round, const Dispatcher::Outcome& outcome) {
@@ -380,6 +390,7 @@ void Rounds::start_queued(Time now) {
       round.started = true;
       session->started_tasks += round.counted_tasks = round.tasks.size();
       exempt_from_folding(round);
+      choose_trees(round, now);
       if (the_.dispatcher.start(round, now).stuck) stuck_.insert(round.id);
       return false;
     });
@@ -391,6 +402,7 @@ void Rounds::start_queued(Time now) {
 void Rounds::every_second(Time now) {
   the_.verifier.dismiss_checkers(now);
   explain_ = true;
+  trees_due_ = with_trees_;
   for (const RoundId id : stuck_) {
     Round& round = rounds_.at(id);
     for (auto& [shard, trouble] : round.troubles) trouble.forget_refusals();
@@ -440,6 +452,7 @@ void Rounds::flush(Time now) {
     }
   }
   explain_ = false;
+  for (const RoundId id : std::exchange(trees_due_, {})) advance_trees(rounds_.at(id), now);
   for (const RoundId id : std::exchange(pacing_, {})) pace(rounds_.at(id), now);
   if (now >= deliver_at_) {
     for (const RoundId id : std::exchange(gathering_, {})) deliver(rounds_.at(id));

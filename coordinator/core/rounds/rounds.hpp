@@ -13,6 +13,7 @@ namespace warmgrid::coordinator {
 class Rounds {
  public:
   struct Parts {
+    const Settings& settings;
     Membership& members;
     Datasets& datasets;
     OriginBlobs& origin;
@@ -52,6 +53,7 @@ class Rounds {
   void on_taken(Session& session, const pb::Position& taken);
   void on_unattended(Session& session, RequestNumber number);
   void on_awaited(PeerId peer, const pb::Position& awaited);
+  void on_value(const Peer& peer, const pb::ValueReport& report, Time now);
   void on_doubt(const Peer& peer, pb::Doubt doubt);
   void on_peer_suspect(PeerId peer);
   void on_peer_lost(PeerId peer);
@@ -116,6 +118,16 @@ class Rounds {
   void advance_fold_audit(Round& audit, Time now);
   void conclude_fold_audit(Round& audit, const ResultVerifier::Result& result, Time now);
 
+  // In value_trees.cpp, with on_value().
+  void choose_trees(Round& round, Time now);
+  void advance_trees(Round& round, Time now);
+  void end_trees(Round& round, Time now);
+  void end_trees_with(PeerId peer);
+  static bool is_parameter_of(const Round& round, const BlobRef& blob);
+  bool take_held(Round& round, const Peer& peer, const pb::ValueReport& report, Time now);
+  static bool is_joined(const Round& round, PeerId peer, Span span);
+  void on_joined(Round& round, Span span, const ResultVerifier::Result* result, Time now);
+
   Parts the_;
   RoundId last_id_{};
   std::unordered_map<RoundId, Round> rounds_;
@@ -125,6 +137,8 @@ class Rounds {
   std::set<RoundId> stuck_;          // to advance when the plan changes, and every second
   std::set<RoundId> gathering_;      // with results that the driver has not had
   std::set<RoundId> pacing_;         // whose peers may be waiting for the driver no longer
+  std::set<RoundId> with_trees_;
+  std::set<RoundId> trees_due_;  // of those, to advance in this flush
   Time deliver_at_ = never;
   std::vector<RoundId> waiting_audits_;
   std::map<PeerId, std::size_t> waiting_samples_;

@@ -30,12 +30,13 @@ TaskWatchdog::Watch* TaskWatchdog::find(PeerId peer, GrantId grant) {
 }
 
 void TaskWatchdog::on_dispatched(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks,
-                                 std::optional<Duration> usual, Time now) {
+                                 std::optional<Duration> usual, bool has_large_values, Time now) {
   Watch& watch = peers_[peer][grant];
   if (watch.parts.empty()) watch.heard = now;
   if (watch.parts.empty() || round < watch.parts.begin()->first) watch.progressed = now;
   Part& part = watch.parts[round];
   part.tasks += tasks;
+  part.has_large_values = has_large_values;
   part.patience = usual ? std::max(least_patience, slowness_factor * *usual) : new_operation_patience;
   check_at_ = std::min(check_at_, now + first_probe);
 }
@@ -128,15 +129,17 @@ Time TaskWatchdog::examine(const Peer& peer, GrantId grant, Watch& watch, Durati
   if (!watch.probed && !watch.parts.empty()) {
     const Duration interval =
         std::clamp((watch.heard - watch.progressed) / 4, first_probe, longest_probe_interval);
-    if (passed(watch.heard + interval + peer.round_trip() + crowding)) {
+    if (passed(watch.heard + interval + peer.round_trip() + peer.tree.detour + crowding)) {
       out_.note_to(peer.connection).add_probes(raw(grant));
       watch.probed = now;
     }
   }
   const auto slowest = slowest_answers_.find(peer.id);
+  const bool may_queue = !watch.parts.empty() && watch.parts.begin()->second.has_large_values;
   const Duration probe_patience =
-      std::clamp(slowest != slowest_answers_.end() ? 2 * slowest->second : Duration{}, least_probe_patience,
-                 most_probe_patience);
+      may_queue ? most_probe_patience
+                : std::clamp(slowest != slowest_answers_.end() ? 2 * slowest->second : Duration{},
+                             least_probe_patience, most_probe_patience);
   watch.silent = watch.probed &&
                  (watch.silent || passed(*watch.probed + probe_patience + 3 * peer.round_trip() + crowding));
   const bool slow = !watch.parts.empty() && !watch.parts.begin()->second.is_holding &&

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "coordinator/core/membership/membership.hpp"
@@ -18,7 +19,7 @@ class TaskWatchdog {
 
   // `usual` is how long the operation's results have lately been apart, if it has run before.
   void on_dispatched(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks,
-                     std::optional<Duration> usual, Time now);
+                     std::optional<Duration> usual, bool has_large_values, Time now);
   // Returns how long the peer took over these, where the round was first in its queue.
   Duration on_answered(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks, Time now);
   void on_withdrawn(PeerId peer, GrantId grant, RoundId round, std::uint32_t tasks, Time now);
@@ -41,6 +42,7 @@ class TaskWatchdog {
     std::uint32_t tasks = 0;
     Duration patience{};
     bool is_holding = false;
+    bool has_large_values = false;  // behind which a probe may queue
   };
   struct Watch {
     std::map<RoundId, Part> parts;  // oldest first
@@ -57,8 +59,8 @@ class TaskWatchdog {
 
   Membership& members_;
   Outbox& out_;
-  std::map<PeerId, Watches> peers_;
-  std::map<PeerId, Duration> slowest_answers_;  // to recent probes
+  std::unordered_map<PeerId, Watches> peers_;
+  std::unordered_map<PeerId, Duration> slowest_answers_;  // to recent probes
   Time check_at_ = never;
 };
 

@@ -53,6 +53,21 @@ struct Received {
   std::int64_t unix_time = 0;
 };
 struct Lost {};
+struct RelayLink {
+  LinkKey relay;
+  bool is_open;
+};
+struct FromRelay {
+  std::string_view bytes;
+};
+struct ChildLink {
+  LinkKey child;
+  bool is_open;
+};
+struct FromChild {
+  LinkKey child;
+  std::string bytes;
+};
 struct AskedToLeave {
   bool for_good = false;
 };
@@ -177,19 +192,34 @@ struct SlotCleared {
 }  // namespace event
 using Event =
     std::variant<event::Connected, event::PortMapped, event::Met, event::Received, event::Lost,
-                 event::AskedToLeave, event::Paused, event::Budgeted, event::Throttled, event::Measured,
-                 event::DiagnosticDone, event::FetchProgress, event::FetchFailed, event::BlobReady,
-                 event::BlobNotStored, event::BlobCold, event::BlobDamaged, event::BlobChecked,
-                 event::BlobRemoved, event::PartWanted, event::PartHeld, event::PartDropped,
-                 event::ParametersLoaded, event::Uploaded, event::WorkerStarted, event::WorkerOutput,
-                 event::WorkerStderr, event::Shown, event::WorkerExited, event::SlotPacket, event::SlotTook,
-                 event::SlotNews, event::SlotUploaded, event::SlotCleared>;
+                 event::RelayLink, event::FromRelay, event::ChildLink, event::FromChild, event::AskedToLeave,
+                 event::Paused, event::Budgeted, event::Throttled, event::Measured, event::DiagnosticDone,
+                 event::FetchProgress, event::FetchFailed, event::BlobReady, event::BlobNotStored,
+                 event::BlobCold, event::BlobDamaged, event::BlobChecked, event::BlobRemoved,
+                 event::PartWanted, event::PartHeld, event::PartDropped, event::ParametersLoaded,
+                 event::Uploaded, event::WorkerStarted, event::WorkerOutput, event::WorkerStderr,
+                 event::Shown, event::WorkerExited, event::SlotPacket, event::SlotTook, event::SlotNews,
+                 event::SlotUploaded, event::SlotCleared>;
 
 namespace action {
 struct Send {
   std::string bytes;
 };
 struct Redial {};
+// Hang up on the earlier one, and keep dialling this one, if any.
+struct DialRelay {
+  std::optional<link::Endpoint> relay;
+};
+struct ToRelay {
+  std::string bytes;
+};
+struct AdmitChild {
+  LinkKey child;
+  bool is_admitted;
+};
+struct ToChildren {
+  std::string bytes;
+};
 struct Welcomed {
   std::uint16_t transfer_port;
 };
@@ -253,6 +283,14 @@ struct Restore {
 struct LoadParameters {
   BlobRef blob;
   std::uint64_t driver = 0;
+  std::vector<link::Endpoint> holders = {};
+};
+// Let other peers fetch it, until there have been as many DropValues.
+struct ServeValue {
+  SharedBlob value;
+};
+struct DropValue {
+  Hash value;
 };
 struct Upload {
   enum class Kind { snapshot, hashed_result, unhashed_result };
@@ -331,13 +369,15 @@ struct ClearSlot {
   WorkerId process;
 };
 }  // namespace action
-using Action = std::variant<action::Send, action::Redial, action::Welcomed, action::Refused, action::Save,
-                            action::Check, action::Exit, action::Log, action::RunDiagnostic, action::Meet,
-                            action::Fetch, action::FetchPart, action::Verify, action::Drop, action::Permit,
-                            action::Restore, action::LoadParameters, action::Upload, action::StartWorker,
-                            action::WriteWorker, action::KillWorker, action::Show, action::Hide,
-                            action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot,
-                            action::PeekSlot, action::SaveSlot, action::FinishSlot, action::ClearSlot>;
+using Action =
+    std::variant<action::Send, action::Redial, action::DialRelay, action::ToRelay, action::AdmitChild,
+                 action::ToChildren, action::Welcomed, action::Refused, action::Save, action::Check,
+                 action::Exit, action::Log, action::RunDiagnostic, action::Meet, action::Fetch,
+                 action::FetchPart, action::Verify, action::Drop, action::Permit, action::Restore,
+                 action::LoadParameters, action::ServeValue, action::DropValue, action::Upload,
+                 action::StartWorker, action::WriteWorker, action::KillWorker, action::Show, action::Hide,
+                 action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot, action::PeekSlot,
+                 action::SaveSlot, action::FinishSlot, action::ClearSlot>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {

@@ -48,6 +48,7 @@ void ReportQueue::cancel(RoundId round, const std::set<ShardIndex>& shards) {
 void ReportQueue::start_over(bool connected) {
   withdraw_results();
   connected_ = connected;
+  relaying_.leave();
   message_.Clear();
   message_bytes_ = unconfirmed_bytes_ = next_flight_bytes_ = 0;
   window_ = {};
@@ -65,7 +66,7 @@ void ReportQueue::grow_in_window(std::size_t bytes) {
   if (!connected_ || next_flight_bytes_ < std::max(window_.room(), Window::smallest / 2)) return grow(bytes);
   unconfirmed_bytes_ += next_flight_bytes_;
   flights_.push_back(window_.start(std::exchange(next_flight_bytes_, 0), now_));
-  message_.set_wants_receipt(true);
+  next().set_wants_receipt(true);
   send();
 }
 
@@ -110,7 +111,6 @@ void ReportQueue::holding(const Hash& blob, pb::Holding::State state, const std:
 
 void ReportQueue::result(const RoundName& round, Span span, ResultBytes data, std::uint32_t micros,
                          Duration held) {
-  tasks_done_ += span.count;
   if (data.view.size() > limits::inline_bytes) {
     if (auto leaving = early_.admit({round, span, data.take(), micros, held})) upload(std::move(*leaving));
   } else if (window_.room() > 0 || backlog_.lets_pass(round.driver, data.view.size())) {
@@ -209,8 +209,13 @@ bool ReportQueue::is_congested_for(std::uint64_t driver) const {
 }
 
 void ReportQueue::send() {
-  if (std::exchange(vitals_changed_, false)) *message_.mutable_vitals() = vitals_;
-  std::string bytes = message_.SerializeAsString();
+  std::string bytes;
+  const bool is_direct = std::exchange(is_direct_, false) || (vitals_changed_ && message_.results().empty());
+  if (is_direct || (!message_.results().empty() && !relaying_.send(message_, now_))) {
+    if (std::exchange(vitals_changed_, false)) *message_.mutable_vitals() = vitals_;
+    relaying_.add_to(message_);
+    bytes = message_.SerializeAsString();
+  }
   message_.Clear();
   message_bytes_ = 0;
   urgent_ = false;
@@ -227,6 +232,9 @@ void ReportQueue::flush() {
   }
   if (message_bytes_ > 0) send_at_ = std::min(send_at_, now_ + gathering_period);
   if (urgent_ || out_.is_due(send_at_, now_)) send();
+  if (!relaying_.is_due(now_)) return;
+  next();
+  send();
 }
 
 }  // namespace warmgrid::peer

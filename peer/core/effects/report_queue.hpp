@@ -6,6 +6,7 @@
 #include <set>
 
 #include "peer/core/effects/interface.hpp"
+#include "peer/core/effects/relaying.hpp"
 #include "peer/core/effects/waiting_results.hpp"
 #include "protocol/messages/window.hpp"
 
@@ -16,7 +17,8 @@ pb::TaskFailure failure_of(ShardIndex shard, pb::TaskFailure::Kind kind, std::st
 
 class ReportQueue {
  public:
-  ReportQueue(Output& out, std::string folder) : out_(out), folder_(std::move(folder)) {}
+  ReportQueue(Output& out, Relaying& relaying, std::string folder)
+      : out_(out), relaying_(relaying), folder_(std::move(folder)) {}
 
   // Without the path of the peer's folder.
   [[nodiscard]] std::string redacted(std::string text) const;
@@ -26,6 +28,7 @@ class ReportQueue {
   void start_over(bool connected);
 
   void holding(const Hash& blob, pb::Holding::State state, const std::string& cause = {});
+  void count_tasks(std::uint32_t tasks) { tasks_done_ += tasks; }
   void result(const RoundName& round, Span span, ResultBytes data, std::uint32_t micros, Duration held);
   void failure(RoundId round, ShardIndex shard, pb::TaskFailure::Kind kind, std::string_view message) {
     failure(round, failure_of(shard, kind, message));
@@ -39,6 +42,8 @@ class ReportQueue {
   void on_uploaded(const event::Uploaded& uploaded);
   // Results wait a moment for company unless this is called.
   void hurry() { urgent_ = true; }
+  // The same, for vitals that the coordinator must have at once.
+  void hurry_vitals() { next(); }
 
   void probe_answer(GrantId grant) { next().add_probe_answers(raw(grant)); }
   void diagnostic_report(pb::DiagnosticReport report);
@@ -56,12 +61,14 @@ class ReportQueue {
   void want_part(const BlobRef& part) { part.write_to(*next().add_wanted_parts()); }
   void hold_part(const Hash& part) { next().add_held_parts(part.str()); }
   void outer_address(pb::Signed address) { *next().mutable_outer_address() = std::move(address); }
+  void value(pb::ValueReport report) { *next().add_values() = std::move(report); }
   void meeting(bool has_connected) { next().add_meetings(has_connected); }
   void heartbeat() { next().set_heartbeat(true); }
   void leaving(bool for_good) {
     next().set_leaving(true);
     message_.set_for_good(for_good);
   }
+  [[nodiscard]] bool is_connected() const { return connected_; }
   [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
   [[nodiscard]] std::uint64_t bytes_fetched() const { return vitals_.bytes_fetched(); }
   // The caller may change them: they go out with the next message, which this does not cause.
@@ -93,7 +100,7 @@ class ReportQueue {
   };
 
   pb::FromPeer& next() {
-    urgent_ = true;
+    urgent_ = is_direct_ = true;
     return message_;
   }
   pb::Results& results_of(RoundId round);
@@ -106,11 +113,13 @@ class ReportQueue {
   void send();
 
   Output& out_;
+  Relaying& relaying_;
   std::string folder_;
   bool connected_ = false;
   pb::FromPeer message_;
   std::size_t message_bytes_ = 0;
   bool urgent_ = false;
+  bool is_direct_ = false;  // it has more than results
   Time send_at_ = never;
   pb::Vitals vitals_;
   bool vitals_changed_ = false;

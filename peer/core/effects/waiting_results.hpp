@@ -2,16 +2,21 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "protocol/messages/ids.hpp"
+#include "protocol/messages/blob.hpp"
 #include "warmgrid/fold_tree.hpp"
 
 namespace warmgrid::peer {
+
+// Has a round's worker fold two of its results, in a task on that shard. `done` gets nothing if it fails.
+using Joiner = std::function<void(ShardIndex shard, std::vector<SharedBlob> operands,
+                                  std::function<void(std::optional<std::string_view>)> done)>;
 
 // A round, by the names that the coordinator and its driver have for it.
 struct RoundName {
@@ -25,6 +30,8 @@ struct RoundName {
     bool may_defer = false;  // no result waits in the worker for a later task
   };
   Pace pace = {};
+  bool uses_trees = false;
+  std::shared_ptr<const Joiner> joiner = nullptr;  // if its folded results may be held for joining
 };
 
 struct ResultBytes {

@@ -39,7 +39,7 @@ void ShardChecks::result(const RoundName& round, VersionId version, Span span, R
     cost += cost_of(sources_.emplace_back(source->blob).size);
   }
   if (micros * 1us < task_to_check * cost) {
-    reports_.result(round, span, data, micros, held);
+    values_.result(round, span, data, micros, held);
     sweep_at_ = std::max(earliest_sweep_, sweep_at_ - micros * 1us);
     for (const BlobRef& source : sources_) note_use(source, round);
     return;
@@ -56,7 +56,7 @@ void ShardChecks::result(const RoundName& round, VersionId version, Span span, R
       if (--waiting->unchecked > 0 || connection != connection_) return;
       if (!waiting->is_sound)
         return reports_.failure(round.id, span, pb::TaskFailure::REFUSED, "its copy of the shard is damaged");
-      reports_.result(round, span, {waiting->data, &waiting->data}, micros, held);
+      values_.result(round, span, {waiting->data, &waiting->data}, micros, held);
       reports_.hurry();
     });
   }

@@ -8,15 +8,20 @@
 #include <functional>
 #include <unordered_map>
 
-#include "peer/core/effects/report_queue.hpp"
+#include "peer/core/effects/value_exchange.hpp"
 #include "peer/core/shards/plan_slice.hpp"
 
 namespace warmgrid::peer {
 
 class ShardChecks {
  public:
-  ShardChecks(const Slice& slice, ReportQueue& reports, Output& out, const Seed& entropy)
-      : slice_(slice), reports_(reports), out_(out), last_doubt_(hash_of("doubt" + entropy.str()).prefix()) {}
+  ShardChecks(const Slice& slice, ReportQueue& reports, ValueExchange& values, Output& out,
+              const Seed& entropy)
+      : slice_(slice),
+        reports_(reports),
+        values_(values),
+        out_(out),
+        last_doubt_(hash_of("doubt" + entropy.str()).prefix()) {}
 
   // These two pass on what was made from a shard, now or after its check.
   void result(const RoundName& round, VersionId version, Span span, ResultBytes data, std::uint32_t micros,
@@ -67,6 +72,7 @@ class ShardChecks {
 
   const Slice& slice_;
   ReportQueue& reports_;
+  ValueExchange& values_;
   Output& out_;
   std::unordered_map<Hash, Shard> shards_;  // those with uses that no check has yet cleared
   std::deque<Hash> sweep_;                  // these two may name shards that need no check any more

@@ -2,13 +2,13 @@
 
 namespace warmgrid::peer {
 
-bool Broadcasts::provide(const std::vector<BlobRef>& blobs, std::uint64_t driver, Process* process) {
+bool Broadcasts::provide(const std::vector<BlobRef>& blobs, const RoundName& round, Process* process) {
   bool has_all = true;
   for (const BlobRef& blob : blobs) {
     const auto [entry, is_new] = values_.try_emplace(blob.hash, Value{blob.size});
     Value& value = entry->second;
     value.used = ++last_use_;
-    if (is_new) out_.add(action::LoadParameters{blob, driver});
+    if (is_new) exchange_.load(round, blob);
     if (value.content && process != nullptr && process->is_ready())
       process->write_with(std::exchange(value.content, {}), wire::Broadcast{value.number = ++last_number_});
     has_all &= value.number != 0;

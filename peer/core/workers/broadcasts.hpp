@@ -3,16 +3,17 @@
 
 #include <map>
 
+#include "peer/core/effects/value_exchange.hpp"
 #include "peer/core/workers/worker_session.hpp"
 
 namespace warmgrid::peer {
 
 class Broadcasts {
  public:
-  explicit Broadcasts(Output& out) : out_(out) {}
+  explicit Broadcasts(ValueExchange& exchange) : exchange_(exchange) {}
 
   // Asks for those that are not here. Returns whether the process has all of them now.
-  bool provide(const std::vector<BlobRef>& blobs, std::uint64_t driver, Process* process);
+  bool provide(const std::vector<BlobRef>& blobs, const RoundName& round, Process* process);
   // For the next Run, once they have been provided.
   void write_uses(const std::vector<BlobRef>& blobs, Process& process) const;
   void on_loaded(const event::ParametersLoaded& loaded);
@@ -40,7 +41,7 @@ class Broadcasts {
 
   void drop(const Hash& hash, Process* process);
 
-  Output& out_;
+  ValueExchange& exchange_;
   std::map<Hash, Value> values_;
   std::uint64_t last_number_ = 0;
   std::uint64_t last_use_ = 0;

@@ -117,7 +117,7 @@ void Worker::trim_broadcasts() {
 bool Worker::send(std::uint64_t first, TaskBatch& batch) {
   std::vector<std::uint32_t> slots(batch.tasks.size());
   bool complete = !stopping_ && !draining_ && (!batch.parameter_hash || batch.parameter_blob);
-  complete &= broadcasts_.provide(batch.broadcasts, batch.round.driver, stopping_ ? nullptr : process());
+  complete &= broadcasts_.provide(batch.broadcasts, batch.round, stopping_ ? nullptr : process());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (batch.tasks[i].state != State::waiting) continue;
     const ShardKey key{batch.version, batch.tasks[i].shard};
@@ -140,7 +140,8 @@ bool Worker::send(std::uint64_t first, TaskBatch& batch) {
     if (end == begin) continue;
     if (batch.step) process_->write(*batch.step);
     broadcasts_.write_uses(batch.broadcasts, *process_);
-    if (const auto& fold = batch.fold; fold && !alone)
+    for (const SharedBlob& operand : batch.operands) process_->write_with(operand, wire::Operand{});
+    if (const auto& fold = batch.fold; fold && (!alone || !batch.operands.empty()))
       process_->write(fold->terms,
                       std::string_view(reinterpret_cast<const char*>(fold->blocks.data()),
                                        fold->blocks.size() * sizeof(Span)),

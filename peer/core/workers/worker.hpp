@@ -35,6 +35,7 @@ struct TaskBatch {
     std::vector<Span> blocks;
   };
   std::optional<Fold> fold;
+  std::vector<SharedBlob> operands;  // of a join, which has one task and a `then`
   bool urgent = false;
   Time arrived;
   std::vector<Task> tasks;
@@ -62,6 +63,7 @@ class Worker {
     const Slice& slice;
     ShardCache& cache;
     ReportQueue& reports;
+    ValueExchange& values;
     ShardChecks& checks;
     Output& out;
     const pb::PeerFacts& facts;
@@ -138,7 +140,7 @@ class Worker {
   std::string dataset_;
   Surroundings the_;
   std::optional<Process> process_;
-  Broadcasts broadcasts_{the_.out};
+  Broadcasts broadcasts_{the_.values};
   std::uint32_t pid_ = 0;
   bool stopping_ = false;
   bool draining_ = false;

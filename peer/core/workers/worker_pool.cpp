@@ -24,7 +24,7 @@ std::optional<TaskBatch::Fold> fold_of(const pb::Run& run, const Slice::Version&
   const std::vector<Span> blocks =
       run.shards().empty() ? version.blocks
                            : std::vector{Span{run.shards(0), static_cast<std::uint32_t>(run.shards_size())}};
-  if (blocks.empty()) return std::nullopt;
+  if (blocks.empty() && !run.uses_trees()) return std::nullopt;
   return TaskBatch::Fold{
       run.fold().name(),
       {run.fold().shards(), static_cast<std::uint32_t>(blocks.size()), run.fold().is_one_block() ? 1U : 0U},
@@ -182,11 +182,32 @@ void WorkerPool::refuse(const pb::Run& run, const std::vector<ShardIndex>& shard
 void WorkerPool::launch(Entry& pooled, TaskBatch batch, const pb::Payload& parameters) {
   batch.parameters = parameters.data();
   if (const auto blob = BlobRef::from(parameters.blob())) {
-    if (loading_parameters_.insert(blob->hash).second)
-      the_.out.add(action::LoadParameters{*blob, batch.round.driver});
+    batch.parameter_blob = the_.values.find(batch.round.id, blob->hash);
+    if (!batch.parameter_blob && loading_parameters_.insert(blob->hash).second)
+      the_.values.load(batch.round, *blob);
     batch.parameter_hash = blob->hash;
   }
   pooled.worker.accept(std::move(batch));
+}
+
+// The fold sees the round's parameters, as it does between the peer's own tasks.
+Joiner WorkerPool::joiner_for(TaskBatch round, const pb::Payload& parameters) {
+  round.operation.clear();
+  round.fold->blocks.clear();
+  round.fold->terms.blocks = 0;
+  round.urgent = true;
+  return [this, round = std::move(round), parameters](ShardIndex shard, std::vector<SharedBlob> operands,
+                                                      const auto& done) {
+    const auto permission = permissions_.find(round.grant_id);
+    if (is_paused() || permission == permissions_.end() || permission->second.grant != round.grant ||
+        revoked_.contains(round.grant->user.signing_key))
+      return done(std::nullopt);
+    TaskBatch join = round;
+    join.tasks = {{shard}};
+    join.operands = std::move(operands);
+    join.then = [done](const TaskBatch::Outcome& outcome) { done(outcome.result); };
+    launch(*permission->second.pooled, std::move(join), parameters);
+  };
 }
 
 void WorkerPool::run(const pb::Run& run, Time now) {
@@ -244,6 +265,9 @@ void WorkerPool::run(const pb::Run& run, Time now) {
   }
   batch.fold = fold_of(run, *version);
   batch.round.pace = {std::min(run.result_window(), limits::result_window), run.reached(), !batch.fold};
+  batch.round.uses_trees = run.uses_trees();
+  if (run.uses_trees() && batch.fold && !batch.round.is_compared)
+    batch.round.joiner = std::make_shared<const Joiner>(joiner_for(batch, run.parameters()));
   batch.tasks.reserve(shards.size());
   for (const ShardIndex shard : shards) batch.tasks.push_back({shard});
   launch(*pooled, std::move(batch), run.parameters());
@@ -292,6 +316,7 @@ bool WorkerPool::is_prepared(const Hash& blob) {
 
 void WorkerPool::on(const event::ParametersLoaded& loaded, Time) {
   loading_parameters_.erase(loaded.blob);
+  the_.values.on_loaded(loaded);
   for (auto& [key, pooled] : entries_) pooled.worker.on_parameters(loaded);
 }
 
@@ -332,7 +357,7 @@ void WorkerPool::publish_workers() {
     facts.set_dataset(pooled->worker.dataset());
     facts.set_app(pooled->worker.app().hash.str());
   }
-  the_.reports.hurry();
+  the_.reports.hurry_vitals();
 }
 
 void WorkerPool::start(Entry& pooled, Time now) {

@@ -73,6 +73,7 @@ class WorkerPool {
   Entry& hold_entry(const Grant& grant, Time now);
   void open_state(const pb::StateNews& news, Time now);
   void close_state(std::uint64_t id, Time now);
+  Joiner joiner_for(TaskBatch round, const pb::Payload& parameters);
   void launch(Entry& pooled, TaskBatch batch, const pb::Payload& parameters);
   [[nodiscard]] bool has_too_many_tasks(const Identity& user) const;
   [[nodiscard]] bool refuses(const Identity& user) const {

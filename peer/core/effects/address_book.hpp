@@ -57,6 +57,14 @@ class AddressBook {
     return found == endpoints_.end() ? nullptr : &found->second;
   }
 
+  [[nodiscard]] std::vector<link::Endpoint> holders_in(const pb::Change::Fetch& fetch) const {
+    std::vector<link::Endpoint> holders;
+    for (const std::string& key : fetch.sources()) {
+      if (const link::Endpoint* holder = find(key)) holders.push_back(*holder);
+    }
+    return holders;
+  }
+
  private:
   SigningKey grid_;
   SignatureCheck check_;
