@@ -95,10 +95,11 @@ bool Dispatcher::is_doomed(const Round& round, Trouble& trouble, Time now) const
 
 pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {
   const auto batch = round.is_audit ? batches_.find(round.version->id) : batches_.end();
-  if (batch == batches_.end() || !serving_.assignment(*round.version).shards.contains(peer))
-    return *members_.frame_to(peer).add_runs() = round.run;
+  if (batch == batches_.end()) return *members_.frame_to(peer).add_runs() = round.run;
   Batch& shared = batch->second;
   const ConnectionId connection = members_[peer].connection;
+  if (!serving_.assignment(*round.version).shards.contains(peer) && shared.idle_checkers.insert(peer).second)
+    shared.peers.push_back(connection);
   const std::size_t bytes = round.run.ByteSizeLong() + sizeof(LinkKey);
   pb::Run* run = nullptr;
   if ((shared.bytes + bytes) * shared.peers.size() <= most_shared_bytes) {

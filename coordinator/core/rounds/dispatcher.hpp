@@ -44,6 +44,7 @@ class Dispatcher {
   struct Batch : Outbox::Broadcast {
     std::size_t bytes = 0;
     std::map<ConnectionId, std::size_t> extra_bytes;  // by branch
+    std::set<PeerId> idle_checkers;                   // who serve no shard, and get the frame for an audit
   };
 
   Outcome place(Round& round, bool urgent, Time now);
