@@ -14,8 +14,6 @@ constexpr int most_strikes = 3;
 constexpr Duration barred_time = 10min;
 constexpr Duration child_rest = 10s;
 
-bool may_be_child(const Peer& peer) { return peer.can_work() && !peer.standing.leaving(); }
-
 // Lower is better: near the coordinator, then on a fast line, then likely to stay.
 auto merit_of(const Peer& peer) {
   return std::tuple{peer.round_trip() / 3ms, -std::ilogb(1 + peer.fetch_rate), -peer.mean_stay_hours()};
@@ -77,16 +75,16 @@ void Relays::on_failure(Peer& child, Time now) {
 }
 
 void Relays::on_peer_changed(Peer& peer) {
-  if (peer.tree.relay != no_peer && !may_be_child(peer)) detach(peer);
+  if (peer.tree.relay != no_peer && !peer.stays()) detach(peer);
   if (!relays_.contains(peer.id)) return;
-  if (!may_be_child(peer)) return dissolve(peer);
+  if (!peer.stays()) return dissolve(peer);
   out_.routes().set_usable(peer.connection, !peer.standing.silent());
   if (!peer.standing.silent()) return;
   for (const PeerId child : relays_.at(peer.id).children) out_.catch_up(members_[child].connection);
 }
 
 bool Relays::may_relay(const Peer& peer, Time now) const {
-  return may_be_child(peer) && peer.listens() && !peer.has_slow_line() && !peer.standing.suspect() &&
+  return peer.stays() && peer.listens() && !peer.has_slow_line() && !peer.standing.suspect() &&
          now >= peer.tree.barred_until;
 }
 
@@ -172,19 +170,19 @@ void Relays::every_second(Time now) {
   std::size_t working = 0;
   std::vector<Peer*> idle;
   for (Peer& peer : members_.peers()) {
-    if (!may_be_child(peer) || (relays_.contains(peer.id) && peer.has_slow_line())) {
+    if (!peer.stays() || (relays_.contains(peer.id) && peer.has_slow_line())) {
       if (peer.tree.relay != no_peer) detach(peer);
       if (relays_.contains(peer.id)) dissolve(peer);
     }
     if (peer.tree.relay != no_peer && now >= peer.tree.attach_by) on_failure(peer, now);
-    working += may_be_child(peer) ? 1 : 0;
+    working += peer.stays() ? 1 : 0;
   }
   if (4 * working < 3 * settings_.tree_peers) {
     while (!relays_.empty()) dissolve(members_[relays_.begin()->first]);
   }
   if (working < settings_.tree_peers) return;
   for (Peer& peer : members_.peers()) {
-    if (may_be_child(peer) && peer.tree.relay == no_peer && !relays_.contains(peer.id) &&
+    if (peer.stays() && peer.tree.relay == no_peer && !relays_.contains(peer.id) &&
         now >= peer.tree.rests_until)
       idle.push_back(&peer);
   }

@@ -13,5 +13,6 @@ add_library(jumping_clock SHARED jumping_clock.cpp)
 add_library(stalling_disk SHARED stalling_disk.cpp)
 warmgrid_add_test(churn_test
   SOURCES churn_test.cpp damage_test.cpp invitation_test.cpp nat_test.cpp network_test.cpp restart_test.cpp state_test.cpp
+    tree_test.cpp
   LIBRARIES warmgrid_local_grid warmgrid_peer_core)
 add_dependencies(churn_test grid_app jumping_clock stalling_disk)
