@@ -182,6 +182,11 @@ TEST_F(Owner, BandwidthIsHeldToBothWays) {
   start = std::chrono::steady_clock::now();
   EXPECT_EQ(work.data.run<std::string>(work.app.op("echo"), 0, std::string(MiB, 'x')).size(), MiB + 1);
   EXPECT_GT(std::chrono::steady_clock::now() - start, 1700ms);
+
+  // Each of these fits in a control message, and comes back three times.
+  start = std::chrono::steady_clock::now();
+  for (int i = 0; i < 8; ++i) work.data.map<std::string>(work.app.op("echo"), std::string(60'000, 'x'));
+  EXPECT_GT(std::chrono::steady_clock::now() - start, 1200ms);
 }
 
 TEST_F(Owner, ASlowLineHoldsUpNobodyElse) {

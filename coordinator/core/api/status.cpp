@@ -51,7 +51,7 @@ void describe(const StatusReport::Parts& parts, const Peer& peer, pb::PeerStatus
   *status.mutable_facts() = peer.facts;
   *status.mutable_vitals() = peer.vitals;
   status.set_tasks(peer.tasks_done);
-  status.set_audit(peer.trusted() ? "trusted" : Auditor::is_proven(peer) ? "proven" : "new");
+  status.set_audit(peer.trusted() ? "trusted" : peer.proven() ? "proven" : "new");
   status.set_unconfirmed_tasks(peer.unconfirmed_tasks);
   status.set_speed(peer.speed);
   status.set_availability(availability_of(peer, parts.out.now()));

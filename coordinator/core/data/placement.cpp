@@ -263,7 +263,14 @@ void Placement::add_missing(Shard& shard) {
   if (members_.awaits_reports() && !shard.fresh)
     wanted = std::min(wanted, std::max(here + awaited, shard.holders.size()));
 
-  for (; here < std::max(1U, shard.checkers) || here + awaited < wanted; ++here) {
+  // In a large pool, most rounds would otherwise wait for some copy on which to confirm a new peer's result.
+  const auto needs_confirming = [&](const Holder& holder) {
+    return counts(holder) && !members_[holder.peer].trusted() && !members_[holder.peer].proven();
+  };
+  const bool needs_two = wanted > 1 && out_.routes().has_tree() && !members_.awaits_reports() &&
+                         std::ranges::any_of(shard.holders, needs_confirming);
+
+  for (; here < std::max(needs_two ? 2U : 1U, shard.checkers) || here + awaited < wanted; ++here) {
     // A move whose target has vanished is called off.
     const auto mover = std::ranges::find_if(shard.holders, [&](const Holder& holder) {
       return holder.moving_out && members_[holder.peer].stays();

@@ -34,6 +34,8 @@ struct TreePlace {
   Time barred_until{};  // as a relay
 };
 
+inline constexpr std::uint32_t results_to_prove = 64;
+
 struct Peer {
   enum class Presence {
     expelled,  // a newcomer may get its index, but not its id
@@ -80,6 +82,7 @@ struct Peer {
     return record.trust() == pb::MemberRecord::IF_LOCAL ? identity.is_local
                                                         : record.trust() == pb::MemberRecord::TRUSTED;
   }
+  [[nodiscard]] bool proven() const { return record.confirmed() >= results_to_prove; }
   [[nodiscard]] bool connected() const { return presence == Presence::connected; }
   [[nodiscard]] bool paused() const { return !vitals.paused().empty(); }
   [[nodiscard]] bool listens() const { return address && facts.transfer_port() != 0; }

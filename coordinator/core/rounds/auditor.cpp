@@ -7,7 +7,6 @@
 namespace warmgrid::coordinator {
 namespace {
 
-constexpr std::uint32_t results_to_prove = 64;
 constexpr std::uint32_t results_after_loss = 256;
 constexpr std::uint32_t tasks_per_sample = 40;
 constexpr std::uint32_t state_sample_width = 8;  // so that few rounds wait for a second peer
@@ -32,8 +31,6 @@ std::uint32_t owed_by(const OperationRecord& operation, PeerId peer) {
 
 }  // namespace
 
-bool Auditor::is_proven(const Peer& peer) { return peer.record.confirmed() >= results_to_prove; }
-
 std::shared_ptr<OperationRecord> Auditor::record_of(const pb::GrantProof& grant,
                                                     const std::string& operation) {
   if (operations_.size() >= most_operation_records)
@@ -55,7 +52,7 @@ bool Auditor::picks(Sampler& sampler, std::uint32_t width) {
 
 Auditor::Need Auditor::need_of(Peer& peer, const OperationRecord& operation, bool reads_state) {
   if (peer.trusted() || varies(operation)) return Need::nothing;
-  if (!is_proven(peer) || owed_by(operation, peer.id) > 0) return Need::confirmation;
+  if (!peer.proven() || owed_by(operation, peer.id) > 0) return Need::confirmation;
   if (samplers_.size() <= index_of(peer.id)) samplers_.resize(index_of(peer.id) + 1);
   if (!picks(samplers_[index_of(peer.id)][reads_state ? 1 : 0], reads_state ? state_sample_width : 1))
     return Need::nothing;
@@ -64,7 +61,7 @@ Auditor::Need Auditor::need_of(Peer& peer, const OperationRecord& operation, boo
 
 bool Auditor::may_fold(const Peer& peer, const OperationRecord& operation) const {
   return peer.trusted() || varies(operation) ||
-         (is_proven(peer) && owed_by(operation, peer.id) == 0 && !operation.unfolded.contains(peer.id));
+         (peer.proven() && owed_by(operation, peer.id) == 0 && !operation.unfolded.contains(peer.id));
 }
 
 bool Auditor::judge_folds(OperationRecord& operation, const pb::Check* declared, const Votes& votes) {
@@ -82,9 +79,9 @@ void Auditor::on_agreed(OperationRecord& operation, PeerId id) {
   if (standing.owed == 1) standing = {.agreements = standing.agreements};
   if (standing.owed > 1) --standing.owed;
   Peer& peer = members_[id];
-  if (is_proven(peer) || peer.presence == Peer::Presence::expelled) return;
+  if (peer.proven() || peer.presence == Peer::Presence::expelled) return;
   peer.record.set_confirmed(peer.record.confirmed() + 1);
-  if (is_proven(peer)) members_.save(peer);
+  if (peer.proven()) members_.save(peer);
 }
 
 std::size_t Auditor::likeliest(const OperationRecord& operation, const Votes& votes) const {
@@ -128,7 +125,7 @@ Auditor::Verdict Auditor::on_outvoted(OperationRecord& operation, bool is_declar
   if (!is_declared && !lost.large && !won.large && differ_by_rounding(lost.data, won.data, possible_rounding))
     return {2, differ_by_rounding(lost.data, won.data) ? no_peer : lost.peer};
 
-  const bool was_proven = is_proven(peer);
+  const bool was_proven = peer.proven();
   standing.was_proven |= was_proven;
   peer.record.set_confirmed(0);
   if (was_proven && peer.presence != Peer::Presence::expelled) members_.save(peer);

@@ -41,7 +41,6 @@ class Auditor {
   Auditor(Membership& members, Outbox& out, std::uint64_t seed)
       : members_(members), out_(out), random_(seed) {}
 
-  static bool is_proven(const Peer& peer);
   std::shared_ptr<OperationRecord> record_of(const pb::GrantProof& grant, const std::string& operation);
   void forget(PeerId peer);
 
