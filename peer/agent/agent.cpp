@@ -108,10 +108,7 @@ class Agent {
         blob_store_, credentials_.link, *options_.listen,
         storage::BlobServer::Policy{
             .admits = [this](const LinkKey& key) { return permits_.knows(key); },
-            .may_read =
-                [this](const LinkKey& key, const Hash& blob) {
-                  return permits_.allows(key, is_value(blob) ? Hash{} : blob);
-                },
+            .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); },
             .throttle = &throttle_,
             .other_store = [this](const Hash& blob) { return parts_.store_of(blob); },
             .other_value = [this](const BlobRef& blob) { return values_.find(blob); },
@@ -340,7 +337,9 @@ class Agent {
   }
 
   void act(action::ServeValue& serve) { values_.add(serve.value); }
-  void act(action::DropValue& drop) { values_.remove_one(drop.value); }
+  void act(action::DropValue& drop) {
+    if (values_.remove_one(drop.value)) permits_.withdraw(drop.value);
+  }
   void act(action::LoadParameters& load) {
     transfers_.download(
         load.blob, std::move(load.holders),

@@ -15,9 +15,11 @@ class ServedValues {
     values_.emplace(value->ref.hash, value);
   }
 
-  void remove_one(const Hash& name) {
+  // Returns whether that was the last.
+  bool remove_one(const Hash& name) {
     const std::scoped_lock lock(mutex_);
     if (const auto found = values_.find(name); found != values_.end()) values_.erase(found);
+    return !values_.contains(name);
   }
 
   [[nodiscard]] SharedBlob find(const BlobRef& value) const {

@@ -294,7 +294,7 @@ class Core::Impl {
           out_.add(action::Meet{*caller});
         return;
       case pb::Change::kValue:
-        return values_.on_order(change.value());
+        return pool_.on_value_order(change.value(), now);
       case pb::Change::kCheckShards:
         return checks_.check_for(change.check_shards());
       case pb::Change::kForgetOrphan:
@@ -397,8 +397,9 @@ class Core::Impl {
   void permit(const pb::Change::Permit& permit) {
     const auto blob = Hash::from(permit.hash());
     const auto reader = LinkKey::from(permit.link_key());
-    if (blob && reader && is_value(*blob)) return out_.add(action::Permit{Hash{}, *reader});
-    if (blob && reader && (cache_.has(*blob) || parts_.has(*blob) || *blob == Hash{}))
+    // So that its connection is still good in the next round.
+    if (blob && reader && values_.has(*blob)) out_.add(action::Permit{Hash{}, *reader});
+    if (blob && reader && (values_.has(*blob) || cache_.has(*blob) || parts_.has(*blob) || *blob == Hash{}))
       out_.add(action::Permit{*blob, *reader});
   }
 

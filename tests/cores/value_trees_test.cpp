@@ -113,6 +113,26 @@ TEST_F(ValueTrees, UntrustedPeersPassOnOnlyWhatIsHashed) {
   EXPECT_EQ(oracle.values_between_peers, 2 * 14);
 }
 
+TEST_F(ValueTrees, TheDriversLineCountsInTheChoice) {
+  join_many(16, {.line = {.up = 10e6}});
+  sim::DriverHost& far = add_driver("far", {.up = 1e6, .down = 1e6});
+  far.start();
+  std::optional<Handle> own;
+  far.put("own", make_shards(16, KiB), 2,
+          [&](std::optional<Handle> made, const std::string&) { own = std::move(made); });
+  ASSERT_TRUE(run_until([&] { return own.has_value(); }, 1h));
+  run_for(5s);
+  std::optional<RoundReport> report;
+  for (int i = 0; i < 8; ++i) {
+    report.reset();
+    far.round(*own,
+              {.order = {.salt = ++salt_, .task_micros = 500, .result_bytes = value_bytes}, .folds = true},
+              [&](const RoundReport& done) { report = done; });
+    ASSERT_TRUE(run_until([&] { return report.has_value(); }, 1h));
+  }
+  EXPECT_EQ(report->results, 1);
+}
+
 TEST(ValueTreesUnderChurn, KeepTheBitsAndLeaveNothingBehind) {
   for (std::uint64_t seed = 1; seed <= 15; ++seed) ValueTrees(seed).churn(sim::Random(seed, 1));
 }

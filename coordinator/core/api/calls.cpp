@@ -144,6 +144,7 @@ void Calls::release(Session& session, RequestNumber number, Time now, Time keep_
   }
   if (found == session.requests.end()) return;
   const Request& request = found->second;
+  if (request.on_all_taken) request.on_all_taken(now);
   if (request.version) the_.datasets.release(*request.version);
   if (request.state) the_.states.release(session, number, keep_until);
   if (request.grant) the_.grants.release(*request.grant);

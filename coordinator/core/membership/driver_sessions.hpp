@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -25,6 +26,7 @@ struct Request {
   std::multimap<ShardIndex, Hash> results;  // likewise, until they are taken; by their last shards
   std::shared_ptr<ProfilingSubset> subset;  // of `version`
   bool keeps_blobs = false;                 // for the user's next driver
+  std::function<void(Time)> on_all_taken;   // of a round that has ended
   bool pending = false;                     // a call that has not been answered
 
   [[nodiscard]] bool empty() const {

@@ -5,7 +5,7 @@
 namespace warmgrid::coordinator {
 namespace {
 
-constexpr Duration join_patience = 10s;  // and this long for each MiB
+constexpr Duration least_join_patience = 1s;  // otherwise a join may take as long as a whole direct round
 
 std::optional<Span> sibling_of(Span node, std::uint32_t shards) {
   for (std::uint32_t width = std::bit_ceil(node.count); width < shards; width *= 2) {
@@ -58,15 +58,14 @@ bool ResultJoins::may_come(const Round& round, Span sibling, bool is_patient) co
 }
 
 std::optional<ResultJoins::Node> ResultJoins::join(Membership& members, RoundId round, const Node& left,
-                                                   const Node& right, Time now) {
+                                                   const Node& right, Time until) {
   const bool is_on_left = can_fetch(members[left.peer], members[right.peer]);
   if (!is_on_left && !can_fetch(members[right.peer], members[left.peer])) return std::nullopt;
-  const Node joined{
-      {left.span.first, left.span.count + right.span.count},
-      is_on_left ? left.peer : right.peer,
-      {},
-      Node::State::joining,
-      now + join_patience * static_cast<int>(1 + std::max(left.blob.size, right.blob.size) / MiB)};
+  const Node joined{{left.span.first, left.span.count + right.span.count},
+                    is_on_left ? left.peer : right.peer,
+                    {},
+                    Node::State::joining,
+                    until};
   pb::Change::ValueOrder order;
   order.set_round(raw(round));
   pb::Change::ValueOrder::Join& terms = *order.mutable_join();
@@ -82,6 +81,7 @@ std::optional<ResultJoins::Node> ResultJoins::join(Membership& members, RoundId 
 }
 
 bool ResultJoins::advance(Membership& members, Round& round, Time now) {
+  const Duration patience = std::max(least_join_patience, round.operation->trees.direct_time());
   // Collecting a node ends the wait of those that lack it, on either side.
   for (auto entry = nodes_.begin(); entry != nodes_.end();) {
     Node& node = entry++->second;
@@ -89,7 +89,7 @@ bool ResultJoins::advance(Membership& members, Round& round, Time now) {
     if (node.state != Node::State::held) continue;
     const std::optional<Span> sibling = sibling_of(node.span, static_cast<std::uint32_t>(round.tasks.size()));
     if (entry != nodes_.end() && entry->second.span == sibling && entry->second.state == Node::State::held) {
-      if (const auto joined = join(members, round.id, node, entry->second, now)) {
+      if (const auto joined = join(members, round.id, node, entry->second, now + patience)) {
         node = *joined;
         round.trees->joined.emplace(node.peer, node.span.first, node.span.count);
         entry = nodes_.erase(entry);

@@ -30,7 +30,7 @@ class ResultJoins {
 
   [[nodiscard]] bool may_come(const Round& round, Span sibling, bool is_patient) const;
   static std::optional<Node> join(Membership& members, RoundId round, const Node& left, const Node& right,
-                                  Time now);
+                                  Time until);
 
   std::map<ShardIndex, Node> nodes_;  // by the first shard; none overlap
 };

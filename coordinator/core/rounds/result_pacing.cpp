@@ -23,7 +23,9 @@ void Rounds::on_taken(Session& session, const pb::Position& taken) {
     the_.origin.release_for(request.results.extract(request.results.begin()).mapped(),
                             session.user.signing_key);
   if (request.round) pace_soon(rounds_.at(*request.round));
-  if (request.empty()) session.requests.erase(found);
+  if (!request.empty()) return;
+  if (request.on_all_taken) request.on_all_taken(the_.out.now());
+  session.requests.erase(found);
 }
 
 void Rounds::on_unattended(Session& session, RequestNumber number) {

@@ -289,8 +289,7 @@ void Rounds::finish_if_done(Round& round, Time now) {
   if (round.is_audit) return erase(round);
   if (round.tracer) *round.gathered.mutable_trace() = round.tracer->finish(now);
   deliver(round);
-  if (round.timed_since != never)
-    round.operation->trees.on_timed(round.trees != nullptr, now - round.timed_since);
+  if (round.timed_since != never) time_for_choice(round, now);
   ++by_latency_[latency::bucket_of(now - round.submitted)];
   time_in_rounds_ += now - round.submitted;
   ++round.session->rounds_done;

@@ -120,6 +120,7 @@ class Rounds {
 
   // In value_trees.cpp, with on_value().
   void choose_trees(Round& round, Time now);
+  static void time_for_choice(Round& round, Time now);
   void advance_trees(Round& round, Time now);
   void end_trees(Round& round, Time now);
   void end_trees_with(PeerId peer);

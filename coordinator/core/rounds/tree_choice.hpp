@@ -29,6 +29,8 @@ class TreeChoice {
     known = known == Duration{} ? time : std::min(time, known + known / 2);
   }
 
+  [[nodiscard]] Duration direct_time() const { return times_[0]; }
+
  private:
   static constexpr std::uint64_t retry_period = 32;
 

@@ -30,6 +30,16 @@ void Rounds::choose_trees(Round& round, Time now) {
   with_trees_.insert(round.id);
 }
 
+// The time runs on while the driver fetches and folds the results.
+void Rounds::time_for_choice(Round& round, Time now) {
+  const auto record = [operation = round.operation, used_trees = round.trees != nullptr,
+                       since = round.timed_since](Time end) {
+    operation->trees.on_timed(used_trees, end - since);
+  };
+  Request& request = round.session->requests.at(round.number);
+  request.results.empty() ? record(now) : void(request.on_all_taken = record);
+}
+
 void Rounds::end_trees(Round& round, Time now) {
   if (!round.run.uses_trees()) return;
   round.run.set_uses_trees(false);
@@ -50,8 +60,10 @@ void Rounds::end_trees_with(PeerId peer) {
 
 void Rounds::on_value(const Peer& peer, const pb::ValueReport& report, Time now) {
   Round* round = find(RoundId{report.round()});
-  if (round == nullptr || !round->run.uses_trees())
-    return tell_end(the_.members, peer.id, RoundId{report.round()}, round != nullptr);
+  const bool takes_part = round != nullptr && round->run.uses_trees() &&
+                          (round->trees->peers.contains(peer.id) ||
+                           std::ranges::count(the_.watchdog.rounds_on(peer.id), round->id) > 0);
+  if (!takes_part) return tell_end(the_.members, peer.id, RoundId{report.round()}, round != nullptr);
   ValueTrees& trees = *round->trees;
   trees.peers.insert(peer.id);
   trees_due_.insert(round->id);

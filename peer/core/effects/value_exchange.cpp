@@ -87,7 +87,7 @@ void ValueExchange::withdraw_results() {
 void ValueExchange::fetch(Round& round, const pb::Change::Fetch& order) {
   const auto blob = BlobRef::from(order.blob());
   if (!blob) return;
-  round.wanted.erase(*blob);
+  if (round.wanted.erase(*blob) > 0 && !order.sources().empty()) round.from_peers.insert(*blob);
   round.fetching.insert(blob->hash);
   out_.add(action::LoadParameters{*blob, round.name.driver, addresses_.holders_in(order)});
 }
@@ -152,6 +152,10 @@ void ValueExchange::collect(Round& round, const Hash& name) {
 
 void ValueExchange::end(RoundId id, bool sends_results) {
   Round& round = rounds_.at(id);
+  // Its source may be the peer that has failed.
+  for (const BlobRef& blob : round.from_peers) {
+    if (sends_results && round.fetching.contains(blob.hash)) round.wanted.insert(blob);
+  }
   for (const BlobRef& blob : round.wanted) out_.add(action::LoadParameters{blob, round.name.driver});
   for (const auto& [name, held] : std::map(round.results)) {
     if (held.is_own && sends_results) collect(round, name);

@@ -19,6 +19,10 @@ class ValueExchange {
   void load(const RoundName& round, const BlobRef& blob);
   // Null unless it has been fetched for that round.
   [[nodiscard]] SharedBlob find(RoundId round, const Hash& blob) const;
+  [[nodiscard]] bool has(const Hash& blob) const {
+    return std::ranges::any_of(rounds_,
+                               [&](const auto& round) { return round.second.values.contains(blob); });
+  }
   // Holds it, or sends it on.
   void result(const RoundName& round, Span span, ResultBytes data, std::uint32_t micros, Duration held);
   void withdraw_results();
@@ -42,6 +46,7 @@ class ValueExchange {
     RoundName name;
     std::set<BlobRef> wanted;  // with no order yet
     std::set<Hash> fetching;
+    std::set<BlobRef> from_peers;  // the parameters among those, or among the values
     std::map<Hash, SharedBlob> values;
     std::map<Hash, Held> results;  // among those
     std::vector<Join> joins;       // that lack an operand

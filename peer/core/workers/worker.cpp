@@ -282,6 +282,14 @@ void Worker::cancel(RoundId round, const std::set<ShardIndex>& shards, Time now)
   }
 }
 
+void Worker::cancel_joins(RoundId round, Time now) {
+  const auto [begin, end] = jobs_by_round_.equal_range(round);
+  for (const auto& [id, first] : std::vector(begin, end)) {
+    if (!batches_.at(first).operands.empty())
+      cancel_tasks(batches_.find(first), {}, now + abandoned_patience);
+  }
+}
+
 void Worker::cancel_all(Time now) {
   for (auto next = batches_.begin(); next != batches_.end();) {
     if (const auto batch = next++; batch->second.round.id != RoundId{})

@@ -104,6 +104,7 @@ class Worker {
   void forget_broadcasts() { broadcasts_.clear(process()); }
   // No shards: the driver has given the round up, so a task that runs on is soon stopped by force.
   void cancel(RoundId round, const std::set<ShardIndex>& shards, Time now);
+  void cancel_joins(RoundId round, Time now);
   void cancel_all(Time now);
   // Gives every task back, for another peer to run, and stops the process.
   void hand_back(std::string_view why);

@@ -206,6 +206,9 @@ Joiner WorkerPool::joiner_for(TaskBatch round, const pb::Payload& parameters) {
     join.tasks = {{shard}};
     join.operands = std::move(operands);
     join.then = [done](const TaskBatch::Outcome& outcome) { done(outcome.result); };
+    join.on_printed = [this, id = round.round.id, shard](bool is_error, std::string_view text) {
+      the_.reports.output(id, shard, is_error, text);
+    };
     launch(*permission->second.pooled, std::move(join), parameters);
   };
 }
@@ -278,6 +281,12 @@ void WorkerPool::cancel(const pb::Cancel& cancel, Time now) {
   the_.reports.cancel(RoundId{cancel.round()}, shards);
   for (auto& [id, kept] : states_) kept.replica->cancel(RoundId{cancel.round()}, shards);
   for (auto& [key, pooled] : entries_) pooled.worker.cancel(RoundId{cancel.round()}, shards, now);
+}
+
+void WorkerPool::on_value_order(const pb::Change::ValueOrder& order, Time now) {
+  the_.values.on_order(order);
+  if (!order.has_end()) return;
+  for (auto& [key, pooled] : entries_) pooled.worker.cancel_joins(RoundId{order.round()}, now);
 }
 
 void WorkerPool::probe(GrantId id, Time now) {

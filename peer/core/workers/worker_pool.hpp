@@ -19,6 +19,7 @@ class WorkerPool {
   void on_state_news(const pb::StateNews& news, Time now);
   void run(const pb::Run& run, Time now);
   void cancel(const pb::Cancel& cancel, Time now);
+  void on_value_order(const pb::Change::ValueOrder& order, Time now);
   void probe(GrantId id, Time now);
   void on_connection_lost(Time now);
   // While there is a reason, no worker runs and every task is refused.

@@ -84,3 +84,19 @@ def test_kmeans_gives_the_same_bits_while_peers_are_killed():
         calm = kmeans(lambda iteration, centres: data.reduce(sums, operator.add, centres))
         assert kmeans(with_a_kill).tobytes() == calm.tobytes()
     np.testing.assert_allclose(calm, kmeans(lambda iteration, centres: sums(images, centres)), rtol=1e-11, atol=1e-15)
+
+
+def test_folds_from_peer_to_peer_give_the_same_bits():
+    def halve_and_add(left, right):
+        return left * 0.5 + right
+
+    with warmgrid.local(8, cpus=1) as pool:
+        data = pool.put("d", np.arange(13.0), shard_size=8)
+        weights = np.linspace(0.1, 0.9, 40_000)
+        answers, received = set(), [status(pool)["coordinator"]["bytes_received"]]
+        for _ in range(5):
+            answer = data.reduce(lambda rows, w: rows[0] * w, warmgrid.associative(halve_and_add), weights)
+            answers.add(answer.tobytes())
+            received.append(status(pool)["coordinator"]["bytes_received"])
+    assert len(answers) == 1
+    assert min(np.diff(received)) < np.diff(received)[1]
