@@ -77,7 +77,8 @@ class Answers {
          at = end_of(at), ++steps) {
       const BlobRef* blob = outcomes_[at] ? std::get_if<BlobRef>(&*outcomes_[at]) : nullptr;
       if (blob == nullptr) continue;
-      if ((sum += blob->size) > bytes && at != taken_) break;
+      sum += blob->size;
+      if (sum > bytes && at != taken_) break;
       blobs.push_back(*blob);
     }
     return blobs;

@@ -58,7 +58,7 @@ class Flow : public Cores {
   Handle put_by(sim::DriverHost& driver, const std::string& name, std::size_t shards) {
     std::optional<Handle> data;
     driver.put(name, make_shards(shards, KiB), 2,
-               [&](std::optional<Handle> made, const std::string&) { data = made; });
+               [&](std::optional<Handle> made, const std::string&) { data = std::move(made); });
     EXPECT_TRUE(run_until([&] { return data.has_value(); }, 1min));
     run_for(10s);
     return data.value();

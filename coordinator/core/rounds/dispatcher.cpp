@@ -101,12 +101,13 @@ pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {
   if (!serving_.assignment(*round.version).shards.contains(peer) && shared.idle_checkers.insert(peer).second)
     shared.peers.push_back(connection);
   const std::size_t bytes = round.run.ByteSizeLong() + sizeof(LinkKey);
+  std::size_t& branch_bytes = shared.extra_bytes[out_.routes().branch_of(connection)];
   pb::Run* run = nullptr;
   if ((shared.bytes + bytes) * shared.peers.size() <= most_shared_bytes) {
     run = shared.frame.add_runs();
     shared.bytes += bytes;
-  } else if (out_.routes().has_tree() &&
-             (shared.extra_bytes[out_.routes().branch_of(connection)] += bytes) <= most_branch_bytes) {
+  } else if (out_.routes().has_tree() && branch_bytes + bytes <= most_branch_bytes) {
+    branch_bytes += bytes;
     run = &shared.extras.emplace_back(connection, pb::Run()).second;
   } else {
     return *members_.frame_to(peer).add_runs() = round.run;

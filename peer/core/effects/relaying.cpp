@@ -67,8 +67,9 @@ void Relaying::on(const event::FromChild& message, Time now) {
   Child& child = found->second;
   awaited_ -= std::exchange(child.is_awaited, false) ? 1 : 0;
   pb::Relayed relayed;
-  if (message.bytes.empty() || (child.bytes += message.bytes.size()) > 2 * most_kept_bytes ||
-      !parse(relayed, message.bytes) || relayed.sender() == number_)
+  child.bytes += message.bytes.size();
+  if (message.bytes.empty() || child.bytes > 2 * most_kept_bytes || !parse(relayed, message.bytes) ||
+      relayed.sender() == number_)
     return;
   news_.mutable_relayed()->Add(std::move(relayed));
   gathered_since_ = std::min(gathered_since_, now);

@@ -58,7 +58,8 @@ void ReportQueue::start_over(bool connected) {
 
 void ReportQueue::count_unsent(std::uint64_t driver, std::int64_t bytes) {
   unsent_bytes_ += bytes;
-  if ((unsent_by_driver_[driver] += bytes) == 0) unsent_by_driver_.erase(driver);
+  const std::uint64_t left = unsent_by_driver_[driver] += bytes;
+  if (left == 0) unsent_by_driver_.erase(driver);
 }
 
 void ReportQueue::grow_in_window(std::size_t bytes) {
