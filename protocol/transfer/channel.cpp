@@ -83,13 +83,13 @@ void Channel::on_lost(Loss loss) {
     silence_ = {};
   }
   const bool is_hopeless = !can_redial_ || (loss == Loss::unreachable && silence_ >= holder_unreachable);
-  if (role_ == Role::holder && is_hopeless && !is_meeting()) give_up();
+  if (role_ == Role::holder && is_hopeless && !dialer_->is_meeting()) give_up();
   on_news_(0);
 }
 
 void Channel::tick(bool wanted) {
   if (given_up()) return;
-  const bool waiting = awaits_replies() || ((wanted || is_meeting()) && !open_);
+  const bool waiting = awaits_replies() || ((wanted || is_untried()) && !open_);
   silence_ = waiting ? silence_ + tick_time : Duration{};
   if (silence_ >= (role_ == Role::holder ? holder_silence : origin_silence)) lose_faith();
 }

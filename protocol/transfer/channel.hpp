@@ -43,7 +43,11 @@ class Channel {
   void give_up();
 
   [[nodiscard]] bool is_open() const { return open_; }
-  [[nodiscard]] bool is_meeting() const { return dialer_ && dialer_->is_meeting(); }
+  // Whether the holder can be reached is not known yet.
+  [[nodiscard]] bool is_untried() const {
+    return dialer_ && role_ == Role::holder &&
+           (dialer_->is_meeting() || (!open_ && breaks_ + refusals_ == 0));
+  }
   [[nodiscard]] bool given_up() const { return !dialer_; }
   [[nodiscard]] bool awaits_replies() const { return !unanswered_.empty(); }
   // These two only rise.

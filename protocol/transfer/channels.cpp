@@ -62,10 +62,11 @@ void Channels::tick() {
   for (auto& [endpoint, entry] : holders_) entry.channel->tick(entry.wanted());
 }
 
-// Nobody keeps dialling for a channel that is not wanted, but a meeting is seen through for later transfers.
+// Nobody keeps dialling for a channel that is not wanted, but a first try is seen through for later
+// transfers.
 Time Channels::Entry::expiry(Time now) {
   if (wanted()) last_wanted = now;
-  return wanted() || channel->is_open() || channel->is_meeting() ? last_wanted + idle_time : now;
+  return wanted() || channel->is_open() || channel->is_untried() ? last_wanted + idle_time : now;
 }
 
 Time Channels::sweep(Time now) {
@@ -88,7 +89,7 @@ Time Channels::sweep(Time now) {
 bool Channels::await_replies() const {
   return (origin_.channel && origin_.channel->awaits_replies()) ||
          std::ranges::any_of(holders_, [](const auto& entry) {
-           return entry.second.channel->awaits_replies() || entry.second.channel->is_meeting();
+           return entry.second.channel->awaits_replies() || entry.second.channel->is_untried();
          });
 }
 

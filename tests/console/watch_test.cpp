@@ -33,7 +33,7 @@ TEST(Doctor, FindsEachFaultAndSaysHowToMendIt) {
   for (const char* finding :
        {"fault: peer-2: [^\n]*\n  to mend it: run `warmgrid-peer status`",
         "fault: volunteer: it has no sandbox[^\n]*\n  to mend it: [a-z]",
-        "warning: volunteer: peer-[12] cannot reach it[^\n]*\n  to mend it: run it with --listen",
+        "warning: volunteer: peer-[12] cannot reach it[^\n]*\n  to mend it: set `map_port`.* --listen",
         "it offers 15.0 TiB for shards"}) {
     EXPECT_THAT(sick.out, ContainsRegex(finding));
   }

@@ -135,7 +135,8 @@ class Member:
         file = self.write("job.sh", f"#!/bin/bash\n{text}\n".encode())
         end = self.attempt("sbatch", "--wait", "-o", "out", *flags, file, seconds=120)
         assert end.returncode == 0, end.stderr + self.read("out").decode()
-        return self.read("out").decode().splitlines()
+        # Open MPI warns whenever its launch agent has started before the parent's own setpgid.
+        return [line for line in self.read("out").decode().splitlines() if "plm:rsh: Warning: setpgid" not in line]
 
     def job(self, number):
         return next(job for job in self.json("job", "ls", "--all") if job["id"] == number)

@@ -109,6 +109,8 @@ TEST(Download, RemembersAHolderThatWasUnreachable) {
   holder.server.reset();
   User user(origin.endpoint);
   ASSERT_TRUE(user.download(blob, {holder.endpoint}).gives(blob));
+  // The origin has served it meanwhile, and the holder is dialled for a second in all.
+  std::this_thread::sleep_for(3s);
   holder.serve({}, holder.endpoint.address.port);
   ASSERT_TRUE(user.download(blob, {holder.endpoint}).gives(blob));
   EXPECT_EQ(holder.admissions, 0);
