@@ -131,7 +131,7 @@ class WideGrid {
   }
 
  private:
-  static const test::Host& checked(const test::Host& host) {
+  static test::Host& checked(test::Host& host) {
     if (!host.came_up()) fail("namespaces are forbidden here");
     return host;
   }

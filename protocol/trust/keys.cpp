@@ -91,8 +91,8 @@ bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purp
 }
 
 Nonce tag_for(const Nonce& key, std::uint64_t number, std::string_view message) {
-  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_BYTES &&
-                sizeof(Nonce) == crypto_shorthash_siphashx24_KEYBYTES);
+  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_BYTES);
+  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_KEYBYTES);
   const std::string text = std::string(reinterpret_cast<const char*>(&number), sizeof number).append(message);
   Nonce tag;
   crypto_shorthash_siphashx24(tag.bytes.data(), bytes_of(text), text.size(), key.bytes.data());

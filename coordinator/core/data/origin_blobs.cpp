@@ -40,7 +40,8 @@ void OriginBlobs::on_stored(const BlobRef& blob, Time now) {
 
 void OriginBlobs::on_reported(const Hash& hash) {
   Entry& entry = blobs_.at(hash);
-  if (!is_value(hash) || entry.unreported == 0 || --entry.unreported > 0) return;
+  if (!is_value(hash) || entry.unreported == 0) return;
+  if (--entry.unreported > 0) return;
   unheld_.erase({std::exchange(entry.keep_until, {}), hash});
   keep(hash, entry, {});
 }
