@@ -125,7 +125,12 @@ TEST_F(Driver, ADeadlineEndsARoundAndFreesWorkersThatIgnoreIt) {
 }
 
 TEST_F(Driver, CancellingStopsTasksAndKeepsTheWorker) {
-  const auto before = data_.map<std::uint64_t>(app_.op("process"));
+  // One round may be answered by one peer alone, if the other is slow to start.
+  std::set<std::uint64_t> before;
+  ASSERT_TRUE(eventually([&] {
+    for (const std::uint64_t process : data_.map<std::uint64_t>(app_.op("process"))) before.insert(process);
+    return before.size() == 2;
+  }));
   auto cancelled = work_.start_sum(3'600'000);
   EXPECT_FALSE(cancelled.wait_for(100ms));
   cancelled.cancel();
