@@ -90,13 +90,22 @@ bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purp
                                      signer.bytes.data()) == 0;
 }
 
-Nonce tag_for(const Nonce& key, std::uint64_t number, std::string_view message) {
-  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_BYTES);
-  static_assert(sizeof(Nonce) == crypto_shorthash_siphashx24_KEYBYTES);
-  const std::string text = std::string(reinterpret_cast<const char*>(&number), sizeof number).append(message);
-  Nonce tag;
-  crypto_shorthash_siphashx24(tag.bytes.data(), bytes_of(text), text.size(), key.bytes.data());
-  return tag;
+std::string encrypt(const Nonce& key, std::uint64_t number, std::string_view message) {
+  std::string box(message.size() + crypto_aead_chacha20poly1305_ABYTES, '\0');
+  crypto_aead_chacha20poly1305_encrypt(
+      reinterpret_cast<unsigned char*>(box.data()), nullptr, bytes_of(message), message.size(), nullptr, 0,
+      nullptr, reinterpret_cast<const unsigned char*>(&number), hash_of(key.view()).bytes.data());
+  return box;
+}
+
+std::optional<std::string> decrypt(const Nonce& key, std::uint64_t number, std::string_view box) {
+  if (box.size() < crypto_aead_chacha20poly1305_ABYTES) return std::nullopt;
+  std::string message(box.size() - crypto_aead_chacha20poly1305_ABYTES, '\0');
+  const bool is_genuine =
+      crypto_aead_chacha20poly1305_decrypt(
+          reinterpret_cast<unsigned char*>(message.data()), nullptr, nullptr, bytes_of(box), box.size(),
+          nullptr, 0, reinterpret_cast<const unsigned char*>(&number), hash_of(key.view()).bytes.data()) == 0;
+  return is_genuine ? std::optional(std::move(message)) : std::nullopt;
 }
 
 // The nonce is a keyed hash of the bytes, so that a core needs no randomness and no two texts share one.

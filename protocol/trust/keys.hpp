@@ -54,8 +54,9 @@ class Signer {
 bool is_signed_by(const SigningKey& signer, const SigningKey& grid, Purpose purpose,
                   const pb::Signed& message);
 
-// Authenticates the message with that number, for whoever else has the key. It is SipHash, of 128 bits.
-Nonce tag_for(const Nonce& key, std::uint64_t number, std::string_view message);
+// ChaCha20-Poly1305, for whoever else has the key. No two messages under one key may have the same number.
+std::string encrypt(const Nonce& key, std::uint64_t number, std::string_view message);
+std::optional<std::string> decrypt(const Nonce& key, std::uint64_t number, std::string_view box);
 
 // Encrypts and authenticates bytes for the holder of `seed` alone. Equal bytes give equal output.
 std::string seal(const Seed& seed, std::string_view bytes);

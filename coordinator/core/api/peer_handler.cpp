@@ -90,7 +90,7 @@ bool PeerHandler::on_message(Peer& peer, std::string_view bytes, Time now) {
   pb::FromPeer& message = *room;
   if (!parse(message, bytes)) return false;
   peer.last_heard = now;
-  for (pb::FromPeer inner; const pb::Relayed& relayed : message.relayed()) {
+  for (pb::FromPeer inner; pb::Relayed & relayed : *message.mutable_relayed()) {
     Peer* sender = the_.relays.admit(peer, relayed, now);
     if (sender == nullptr || !parse(inner, relayed.message())) continue;
     the_.out.routes().on_confirmed(sender->connection, inner.tree_number());

@@ -31,15 +31,17 @@ void Relays::prepare(Peer& peer, pb::Welcome& welcome) {
   welcome.set_peer_number(raw(peer.id));
 }
 
-Peer* Relays::admit(const Peer& bearer, const pb::Relayed& relayed, Time now) {
+Peer* Relays::admit(const Peer& bearer, pb::Relayed& relayed, Time now) {
   const PeerId id{relayed.sender()};
   if (index_of(id) >= members_.peers().size()) return nullptr;
   Peer& sender = members_[id];
   const bool is_own = id == bearer.id;
   if (!sender.connected() || relayed.sequence() <= sender.tree.sequence) return nullptr;
-  if (!is_own && (relayed.sequence() != sender.tree.sequence + 1 ||
-                  relayed.tag() != tag_for(sender.tree.key, relayed.sequence(), relayed.message()).view()))
-    return nullptr;
+  if (!is_own) {
+    std::optional<std::string> plain = decrypt(sender.tree.key, relayed.sequence(), relayed.message());
+    if (!plain || relayed.sequence() != sender.tree.sequence + 1) return nullptr;
+    relayed.set_message(std::move(*plain));
+  }
   sender.tree.sequence = relayed.sequence();
   if (!is_own) {
     sender.tree.misses = 0;

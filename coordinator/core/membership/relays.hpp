@@ -13,8 +13,8 @@ class Relays {
 
   // For the peer's welcome: what it needs to send results through a relay.
   void prepare(Peer& peer, pb::Welcome& welcome);
-  // The sender, if the message is genuine and its turn has come.
-  Peer* admit(const Peer& bearer, const pb::Relayed& relayed, Time now);
+  // The sender, if the message is genuine and its turn has come. The message is then in the clear.
+  Peer* admit(const Peer& bearer, pb::Relayed& relayed, Time now);
   // After its relayed messages.
   void on_message(Peer& peer, const pb::FromPeer& message, Time now);
   // Its presence, or one of its flags, has changed.

@@ -110,8 +110,9 @@ bool Relaying::send(pb::FromPeer& message, Time now) {
   sent_bytes_ += relayed.message().size();
   if (is_attached_) {
     owes_word_ = false;
-    relayed.set_tag(tag_for(key_, sequence_, relayed.message()).str());
-    out_.add(action::ToRelay{relayed.SerializeAsString()});
+    pb::Relayed hidden = relayed;
+    hidden.set_message(encrypt(key_, sequence_, relayed.message()));
+    out_.add(action::ToRelay{hidden.SerializeAsString()});
   } else {
     awaits_own_ = false;
     gathered_since_ = std::min(gathered_since_, now);
