@@ -24,6 +24,7 @@ pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(elf REQUIRED IMPORTED_TARGET libelf)
 pkg_check_modules(mpich REQUIRED IMPORTED_TARGET mpich)
+pkg_check_modules(openmpi REQUIRED IMPORTED_TARGET ompi-c)
 if(WARMGRID_SANITIZE STREQUAL thread)  # MPICH's own launcher cannot run a program that has it
   target_compile_options(PkgConfig::mpich INTERFACE -fno-sanitize=thread)
   target_link_options(PkgConfig::mpich INTERFACE -fno-sanitize=thread)

@@ -2,12 +2,14 @@ warmgrid_target(warmgrid_job_spec LIGHT FOLDERS spec PUBLIC warmgrid_host)
 warmgrid_target(warmgrid_jobs LIGHT FOLDERS dialects submit results
   PUBLIC warmgrid_job_spec warmgrid_shipping PRIVATE ZLIB::ZLIB)
 set_target_properties(warmgrid_jobs PROPERTIES UNITY_BUILD_BATCH_SIZE 25)
-warmgrid_target(warmgrid_mpi_core NO_IO FOLDERS mpi/core PUBLIC warmgrid_protocol)
-warmgrid_target(warmgrid_mpi FOLDERS mpi PUBLIC warmgrid_mpi_core warmgrid_jobs)
-add_subdirectory(mpi/rank)
+warmgrid_target(warmgrid_mpi_core NO_IO FOLDERS mpi/core mpi/core/endpoint PUBLIC warmgrid_protocol)
+target_include_directories(warmgrid_mpi_core SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
+warmgrid_target(warmgrid_mpi_launch LIGHT FOLDERS mpi/launch PUBLIC warmgrid_mpi_core warmgrid_os)
+warmgrid_target(warmgrid_mpi FOLDERS mpi PUBLIC warmgrid_mpi_launch warmgrid_jobs)
+add_subdirectory(mpi/preload)
 
 # It travels with each job, and its libraries lie beside it there.
-warmgrid_target(warmgrid-runner PROGRAM LIGHT FOLDERS runner PRIVATE warmgrid_job_spec)
+warmgrid_target(warmgrid-runner PROGRAM LIGHT FOLDERS runner PRIVATE warmgrid_job_spec warmgrid_mpi_launch)
 target_link_options(warmgrid-runner PRIVATE LINKER:--as-needed,--disable-new-dtags)
 set_target_properties(warmgrid-runner PROPERTIES
   OUTPUT_NAME runner RUNTIME_OUTPUT_DIRECTORY ${WARMGRID_APP_DIRECTORY}

@@ -7,7 +7,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config bubblewrap
   libzmq3-dev cppzmq-dev libsodium-dev libssl-dev liblmdb-dev libboost-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libhwy-dev zlib1g-dev libelf-dev libmpich-dev mpich
-  libncurses-dev libsystemd-dev libseccomp-dev libminiupnpc-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
+  libopenmpi-dev libncurses-dev libsystemd-dev libseccomp-dev libminiupnpc-dev libtomlplusplus-dev libjs-chart.js libgtest-dev libgmock-dev librapidcheck-dev
   libarchive-dev libxxhash-dev libzstd-dev patchelf python3-numpy python3-cloudpickle
 )
 
@@ -45,7 +45,7 @@ need_program() {
 
 need_test_packages() {
   need_packages "${build_packages[@]}" dataset-fashion-mnist dict-gcide iproute2 nftables procps dbus-daemon \
-    chromium chromium-driver python3-selenium tmux libopenmpi-dev mpich-doc gfortran netpipe-mpich2 hpcc \
+    chromium chromium-driver python3-selenium tmux mpich-doc gfortran netpipe-mpich2 hpcc \
     python3-pytest python3-mpi4py zstd hmmer dpkg-dev file groff-base python3-hatchling python3-venv python3-joblib
   # These come with servers, which would otherwise be started and enabled.
   need_program promtool prometheus

@@ -102,6 +102,8 @@ bool is_readable_within(int fd, Duration time);
 // The end to read, and the end to write.
 std::pair<Fd, Fd> open_pipe();
 std::pair<Fd, Fd> open_socket_pair();
+// For messages with descriptors, from the first end to the second.
+std::pair<Fd, Fd> open_handover_pair();
 
 // Runs it to its end, and returns up to 1 MiB of its stdout.
 std::string output_of(Command command);

@@ -9,6 +9,7 @@
 #include "base/os/home.hpp"
 #include "client/core/core.hpp"
 #include "protocol/link/control.hpp"
+#include "protocol/messages/host_kind.hpp"
 #include "protocol/transfer/client.hpp"
 #include "warmgrid/options.hpp"
 
@@ -91,7 +92,11 @@ class Session : public std::enable_shared_from_this<Session> {
   link::Loop& loop() { return loop_; }
   [[nodiscard]] bool hashes_values() const { return hashes_values_; }
   transfer::Client& transfers() { return transfers_; }
-  // Call these two on the loop.
+  // Call these three on the loop.
+  [[nodiscard]] bool is_beside_coordinator() const {
+    const std::string host = locator_.at_port(0).address.host;
+    return host == "localhost" || kind_of_host(host) == HostKind::loopback;
+  }
   void follow_job(Follower follower) { follower_ = std::move(follower); }
   void tell(pb::JobMessages talk);
 

@@ -226,11 +226,21 @@ void InstalledPrograms::add_interpreters_of(const fs::path& script) {
 void InstalledPrograms::add_open_mpi() {
   const auto is_mpi4py = [](const auto& entry) { return entry.first.ends_with("/mpi4py"); };
   if (std::ranges::none_of(files_.entries(), is_mpi4py) || !has("/usr/bin", "mpirun.openmpi")) return;
-  for (const char* path :
-       {"/usr/bin/mpirun.openmpi", "/usr/bin/orted", "/usr/share/openmpi", "/usr/share/pmix"})
+  for (const char* path : {"/usr/bin/mpirun.openmpi", "/usr/bin/orted"}) files_.add(path);
+  add_open_mpi(c_library_folder() / "libmpi.so.40");
+}
+
+void InstalledPrograms::add_open_mpi(const fs::path& library) {
+  std::error_code unknown;
+  const fs::path folder = fs::canonical(library, unknown).parent_path();
+  if (unknown) return;
+  names_.insert("Open MPI");
+  if (const fs::path prefix = prefix_of(folder / "libmpi.so"); !prefix.empty()) return add_prefix(prefix);
+  const fs::path share = is_system_path(folder.string()) ? "/usr/share" : folder.parent_path() / "share";
+  const bool is_debians = has(folder, "openmpi/lib");
+  for (const fs::path& path : {folder / (is_debians ? "openmpi/lib" : "openmpi"), folder / "pmix", folder / "pmix2/lib",
+                               folder / "pmix2/share", share / "openmpi", share / "pmix"})
     files_.add(path);
-  for (const char* folder : {"openmpi/lib", "pmix2/lib", "pmix2/share"})
-    files_.add(c_library_folder() / folder);
 }
 
 }  // namespace warmgrid::shipping

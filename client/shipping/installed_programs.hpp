@@ -31,6 +31,8 @@ class InstalledPrograms {
   void add_python(const std::filesystem::path& interpreter, const std::vector<std::string>& folders);
   // For mpi4py, whose MPI library must find its own plugins and launcher.
   void add_open_mpi();
+  // The plugins of this library.
+  void add_open_mpi(const std::filesystem::path& library);
 
   // Of the programs that were added, for people.
   [[nodiscard]] const std::set<std::string>& names() const { return names_; }

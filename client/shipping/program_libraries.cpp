@@ -70,6 +70,20 @@ class ElfFile {
     return newest;
   }
 
+  [[nodiscard]] std::vector<std::string> mpi_calls() const {
+    std::vector<std::string> names;
+    GElf_Shdr header;
+    for (Elf_Scn* section = nullptr; (section = ::elf_nextscn(elf_.get(), section)) != nullptr;) {
+      if (::gelf_getshdr(section, &header) == nullptr || header.sh_type != SHT_DYNSYM) continue;
+      GElf_Sym symbol;
+      for (int i = 0; ::gelf_getsym(::elf_getdata(section, nullptr), i, &symbol) != nullptr; ++i) {
+        const char* name = ::elf_strptr(elf_.get(), header.sh_link, symbol.st_name);
+        if (symbol.st_shndx == SHN_UNDEF && name != nullptr && ::strncasecmp(name, "MPI_", 4) == 0) names.emplace_back(name);
+      }
+    }
+    return names;
+  }
+
   // Equal for files in one folder for which the loader finds the same libraries.
   [[nodiscard]] std::string needs() const {
     std::string names;
@@ -164,7 +178,7 @@ std::optional<Program> Program::inspect(const std::filesystem::path& file) {
   if (header->e_machine != self.header()->e_machine)
     fail_input("{} is for another processor than this machine's {}; submit it from one of its kind",
                printable(file.string()), this_platform().processor());
-  Program program{.is_static = elf.interpreter().empty(), .glibc = elf.glibc()};
+  Program program{.is_static = elf.interpreter().empty(), .mpi_calls = elf.mpi_calls(), .glibc = elf.glibc()};
   if (program.is_static) return program;
 
   // Our own loader lists them, so that nothing of the program runs.

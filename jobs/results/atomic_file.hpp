@@ -36,19 +36,23 @@ inline Fd open_parent(const std::string& folder, const std::filesystem::path& re
 // A file that is written beside its place, and vanishes unless it is moved there.
 class AtomicFile {
  public:
-  AtomicFile(client::Session& session, const Fd& folder, const pb::Tree::File& file, mode_t mode)
+  // `path` is for messages.
+  AtomicFile(const Fd& folder, const std::string& path, mode_t mode, const std::function<void(int fd)>& fill)
       : folder_(folder.get()),
         name_(fmt::format(".warmgrid-{}", to_hex(random_bytes<Nonce>().str()))),
         file_(::openat(folder_, name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
-    if (!file_) fail_errno("cannot write {}", printable(file.path()));
+    if (!file_) fail_errno("cannot write {}", printable(path));
     try {
-      read_content(session, file,
-                   [&](std::string_view bytes) { write_all(file_.get(), bytes, printable(file.path())); });
-    } catch (const Error&) {
+      fill(file_.get());
+    } catch (const std::exception&) {
       ::unlinkat(folder_, name_.c_str(), 0);
       throw;
     }
   }
+  AtomicFile(client::Session& session, const Fd& folder, const pb::Tree::File& file, mode_t mode)
+      : AtomicFile(folder, file.path(), mode, [&](int fd) {
+          read_content(session, file, [&](std::string_view bytes) { write_all(fd, bytes, printable(file.path())); });
+        }) {}
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile() { ::unlinkat(folder_, name_.c_str(), 0); }
@@ -81,8 +85,8 @@ class AtomicFile {
   }
 
   // Under a name that is free, or that has this content already.
-  std::string move_beside(const std::string& name, std::uint64_t id) {
-    const std::string stem = fmt::format("{}.job-{}", name.substr(0, 220), id);
+  std::string move_beside(const std::string& name, const std::string& owner) {
+    const std::string stem = fmt::format("{}.{}", name.substr(0, 220), owner);
     std::string other = stem;
     for (int copy = 2; rival(other) && !equals(other); ++copy) other = fmt::format("{}-{}", stem, copy);
     move_to(other);

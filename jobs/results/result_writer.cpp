@@ -172,7 +172,7 @@ void ResultWriter::place(const pb::Tree::File& file, const std::string& folder, 
       records_.note(stream_key(path), {unit_.row.attempt(), static_cast<std::int64_t>(size_of(file)), -1, 0});
     return;
   }
-  const std::string other = draft.move_beside(name, unit_.row.id());
+  const std::string other = draft.move_beside(name, fmt::format("job-{}", unit_.row.id()));
   if (remarks_.size() < most_remarks)
     remarks_.push_back(fmt::format("{} {}, so the job's is {}", relative.string(),
                                    !file.was_given() ? "is here already, and did not go with the job"
@@ -248,7 +248,7 @@ void copy_results(client::Session& session, const Details& unit, const fs::path&
     if (!draft.rival(name))
       draft.move_to(name);
     else if (!draft.equals(name))
-      draft.move_beside(name, unit.row.id());
+      draft.move_beside(name, fmt::format("job-{}", unit.row.id()));
   }
 }
 

@@ -11,7 +11,8 @@ FolderSync::FolderSync(const JobContext& context) : context_(context) {
     first_ = scan();
 }
 
-FolderSync::Stamp FolderSync::stamp_of(const std::string& name) {
+FileStamp stamp_of(const std::string& name) {
+  using Piece = pb::Relay::FilePiece;
   struct stat facts{};
   if (::lstat(name.c_str(), &facts) != 0) return {};
   if (S_ISDIR(facts.st_mode)) return {Piece::FOLDER};

@@ -9,6 +9,16 @@
 
 namespace warmgrid::jobs {
 
+// Tells one state of a file from another.
+struct FileStamp {
+  pb::Relay::FilePiece::Kind kind = pb::Relay::FilePiece::GONE;
+  std::uint64_t size = 0;
+  std::int64_t modified = 0;
+  bool operator==(const FileStamp&) const = default;
+};
+using FileStamps = std::map<std::string, FileStamp>;
+FileStamp stamp_of(const std::string& name);
+
 class FolderSync {
  public:
   explicit FolderSync(const JobContext& context);
@@ -19,14 +29,8 @@ class FolderSync {
 
  private:
   using Piece = pb::Relay::FilePiece;
-  struct Stamp {
-    Piece::Kind kind = Piece::GONE;
-    std::uint64_t size = 0;
-    std::int64_t modified = 0;
-    bool operator==(const Stamp&) const = default;
-  };
-  using Stamps = std::map<std::string, Stamp>;
-  static Stamp stamp_of(const std::string& name);
+  using Stamp = FileStamp;
+  using Stamps = FileStamps;
   void send(std::uint32_t node, const std::string& path, Piece::Kind kind, std::uint64_t from,
             Outlet& out) const;
   [[nodiscard]] Stamps scan() const;

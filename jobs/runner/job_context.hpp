@@ -67,6 +67,8 @@ Words node_variables(const JobContext& context, const std::string& meeting);
 
 // Serves a batch job's slot, and returns the script's status.
 int run_node(const JobContext& context);
+// The same for a rank of a resilient job.
+int run_rank(const JobContext& context);
 // Empty if `name` names no tool.
 std::optional<int> run_tool(const std::string& name, Words words);
 

@@ -247,6 +247,7 @@ void JobUpload::add_folder(const std::filesystem::path& folder, const std::vecto
 
   for (const std::filesystem::directory_entry& entry : selection.entries) {
     if (entry.is_symlink() || !entry.is_directory()) placed_.insert(entry.path());
+    folder_files_.insert(entry.path());
     if (entry.is_symlink())
       packer.add_link(entry.path(), std::filesystem::read_symlink(entry));
     else if (entry.is_directory())

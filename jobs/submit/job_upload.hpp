@@ -35,10 +35,14 @@ class JobUpload {
 
   // As its original files. Call it before add_folder(), which then leaves those out.
   void add_dataset(const std::string& name, bool is_read_here);
-  enum class Access { read_only, writable, scratch };
+  enum class Access { writable, scratch };
   // `named` has the words of the job's command or script.
   void add_folder(const std::filesystem::path& folder, const std::vector<std::string>& named, Access access);
   void add_empty_folder(const std::string& folder, Access access);
+  void want_links() { grant_.set_links(true); }
+  [[nodiscard]] bool accepts_programs() const { return grant_.accepts_programs(); }
+  // The files of its folders.
+  [[nodiscard]] const std::set<std::string>& folder_files() const { return folder_files_; }
   // A sentence on what goes.
   [[nodiscard]] std::string summary(std::size_t variables) const;
 
@@ -63,6 +67,7 @@ class JobUpload {
   std::set<std::string> placed_;  // the paths of all files and links so far
   shipping::Selection sent_;      // the sums over all folders
   std::vector<std::string> folders_;
+  std::set<std::string> folder_files_;
   pb::JobGrant grant_;
   pb::JobOrder order_;
 };

@@ -85,6 +85,7 @@ class Agent {
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { handle(event::AskedToLeave{}); });
     if (options.farewell) give_up_.set(Time::clock::now() + farewell_patience);
     throttle_.set_rate(allowed_.bandwidth);
+    slots_.links().set_allowed(allowed_.bandwidth == 0);
     handle(event::Throttled{allowed_.bandwidth != 0});
     map_port(allowed_.map_port);
     pump_.request();
@@ -107,7 +108,7 @@ class Agent {
     return std::make_unique<storage::BlobServer>(
         blob_store_, credentials_.link, *options_.listen,
         storage::BlobServer::Policy{
-            .admits = [this](const LinkKey& key) { return permits_.knows(key); },
+            .admits = [this](const LinkKey& key) { return permits_.knows(key) || slots_.links().awaits(key); },
             .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); },
             .throttle = &throttle_,
             .other_store = [this](const Hash& blob) { return parts_.store_of(blob); },
@@ -117,7 +118,8 @@ class Agent {
             .on_passed_up =
                 [this](const LinkKey& key, std::string_view bytes) {
                   post(event::FromChild{key, std::string(bytes)});
-                }});
+                },
+            .link_taker = std::bind_front(&SlotLinks::taker, &slots_.links())});
   }
 
   [[nodiscard]] bool gives_network() const { return allowed_.sandbox_limits.network || options_.job_network; }
@@ -161,6 +163,7 @@ class Agent {
   void allow(const Allowance& next) {
     const Allowance before = std::exchange(allowed_, next);
     throttle_.set_rate(next.bandwidth);
+    slots_.links().set_allowed(next.bandwidth == 0);
     if (next.bandwidth != before.bandwidth) handle(event::Throttled{next.bandwidth != 0});
     if (next.map_port != before.map_port) map_port(next.map_port);
     if (next.pause != before.pause) handle(event::Paused{next.pause});

@@ -293,6 +293,8 @@ class Core::Impl {
             caller != nullptr && !pool_.is_paused())
           out_.add(action::Meet{*caller});
         return;
+      case pb::Change::kLink:
+        return slots_.link(change.link(), addresses_.find(change.link().link_key()));
       case pb::Change::kValue:
         return pool_.on_value_order(change.value(), now);
       case pb::Change::kCheckShards:

@@ -30,6 +30,7 @@ void Slots::start(Slot& slot, const pb::Launch& launch, std::int64_t unix_time) 
   }
   slot.user = job.user.signing_key;
   slot.digest = job.digest;
+  slot.takes_links = job.grant.links() && !allocation;
   if (allocation) {
     slot.checkpoint_subject = checkpoint_subject(job, allocation->unit());
     for (const pb::Node& node : allocation->nodes()) slot.nodes.push_back(node.name());
@@ -167,6 +168,22 @@ void Slots::on(const event::SlotNews& news, Time) {
   if (news.report.state() != pb::SlotReport::TAKEN)
     return end(*slot, news.report.state(), news.report.cause());
   if (news.report.has_checkpoint()) reports_.slot(slot->report);
+}
+
+void Slots::link(const pb::SlotLink& link, const link::Endpoint* address) {
+  const auto process_in = [&](SlotNumber number) {
+    const auto slot = slots_.find({JobId{link.job()}, number});
+    return slot != slots_.end() && slot->second.takes_links ? slot->second.process : std::nullopt;
+  };
+  const std::optional<WorkerId> caller = process_in(link.caller());
+  const std::optional<WorkerId> called = process_in(link.called());
+  const std::optional<LinkKey> key = LinkKey::from(link.link_key());
+  if (caller && called)
+    out_.add(action::LinkSlot{*caller, link, *called});
+  else if (caller && address != nullptr)
+    out_.add(action::LinkSlot{*caller, link, *address});
+  else if (called && key)
+    out_.add(action::LinkSlot{*called, link, *key});
 }
 
 void Slots::pass_on(const pb::JobSignal& job_signal) {

@@ -28,6 +28,8 @@ class Slots {
   void launch(const pb::Launch& launch, std::int64_t unix_time, const std::string& obstacle);
   void vacate(SlotKey key);
   void on_segment(pb::Segment& segment);
+  // `address` is that of the other end's peer, if it is known.
+  void link(const pb::SlotLink& link, const link::Endpoint* address);
   void pass_on(const pb::JobSignal& job_signal);
   void peek(const pb::DiagnosticRequest& diagnostic);
   // Ends every process, or those of revoked users.
@@ -51,6 +53,7 @@ class Slots {
     pb::SlotReport report;
     std::optional<WorkerId> process;  // while it is wanted
     SigningKey user;
+    bool takes_links = false;
     std::map<SlotNumber, Stream> streams;
     // Of a batch job.
     RunnerOutcome outcome;

@@ -20,6 +20,7 @@
 #include "peer/sandbox/cgroup.hpp"
 #include "peer/sandbox/supervisor.hpp"
 #include "peer/sandbox/syscall_filter.hpp"
+#include "protocol/jobs/packet_frame.hpp"
 #include "worker/wire.hpp"
 
 namespace warmgrid::peer {
@@ -92,13 +93,18 @@ Child::Child(const Spec& spec) : environment_(spec.environment) {
                            {STDERR_FILENO, their_stderr.get()},
                            {wire::channel_fd, their_channel.get()},
                            {wire::board_fd, board_.get()}};
+  Fd their_link_port;
+  if (spec.takes_links) {
+    std::tie(link_port_, their_link_port) = open_handover_pair();
+    given[job_links_fd] = their_link_port.get();
+  }
   Fd info;
   Fd their_info;
   Fd filter;
   Fd enter;
   if (terms.sandboxed) {
     std::tie(info, their_info) = make_pipe();
-    filter = system_call_filter({terms.network, terms.yielding, terms.hides_paths});
+    filter = system_call_filter({terms.network, terms.yielding, terms.hides_paths, spec.takes_links});
     enter = enter_program();
     given.insert({{filter_fd, filter.get()}, {info_fd, their_info.get()}, {enter_fd, enter.get()}});
   }

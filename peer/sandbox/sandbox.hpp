@@ -55,6 +55,7 @@ class Child {
     std::vector<Mount> mounts;
     std::string host = "localhost";
     std::shared_ptr<const EnvironmentView> environment = nullptr;
+    bool takes_links = false;
 
     [[nodiscard]] bool is_job() const { return !mounts.empty(); }
   };
@@ -68,6 +69,7 @@ class Child {
   [[nodiscard]] int channel_fd() const { return channel_.get(); }
   [[nodiscard]] int stdout_fd() const { return stdout_.get(); }  // only a job has its own
   [[nodiscard]] int stderr_fd() const { return stderr_.get(); }
+  [[nodiscard]] const Fd& link_port() const { return link_port_; }
   [[nodiscard]] int exit_fd() const { return exit_.get(); }
 
   struct Received {
@@ -107,6 +109,7 @@ class Child {
   Fd stdout_;
   Fd stderr_;
   Fd board_;
+  Fd link_port_;
   Fd exit_;
   std::filesystem::path cgroup_;
   std::optional<Meter> meter_;

@@ -60,6 +60,10 @@ constexpr std::array forbidden_calls{"acct",
                                      "uselib",
                                      "userfaultfd"};
 
+// Each is the first of 256 requests.
+constexpr std::uint32_t interface_requests = 0x8900;
+constexpr std::uint32_t wireless_requests = 0x8b00;
+
 // The kernel reads these arguments as 32 bits, whatever is in the rest.
 scmp_arg_cmp has_bits(unsigned argument, std::uint32_t mask, std::uint32_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, mask, value};
@@ -100,6 +104,15 @@ Fd system_call_filter(FilterTerms terms) {
   if (terms.network) {
     for (const std::uint32_t type : {SOCK_DGRAM, SOCK_RAW})
       answer("socketpair", EAFNOSUPPORT, {has_bits(1, 0xf, type)});
+  }
+
+  // A socket that it is handed belongs to the PC's network. It must lead nowhere else, and tell nothing of that.
+  if (terms.takes_links) {
+    for (const char* call : {"connect", "listen"}) answer(call, EPERM);
+    for (const auto& [call, flags] : {std::pair("sendto", 3), {"sendmsg", 2}, {"sendmmsg", 3}})
+      answer(call, EOPNOTSUPP, {has_bits(flags, MSG_FASTOPEN, MSG_FASTOPEN)});
+    for (const std::uint32_t requests : {interface_requests, wireless_requests})
+      answer("ioctl", EPERM, {has_bits(1, ~0xffU, requests)});
   }
 
   // It would keep the meter from listing the process's descriptors. Nothing here can trace or dump it anyway.

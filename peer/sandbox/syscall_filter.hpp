@@ -9,6 +9,7 @@ struct FilterTerms {
   bool network = false;
   bool yielding = false;
   bool hides_paths = false;
+  bool takes_links = false;
 };
 
 // A file that holds the seccomp program, as bubblewrap reads it.

@@ -11,12 +11,23 @@
 namespace warmgrid {
 
 inline constexpr int job_channel_fd = 3;
+inline constexpr int job_links_fd = 4;  // on which sockets to other slots arrive, each with a LinkNote
+
+struct LinkNote {
+  std::uint32_t other;
+  std::uint32_t is_caller;
+};
 
 struct PacketFrame {
   std::uint32_t other;  // the slot that it goes to, or comes from
   std::uint32_t head_bytes;
   std::uint32_t body_bytes;
 };
+
+inline void append_frame(std::string& bytes, std::string_view head, std::string_view body) {
+  const PacketFrame frame{0, static_cast<std::uint32_t>(head.size()), static_cast<std::uint32_t>(body.size())};
+  bytes.append(reinterpret_cast<const char*>(&frame), sizeof frame).append(head).append(body);
+}
 
 // Calls `take(frame, head, body)` for each whole packet at the start of `unread`, and removes those. False if
 // a frame is over the limits.

@@ -15,6 +15,9 @@ inline constexpr std::uint32_t tree_format = 1;
 
 // Where a job finds the programs that came with it.
 inline constexpr std::string_view kit_folder = "/.warmgrid";
+// Where a rank keeps its log, and learns how many bytes its peer lets it write.
+inline constexpr std::string_view log_folder = "/.warmgrid/log";
+inline constexpr std::string_view disk_budget_file = "/.warmgrid/disk-budget";
 
 // Whether it is absolute, is not the root, and has no empty part, "." or "..".
 bool is_normal(std::string_view path);

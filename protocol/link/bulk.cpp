@@ -94,6 +94,8 @@ bool BulkDialer::adopt(Fd socket, const LinkKey& listener) {
   return impl_->adopt(std::move(socket), listener);
 }
 
+Fd BulkDialer::release() { return impl_->opened ? impl_->stream->release() : Fd(); }
+
 std::uint16_t BulkDialer::local_port() const { return impl_->local_port; }
 
 void BulkDialer::redial() {
@@ -192,6 +194,8 @@ void BulkListener::send(ConnectionId connection, std::string_view head, std::str
   if (const auto found = impl_->streams.find(connection); found != impl_->streams.end())
     found->second.send(head, rest);
 }
+
+Fd BulkListener::release(ConnectionId connection) { return impl_->streams.at(connection).release(); }
 
 void BulkListener::adopt(Fd socket) { impl_->adopt(std::move(socket)); }
 

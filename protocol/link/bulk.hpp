@@ -19,6 +19,8 @@ class BulkDialer {
   void redial();
   // Goes on with this connection in place of its attempt. False if it is open already.
   bool adopt(Fd socket, const LinkKey& listener);
+  // Ends the open connection, and gives its socket.
+  Fd release();
   // Of the latest attempt.
   [[nodiscard]] std::uint16_t local_port() const;
 
@@ -36,6 +38,8 @@ class BulkListener {
   [[nodiscard]] std::uint16_t port() const;
   void send(ConnectionId connection, std::string_view head, std::string_view rest = {});
   void cut(ConnectionId connection);
+  // The same, but it gives the socket.
+  Fd release(ConnectionId connection);
   // As if it had accepted the connection.
   void adopt(Fd socket);
   // Of one that is open.

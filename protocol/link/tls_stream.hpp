@@ -1,8 +1,7 @@
-// One TLS 1.3 connection that carries messages, each after its 32-bit length. Only this folder's sources
-// include it.
+// A TlsSession between two members, on a loop. Only this folder's sources include it.
 //
 // There are no certificates. The two link keys give a pre-shared key that only their holders can compute, and
-// the dialer names it by its own. A fresh X25519 exchange keeps old traffic secret if a link key is stolen.
+// the dialer names it by its own.
 #pragma once
 
 #include "base/os/files.hpp"
@@ -31,6 +30,8 @@ class TlsStream {
   void send(std::string_view head, std::string_view rest = {});
   // Delivers nothing more, and reports its end.
   void end();
+  // The same, but the socket stays open for another use.
+  Fd release();
 
  private:
   struct Impl;

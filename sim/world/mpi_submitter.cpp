@@ -1,22 +1,13 @@
 #include "sim/world/mpi_submitter.hpp"
 
-#include "sim/world/rank_model.hpp"
+#include <unistd.h>
+
 #include "sim/world/submitter.hpp"
 
 namespace warmgrid::sim {
 namespace {
 
 constexpr std::uint64_t mpi_stream = 500;
-constexpr int steps_per_job = 8;
-
-struct LogInMemory : mpi::LogStorage {
-  void append(std::string_view more) override { bytes += more; }
-  void read(std::uint64_t at, void* into, std::size_t size) const override {
-    bytes.copy(static_cast<char*>(into), size, at);
-  }
-  void discard_before(std::uint64_t at) override { bytes.replace(0, at, at, '\0'); }
-  std::string bytes;
-};
 
 }  // namespace
 
@@ -36,51 +27,52 @@ void MpiSubmitter::submit() {
 }
 
 void MpiSubmitter::begin(JobId job) {
-  ranks_ = 2 + static_cast<int>(random_.below(2));
-  steps_ = 0;
-  awaited_.clear();
-  log_.emplace(ranks_, [] { return std::make_unique<LogInMemory>(); }, nullptr);
-  hub_.emplace(
-      mpi::Hub::Terms{job, ranks_, 1 + static_cast<int>(random_.below(2)), GiB, "here"},
-      mpi::Hub::Surroundings{
-          *log_, std::bind_front(&DriverHost::tell, &host_),
-          [this](const pb::Packet& packet) { host_.after({}, [this, packet] { hear(packet); }); },
-          [this](int, const std::string& text) { world_.oracle.note("mpirun", text); }, [] { return false; }},
-      world_.timeline.now());
+  ranks_ = 2 + static_cast<int>(random_.below(3));
+  lines_ = files_accepted_ = 0;
+  files_.clear();
+  first_rank_ = std::make_shared<RankModel>(
+      host_,
+      [this](pb::Packet packet) {
+        hub_->on_own_packet(std::move(packet), world_.timeline.now());
+        host_.after({}, [this] { host_.wake(); });
+      },
+      period_);
+  const auto write = [this](const pb::Packet& packet) {
+    host_.after({}, [this, packet] {
+      hub_->on_own_taken();
+      if (first_rank_) first_rank_->on_packet(packet);
+    });
+  };
+  hub_.emplace(mpi::Hub::Terms{job, ranks_, random_.chance(0.7) ? 1 : 2, GiB, "here"},
+               mpi::Hub::Surroundings{log_in_memory, *this, std::bind_front(&DriverHost::tell, &host_), write,
+                                      std::bind_front(&MpiSubmitter::on_printed, this), [] { return false; }},
+               world_.timeline.now());
   host_.job = {[this] { hub_->on_welcome(); },
-               [this](pb::JobMessages& news) { hub_->on_talk(news, world_.timeline.now()); },
+               [this](pb::JobMessages& news) {
+                 for (const pb::SlotLink& link : news.links()) first_rank_->call(link);
+                 hub_->on_talk(news, world_.timeline.now());
+               },
                [this] { return flush(); }};
-  send(mpi::packet_of(mpi::bytes_of(mpi::Hello()), ""));
+  first_rank_->on_packet(mpi::packet_of(mpi::bytes_of(mpi::Welcome())));
 }
 
-void MpiSubmitter::send(pb::Packet packet) {
-  hub_->on_own_packet(std::move(packet), world_.timeline.now());
-  host_.wake();
+void MpiSubmitter::add(mpi::Slot slot, std::string_view head, std::string_view) {
+  if (mpi::head_in<mpi::FilePiece>(head)) files_.insert(slot);
 }
 
-void MpiSubmitter::hear(const pb::Packet& packet) {
-  hub_->on_own_taken();
-  host_.wake();
-  const auto answer = mpi::head_in<mpi::Envelope>(packet.head());
-  if (answer && (answer->tag != steps_ || awaited_.erase(answer->source) == 0))
-    return world_.oracle.violation("rank {} answered step {} during step {}", answer->source, answer->tag,
-                                   steps_);
-  if (awaited_.empty()) host_.after(random_.exponential(period_), [this] { step(); });
-}
+void MpiSubmitter::accept(mpi::Slot slot, Origin) { files_accepted_ += static_cast<int>(files_.erase(slot)); }
 
-void MpiSubmitter::step() {
-  const int tag = ++steps_ > steps_per_job ? 0 : steps_;
-  for (int rank = 1; rank < ranks_; ++rank) {
-    awaited_.insert(rank);
-    send(mpi_message(0, rank, tag));
-  }
-  if (tag == 0) std::ranges::for_each(mpi_ending(), std::bind_front(&MpiSubmitter::send, this));
+void MpiSubmitter::on_printed(int fd, const std::string& text) {
+  if (fd == STDOUT_FILENO) return void(lines_ += std::ranges::count(text, '\n'));
+  world_.oracle.note("mpirun", text);
+  if (text.find("is lost") != std::string::npos) ++world_.oracle.ranks_replayed;
+  if (text.find("printed something else") != std::string::npos) world_.oracle.violation("{}", text);
 }
 
 Time MpiSubmitter::flush() {
   const Time wake_at = hub_->flush(world_.timeline.now());
   hub_->check_invariants();
-  if (!hub_->outcome()) return wake_at;
+  if (!hub_->is_over()) return wake_at;
   host_.job = {};
   host_.after(1s, [this] { end(hub_->outcome()->cause); });
   return never;
@@ -88,10 +80,13 @@ Time MpiSubmitter::flush() {
 
 // Only the loss of the submitter itself, or a full disk, may fail a job.
 void MpiSubmitter::end(const std::string& problem) {
-  if (problem.empty() ? steps_ <= steps_per_job
-                      : problem.find("out of reach") == std::string::npos &&
-                            problem.find("no space left") == std::string::npos)
-    world_.oracle.violation("a resilient job ended at step {}: {}", steps_, problem);
+  if (!problem.empty() && problem.find("out of reach") == std::string::npos && problem.find("no space left") == std::string::npos)
+    world_.oracle.violation("a resilient job failed: {}", problem);
+  if (problem.empty() && (first_rank_->steps_done() != steps_per_mpi_job || files_accepted_ != ranks_ - 1 ||
+                          lines_ != std::int64_t{ranks_ - 1} * steps_per_mpi_job))
+    world_.oracle.violation("a job of {} ranks ended after {} steps, with {} lines and {} files", ranks_,
+                            first_rank_->steps_done(), lines_, files_accepted_);
+  first_rank_.reset();
   world_.timeline.after({}, [this] { host_.stop(false); });
   world_.timeline.after(10 * period_, [this] { submit(); });
 }

@@ -1,13 +1,11 @@
-// A simulated user of `mpirun --resilient`: the real hub, and a rank 0 that checks what each step's ranks
-// answer.
+// A simulated user of `mpirun --resilient`: the real hub and rank 0, and checks of what the workers print and hand in.
 #pragma once
 
-#include "jobs/mpi/core/hub.hpp"
 #include "sim/world/world.hpp"
 
 namespace warmgrid::sim {
 
-class MpiSubmitter {
+class MpiSubmitter : mpi::FileSink {
  public:
   // It runs one job after another, with a step about every `period`.
   MpiSubmitter(World& world, std::uint64_t seed, Duration period);
@@ -15,11 +13,14 @@ class MpiSubmitter {
   [[nodiscard]] bool is_busy() const { return host_.is_running(); }
 
  private:
+  void add(mpi::Slot slot, std::string_view head, std::string_view) override;
+  void accept(mpi::Slot slot, Origin origin) override;
+  void discard(mpi::Slot slot) override { files_.erase(slot); }
+  Report deliver() override { return {}; }
+
   void submit();
   void begin(JobId job);
-  void hear(const pb::Packet& packet);
-  void step();
-  void send(pb::Packet packet);
+  void on_printed(int fd, const std::string& text);
   Time flush();
   void end(const std::string& problem);
 
@@ -29,9 +30,10 @@ class MpiSubmitter {
   Duration period_;
   bool asking_ = true;
   int ranks_ = 0;
-  int steps_ = 0;
-  std::set<int> awaited_;  // ranks
-  std::optional<mpi::MessageLog> log_;
+  std::int64_t lines_ = 0;
+  std::multiset<mpi::Slot> files_;
+  int files_accepted_ = 0;
+  std::shared_ptr<RankModel> first_rank_;
   std::optional<mpi::Hub> hub_;
 };
 

@@ -13,6 +13,7 @@ using Bytes = std::shared_ptr<const std::string>;
 
 class Member;
 class Hub;
+class RankModel;
 
 inline std::int64_t unix_time_at(Time now) {
   return 1'000'000'000 + now.time_since_epoch() / std::chrono::seconds(1);
@@ -52,6 +53,8 @@ class Network {
   Hub* hub = nullptr;
   std::unordered_map<LinkKey, Member*> members;
   ConnectionId last_connection{};
+  // By job, caller and called.
+  std::map<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t>, std::weak_ptr<RankModel>> awaited_links;
 
  private:
   void arrive(const SharedWire& wire, std::size_t side, const Bytes& bytes);

@@ -57,6 +57,8 @@ class Oracle {
   std::uint64_t bytes_between_peers = 0;
   std::uint64_t apps_from_origin = 0;  // downloads
   std::uint64_t frames_relayed = 0;
+  std::uint64_t frames_on_links = 0;  // between ranks
+  std::uint64_t ranks_replayed = 0;
   std::uint64_t values_between_peers = 0;
   std::uint64_t tasks_run = 0;
 

@@ -355,7 +355,9 @@ void PeerHost::act(action::Hide& hide) {
 // A job's nonce starts with its seconds of work and its exit status, and its result is its id and attempt.
 void PeerHost::act(action::StartSlot& start) {
   if (!start.allocation) {
-    ranks_[start.process] = {};
+    ranks_[start.process] = std::make_shared<RankModel>(*this, [this, id = start.process](pb::Packet packet) {
+      handle(event::SlotPacket{id, submitter_slot, std::move(packet)});
+    });
     return after(launch_time, [this, id = start.process] {
       handle(event::SlotPacket{id, submitter_slot, mpi::packet_of(mpi::bytes_of(mpi::Hello()), "")});
     });
@@ -385,7 +387,8 @@ void PeerHost::end_slot(WorkerId id, std::uint32_t status) {
   note.set_started(status != unfit_status);
   note.set_finished(true);
   handle(event::SlotPacket{id, peer_slot, mpi::packet_of("", note.SerializeAsString())});
-  pb::Packet end = mpi_ending().back();
+  pb::Packet end;
+  end.set_kind(pb::Packet::END);
   end.mutable_ending()->set_status(status);
   handle(event::SlotPacket{id, submitter_slot, end});
 }
@@ -399,13 +402,22 @@ void PeerHost::act(action::FinishSlot& finish) {
 
 void PeerHost::act(action::WriteSlot& write) {
   if (ranks_.contains(write.process)) {
-    return after(1ms, [this, id = write.process, answers = ranks_.at(write.process).answer(write.packet)] {
+    return after(1ms, [this, id = write.process, packet = std::move(write.packet)] {
+      if (!ranks_.contains(id)) return;
+      const std::shared_ptr<RankModel> rank = ranks_.at(id);
       handle(event::SlotTook{id, submitter_slot});
-      for (const pb::Packet& packet : answers) handle(event::SlotPacket{id, submitter_slot, packet});
+      rank->on_packet(packet);
     });
   }
   if (pb::JobSignal job_signal; parse(job_signal, write.packet.body().data()) && !job_signal.end().empty())
     after(1ms, [this, id = write.process] { end_slot(id, 143); });
+}
+
+void PeerHost::act(action::LinkSlot& order) {
+  const auto* neighbour = std::get_if<WorkerId>(&order.other);
+  if (std::holds_alternative<LinkKey>(order.other) && line().behind_nat) return;
+  if (!std::holds_alternative<link::Endpoint>(order.other)) ranks_.at(neighbour != nullptr ? *neighbour : order.process)->await_link(order.link);
+  if (!std::holds_alternative<LinkKey>(order.other)) ranks_.at(order.process)->call(order.link);
 }
 
 void PeerHost::act(action::ClearSlot& clear) {

@@ -94,6 +94,7 @@ class PeerHost : public Member {
   void act(peer::action::StartSlot& start);
   void act(peer::action::WriteSlot& write);
   void act(peer::action::HoldSlot&) {}
+  void act(peer::action::LinkSlot& order);
   void act(peer::action::PeekSlot&) {}
   void act(peer::action::SaveSlot&) {}
   void act(peer::action::FinishSlot& finish);
@@ -152,7 +153,7 @@ class PeerHost : public Member {
   std::map<Hash, std::shared_ptr<Download>> fetches_;
   std::map<peer::WorkerId, std::shared_ptr<WorkerModel>> workers_;  // null while it starts
   std::map<peer::WorkerId, pb::Allocation> slots_;
-  std::map<peer::WorkerId, RankModel> ranks_;
+  std::map<peer::WorkerId, std::shared_ptr<RankModel>> ranks_;
   // An app's bundle stands for its environment too, and so spreads as a part of one does.
   struct App {
     BlobRef blob;

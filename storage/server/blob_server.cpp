@@ -149,6 +149,8 @@ struct BlobServer::Impl {
         return answer(call, Reply::OK, std::string(request.length(), '.'));
       case Request::ATTACH:
         return attach(call);
+      case Request::LINK:
+        return give_away(call);
       case Request::CALL:
       case Request::COME:
         return arrange_meeting(call, request.kind(), LinkKey::from(*data));
@@ -163,6 +165,12 @@ struct BlobServer::Impl {
     children[call.connection] = call.key;
     policy.on_child(call.key, true);
     answer(call, Reply::OK);
+  }
+
+  void give_away(const Call& call) {
+    const std::function<void(Fd)> take = policy.link_taker(call.key, call.blob.hash);
+    answer(call, take ? Reply::OK : Reply::DENIED);
+    if (take) take(listener.release(call.connection));
   }
 
   void pass_down(std::string_view message) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/os/files.hpp"
 #include "protocol/messages/address.hpp"
 #include "protocol/messages/limits.hpp"
 #include "protocol/transfer/throttle.hpp"
@@ -40,6 +41,10 @@ class BlobServer {
     std::function<bool(const LinkKey&)> is_child = [](const LinkKey&) { return false; };
     std::function<void(const LinkKey&, bool is_attached)> on_child = nullptr;
     std::function<void(const LinkKey&, std::string_view message)> on_passed_up = nullptr;
+    // Set at a peer: what takes the socket of the link between slots that has this name. Null if none is due.
+    std::function<std::function<void(Fd)>(const LinkKey&, const Hash&)> link_taker = [](const LinkKey&, const Hash&) {
+      return nullptr;
+    };
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.

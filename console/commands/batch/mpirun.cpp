@@ -4,7 +4,8 @@
 #include "base/os/process.hpp"
 #include "console/commands/batch/context.hpp"
 #include "console/support/commands.hpp"
-#include "jobs/mpi/core/wire.hpp"
+#include "console/support/terminal.hpp"
+#include "jobs/mpi/core/endpoint/wire.hpp"
 #include "jobs/mpi/resilient.hpp"
 #include "jobs/spec/mpirun_options.hpp"
 
@@ -20,9 +21,11 @@ Options:
   -x NAME[=VALUE]    Pass this variable on, even if it looks like a secret
   -ppn N             At most this many ranks on a peer
   --queue NAME       Wait in this queue
-  --resilient        Survive the loss of peers. Rank 0 runs here; the program must be linked to MPICH
+  --resilient        Survive the loss of peers. Rank 0 runs here, and the others on peers
   --replicas N       With --resilient: copies of each rank; with 2, a loss costs no replay (default: 1)
-  --log-limit SIZE   With --resilient: the most that the message log holds (default: 16GiB)
+  --log-limit SIZE   With --resilient: the most that each rank's log holds (default: 16GiB)
+  --no-links         With --resilient: relay all messages, so that workers may use sockets of their own
+  --skip-call-check  With --resilient: run a program that has calls which are not supported
 
 Without --resilient it is a job in the queue, with a CPU for each rank. The ranks use MPICH or
 Open MPI between peers, unencrypted, and all start again if a peer is lost.
@@ -37,10 +40,13 @@ int run_resiliently(const jobs::MpirunFlags& flags) {
   mpi::ResilientOptions options{.ranks = flags.layout.tasks};
   options.command = flags.command;
   options.variables = flags.variables;
+  options.on_sending = sending_bar();
   if (options.ranks > mpi::most_ranks) fail_input("-n: --resilient runs at most {} ranks", mpi::most_ranks);
   for (const auto& [name, value] : flags.own) {
     if (name == "replicas") options.replicas = jobs::read_count(value, 4, "--replicas");
     if (name == "log-limit") options.log_bytes = parse_size(value);
+    if (name == "no-links") options.may_link = false;
+    if (name == "skip-call-check") options.checks_calls = false;
     if (name == "data") options.datasets.push_back(value);
     if (name == "queue") fail_input("--resilient waits in no queue; leave out --queue");
   }

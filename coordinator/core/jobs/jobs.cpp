@@ -162,6 +162,7 @@ void Jobs::peek(const Unit& unit, pb::Peek peek, const Answer& answer) {
 
 void Jobs::on_talk(Session& session, pb::JobMessages& talk) {
   if (talk.has_slot_requests()) resilient_.on_slot_requests(session, talk.slot_requests());
+  for (const pb::SlotLink& link : talk.links()) resilient_.on_link_wanted(session, link);
   for (pb::Segment& segment : *talk.mutable_segments()) {
     if (segment.from() != submitter_slot || resilient_.submitter_of(JobId{segment.job()}) != &session)
       continue;

@@ -1,4 +1,5 @@
-// The middle of a resilient job: it logs and forwards every message, and replaces the ranks that are lost.
+// The middle of a resilient job. It keeps the ranks' choices, replaces the copies that are lost, and relays for
+// those that have no link. docs/mpi-design.md has the protocol.
 //
 // Each rank but the first runs as one copy or several, each in a slot of its own. Rank 0 has the submitter's.
 #pragma once
@@ -6,16 +7,36 @@
 #include <optional>
 #include <set>
 
-#include "jobs/mpi/core/message_log.hpp"
-#include "jobs/mpi/core/wire.hpp"
+#include "jobs/mpi/core/rank_output.hpp"
 #include "protocol/jobs/stream.hpp"
 #include "protocol/messages/profile.pb.h"
+#include "protocol/trust/keys.hpp"
 
 namespace warmgrid::mpi {
 
-pb::Packet packet_of(std::string_view head, std::string body);
+pb::Packet packet_of(std::string_view head, std::string_view body = {});
 
-// A method throws an Error if the log cannot be written.
+// Where the files that workers hand in wait, and how they reach the job's folder.
+class FileSink {
+ public:
+  virtual ~FileSink() = default;
+  virtual void add(Slot slot, std::string_view head, std::string_view body) = 0;
+  struct Origin {
+    int rank;
+    bool is_trusted;
+    bool is_complete;  // the rank ran to its end
+  };
+  // The slot's files are its rank's, and no longer go with the slot.
+  virtual void accept(Slot slot, Origin origin) = 0;
+  virtual void discard(Slot slot) = 0;
+  struct Report {
+    std::vector<std::string> remarks;
+    std::string error;
+  };
+  virtual Report deliver() = 0;
+};
+
+// A method throws an Error if the log or a file cannot be written.
 class Hub {
  public:
   struct Terms {
@@ -24,9 +45,13 @@ class Hub {
     int replicas;
     std::uint64_t log_bytes;
     std::string host;
+    Seed secret{};
+    bool may_link = true;
+    bool is_mpi_program = true;  // as far as its file shows
   };
   struct Surroundings {
-    MessageLog& log;
+    std::function<std::unique_ptr<LogStorage>()> open_log;
+    FileSink& files;
     std::function<void(pb::JobMessages)> tell;  // the coordinator
     std::function<void(pb::Packet)> write;      // to rank 0
     std::function<void(int fd, std::string)> print;
@@ -42,79 +67,118 @@ class Hub {
   void on_welcome() { retell_ = requests_changed_ = true; }
   void on_talk(pb::JobMessages& talk, Time now);
   void on_own_packet(pb::Packet packet, Time now);
-  void on_own_taken() { copies_.at(submitter_slot).flying.pop_front(); }
-  void end(Outcome outcome);
+  void on_own_taken() { --own_untaken_; }
+  // The workers then have a moment to hand in their files, unless it is `at_once`.
+  void end(Outcome outcome, bool at_once = false);
 
   // Returns when to call again.
   Time flush(Time now);
   void check_invariants() const;
-  [[nodiscard]] bool holds_senders() const { return held_since_ != never; }
+  [[nodiscard]] bool holds_senders() const;
   [[nodiscard]] const std::optional<Outcome>& outcome() const { return outcome_; }
+  [[nodiscard]] bool is_over() const { return is_over_; }
   [[nodiscard]] pb::ProfiledJob profile(Time now) const;
 
  private:
   struct Copy {
+    enum Stage { placed, asking, welcomed, joined, member, left, ended };
+
     int rank;
     Stream stream;
     std::string peer;  // empty while it has none
-    bool greeted = false;
-    bool finalized = false;
-    Bookmark at;
-    std::uint64_t own_choices_from = UINT64_MAX;  // in the log, which it need not be sent
-    std::deque<std::uint64_t> flying;             // the positions of what it has not taken
-    std::size_t untaken = 0;                      // packets from it
-    std::array<std::string, 2> unprinted;
-
-    [[nodiscard]] std::uint64_t taken() const { return flying.empty() ? at.position : flying.front(); }
+    bool is_on_trusted_peer = false;
+    Stage stage = placed;
+    Hello hello;
+    bool has_finalized = false;
+    bool is_released = false;
+    bool has_handed_in = false;
+    int status = 0;
+    std::uint64_t choices_given = 0;
+    std::uint64_t choices_due = 0;  // all, if it has a shadow
+    std::uint32_t asked = 0;        // the latest Sync, and the latest that it has answered
+    std::uint32_t synced = 0;
+    std::array<CopyOutput, 2> output;
+    Hash files{};             // the digest of what it has handed in
+    std::size_t untaken = 0;  // packets from it
   };
   struct Rank {
-    std::string name;
-    std::uint64_t choices = 0;
+    explicit Rank(LogSpace& space) : choices(space), output{RankOutput(space), RankOutput(space)} {}
+    [[nodiscard]] std::uint64_t choice_count() const { return choices.end() / sizeof(Choice); }
+
+    std::optional<Welcome> welcome;
+    std::optional<std::string> early_clock;
+    Log choices;
+    std::array<RankOutput, 2> output;
+    std::set<Slot> copies;
+    bool has_run = false;
     bool done = false;
     int kills = 0;
     std::set<std::string> warnings;
     pb::ProfiledJob::Rank record;
+    std::vector<Traffic> traffic;
+    std::uint64_t peak_log_bytes = 0;
   };
 
+  // In hub.cpp: copies come and go.
   void say(const std::string& text) const;
   void warn_once(int rank, const std::string& text);
-  void add_copy(int rank);
-  void lose(SlotNumber slot, const std::string& cause);
-  void pass_over(SlotNumber slot, const std::string& cause);
+  [[nodiscard]] bool is_trusted(const Copy& copy) const;
+  template <class Test>
+  [[nodiscard]] bool has_enough(int rank, Test test) const;
+  void remove(Slot slot);
+  void lose(Slot slot, const std::string& cause);
+  void pass_over(Slot slot, const std::string& cause);
   void on_report(const pb::SlotReport& report);
-
-  void take(SlotNumber slot, Copy& copy, pb::Packet& packet, Time now);
-  void greet(SlotNumber slot, Copy& copy, Time now);
-  void route(Copy& copy, const Envelope& envelope, pb::Packet& packet);
-  void choose(Copy& copy, const Choices& head, const pb::Packet& packet);
-  void print_lines(Copy& copy, bool to_the_end);
-  void on_ending(SlotNumber slot, Copy& copy, const pb::Ending& ending);
-  void check_ends();
-
-  void give(SlotNumber slot, Copy& copy, std::uint64_t position, pb::Packet packet);
-  void feed(SlotNumber slot, Copy& copy);
-  void bound_log(Time now);
-  bool drop_laggards();
+  [[nodiscard]] bool blames_peer(Slot slot, Copy& copy, const pb::Ending& ending);
+  void on_ending(Slot slot, Copy& copy, const pb::Ending& ending);
+  void finish(Slot slot, Copy& copy);
+  void reconcile();
+  void keep_copies(int rank);
+  void deliver_files();
+  Time close(Time now);
   [[nodiscard]] pb::SlotRequests slot_requests();
+
+  // In hub_packets.cpp: what they say, and are told.
+  void take(Slot slot, Copy& copy, pb::Packet& packet, Time now);
+  [[nodiscard]] bool take_from_member(Slot slot, Copy& copy, pb::Packet& packet, Time now);
+  void give(Slot slot, std::string_view head, std::string_view body = {});
+  void welcome(Slot slot, Copy& copy, Time now);
+  void admit(Slot slot, Copy& copy);
+  void dismiss(Slot slot, Copy& copy);
+  [[nodiscard]] Member describe(Slot slot, Slot to);
+  void choose(const Copy& copy, const Choices& head, std::string_view body);
+  void on_synced(Slot slot, Copy& copy, std::uint32_t number);
+  void on_log_full(int rank);
+  void print_lines(Copy& copy, bool synced_only, bool to_the_end = false);
+  void serve(Slot slot, Copy& copy, Time now);
 
   Terms terms_;
   Surroundings the_;
   Time began_;
-  std::vector<Rank> ranks_;
-  std::map<SlotNumber, Copy> copies_;
-  SlotNumber last_slot_ = submitter_slot;
+  LogSpace space_;
+  std::deque<Rank> ranks_;
+  std::map<Slot, Copy> copies_;
+  Slot last_slot_ = submitter_slot;
+  std::map<std::string, std::uint32_t> peer_numbers_;
   std::set<std::string> excluded_;
-  std::map<std::pair<int, int>, pb::ProfiledJob::Flow> flows_;
+  std::size_t own_untaken_ = 0;
+  std::uint32_t last_sync_ = 0;
+  std::uint32_t fence_ = 0;  // no copy becomes a member until all members have answered this
+  bool is_fenced_ = false;
+  std::map<std::pair<Slot, Slot>, Time> links_asked_;
+  pb::JobMessages news_;
+  bool copies_changed_ = true;
   bool requests_changed_ = true;
   bool retell_ = false;
   bool uses_mpi_ = false;
-  bool forgets_ = false;  // the log has been full
-  Time held_since_ = never;
+  bool forgets_ = false;  // a log has been full
   bool told_of_waiting_ = false;
   std::optional<int> quitter_;  // a rank that ended well, but without MPI_Finalize
-  std::uint64_t peak_log_bytes_ = 0;
   int status_ = 0;
   std::optional<Outcome> outcome_;
+  Time close_at_ = never;
+  bool has_delivered_ = false;
+  bool is_over_ = false;
 };
 
 }  // namespace warmgrid::mpi

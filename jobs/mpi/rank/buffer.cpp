@@ -7,20 +7,34 @@
 #include <cstring>
 #include <vector>
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
+namespace {
+
+int combiner_of(MPI_Datatype type) {
+  int combiner = 0;
+#if MPI_VERSION >= 4
+  // Only this form takes a type with large counts, and an older MPICH lacks it.
+  static const bool has_large_counts = find_real_symbol("PMPI_Type_get_envelope_c") != nullptr;
+  if (MPI_Count count = 0; has_large_counts)
+    return check(REAL(Type_get_envelope_c)(type, &count, &count, &count, &count, &combiner)), combiner;
+#endif
+  int unused = 0;
+  check(REAL(Type_get_envelope)(type, &unused, &unused, &unused, &combiner));
+  return combiner;
+}
+
+}  // namespace
 
 Buffer::Buffer(const void* at, std::int64_t count, MPI_Datatype type)
     : at_(static_cast<char*>(const_cast<void*>(at))), count_(count), type_(type) {
   require(count >= 0, MPI_ERR_COUNT, "a count is negative");
   if (count == 0 && type == MPI_DATATYPE_NULL) return;
   require(type != MPI_DATATYPE_NULL, MPI_ERR_TYPE, "the datatype is null");
-  int unused = 0;
-  int combiner = 0;
   MPI_Count lower = 0;
-  check(REAL(Type_get_envelope)(type, &unused, &unused, &unused, &combiner));
   check(REAL(Type_size_x)(type, &item_bytes_));
   check(REAL(Type_get_extent_x)(type, &lower, &extent_));
-  named_ = combiner == MPI_COMBINER_NAMED;
+  named_ = combiner_of(type) == MPI_COMBINER_NAMED;
+  if (!named_) held_type_ = held_types().hold(type);
   require(at != MPI_IN_PLACE, MPI_ERR_BUFFER, "MPI_IN_PLACE is not allowed here");
   require(at != nullptr || !named_ || count == 0, MPI_ERR_BUFFER, "a buffer is null");
   require(item_bytes_ <= INT_MAX, MPI_ERR_TYPE, "one item of a datatype has 2 GiB or more");
@@ -43,18 +57,23 @@ Buffer Buffer::spare() const {
   const auto memory = std::make_shared<std::vector<char>>(std::max(span, extent_) + std::abs(reach));
   Buffer other = *this;
   other.at_ = memory->data() - lower - std::min<MPI_Count>(reach, 0);
-  other.keepsake_ = memory;
+  other.memory_ = memory;
   return other;
 }
 
-Buffer Buffer::lasting() const {
-  Buffer other = *this;
-  if (named_) return other;
-  check(REAL(Type_contiguous)(1, type_, &other.type_));
-  check(REAL(Type_commit)(&other.type_));
-  other.keepsake_ =
-      std::shared_ptr<void>(nullptr, [type = other.type_](void*) mutable { REAL(Type_free)(&type); });
-  return other;
+// MPICH will not pack from MPI_BOTTOM, so such a type's addresses are made relative to some other.
+template <class Use>
+void Buffer::with_address(Use use) const {
+  if (at_ != MPI_BOTTOM) return check(use(at_, static_cast<int>(count_), type_));
+  static char origin = 0;
+  const int count = static_cast<int>(count_);
+  const MPI_Aint shift = -reinterpret_cast<MPI_Aint>(&origin);
+  MPI_Datatype shifted = MPI_DATATYPE_NULL;
+  check(REAL(Type_create_hindexed)(1, &count, &shift, type_, &shifted));
+  REAL(Type_commit)(&shifted);
+  const int code = use(&origin, 1, shifted);
+  REAL(Type_free)(&shifted);
+  check(code);
 }
 
 std::int64_t Buffer::items_a_call() const { return INT_MAX / item_bytes_; }
@@ -62,10 +81,10 @@ std::int64_t Buffer::items_a_call() const { return INT_MAX / item_bytes_; }
 // An x87 number fills 10 of its 16 bytes, and the rest would differ in a rerun.
 std::string_view Buffer::pack(std::string& storage) const {
   constexpr std::size_t used = 10;
-  const std::array padded{MPI_LONG_DOUBLE, MPI_LONG_DOUBLE_INT, MPI_C_LONG_DOUBLE_COMPLEX,
+  static const std::array padded{MPI_LONG_DOUBLE, MPI_LONG_DOUBLE_INT, MPI_C_LONG_DOUBLE_COMPLEX,
                           MPI_CXX_LONG_DOUBLE_COMPLEX};
   const std::string_view bytes = pack_as_it_is(storage);
-  if (LDBL_MANT_DIG != 64 || std::ranges::count(padded, type_) == 0) return bytes;
+  if (LDBL_MANT_DIG != 64 || item_bytes_ < 16 || std::ranges::count(padded, type_) == 0) return bytes;
   storage = std::string(bytes);
   const std::size_t step = type_ == MPI_LONG_DOUBLE_INT ? item_bytes_ : sizeof(long double);
   for (std::size_t at = 0; at < storage.size(); at += step)
@@ -79,8 +98,9 @@ std::string_view Buffer::pack_as_it_is(std::string& storage) const {
   for (std::int64_t first = 0; first < count_; first += items_a_call()) {
     const Buffer piece = part(first, std::min(items_a_call(), count_ - first));
     int position = 0;
-    check(REAL(Pack)(piece.at_, static_cast<int>(piece.count_), type_, storage.data() + first * item_bytes_,
-                     static_cast<int>(piece.bytes()), &position, MPI_COMM_SELF));
+    piece.with_address([&](char* at, int count, MPI_Datatype type) {
+      return REAL(Pack)(at, count, type, storage.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position, MPI_COMM_SELF);
+    });
   }
   return storage;
 }
@@ -92,12 +112,13 @@ void Buffer::unpack(std::string_view bytes) const {
   for (std::int64_t first = 0; first < whole; first += items_a_call()) {
     const Buffer piece = part(first, std::min(items_a_call(), whole - first));
     int position = 0;
-    check(REAL(Unpack)(bytes.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position,
-                       piece.at_, static_cast<int>(piece.count_), type_, MPI_COMM_SELF));
+    piece.with_address([&](char* at, int count, MPI_Datatype type) {
+      return REAL(Unpack)(bytes.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position, at, count, type, MPI_COMM_SELF);
+    });
   }
   bytes.remove_prefix(whole * item_bytes_);
   if (bytes.empty()) return;
-  // MPICH unpacks only whole items, so the last is completed with what is there now.
+  // The real library unpacks only whole items, so the last is completed with what is there now.
   std::string last;
   static_cast<void>(part(whole, 1).pack(last));
   part(whole, 1).unpack(last.replace(0, bytes.size(), bytes));
@@ -109,4 +130,4 @@ void Buffer::copy_to(const Buffer& other) const {
   other.unpack(pack(storage));
 }
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "jobs/mpi/rank/interception.hpp"
+#include "jobs/mpi/rank/handles.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 
 class Buffer {
  public:
@@ -21,13 +21,12 @@ class Buffer {
   [[nodiscard]] Buffer part(std::int64_t first, std::int64_t count) const;
   // Of the same shape, in memory of its own.
   [[nodiscard]] Buffer spare() const;
-  // The same, though the program frees the type meanwhile.
-  [[nodiscard]] Buffer lasting() const;
 
   [[nodiscard]] char* at() const { return at_; }
   [[nodiscard]] std::int64_t count() const { return count_; }
   [[nodiscard]] MPI_Datatype type() const { return type_; }
   [[nodiscard]] std::uint64_t bytes() const { return count_ * item_bytes_; }
+  [[nodiscard]] bool is_named() const { return named_; }
   // Whether it lies in memory just as in a message.
   [[nodiscard]] bool is_dense() const { return named_ && extent_ == item_bytes_; }
 
@@ -38,6 +37,8 @@ class Buffer {
   void copy_to(const Buffer& other) const;
 
  private:
+  template <class Use>
+  void with_address(Use use) const;
   [[nodiscard]] std::int64_t items_a_call() const;
   [[nodiscard]] std::string_view pack_as_it_is(std::string& storage) const;
 
@@ -47,7 +48,8 @@ class Buffer {
   MPI_Count item_bytes_ = 0;
   MPI_Count extent_ = 0;
   bool named_ = true;
-  std::shared_ptr<void> keepsake_;
+  std::shared_ptr<void> held_type_;
+  std::shared_ptr<void> memory_;
 };
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -1,171 +1,178 @@
 // The collectives that only move data.
 #include "jobs/mpi/rank/collective.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
 
-std::optional<Buffer> unless_in_place(const void* at, int count, MPI_Datatype type) {
-  return at == MPI_IN_PLACE ? std::nullopt : std::optional(Buffer(at, count, type));
+// A short message costs its sender less than a further hop costs its receiver.
+constexpr std::uint64_t short_broadcast_bytes = 8 << 10;
+constexpr int short_broadcast_radix = 16;
+
+void barrier(Schedule& schedule) { plan_barrier(schedule, schedule.comm.everyone()); }
+
+template <class Count, class>
+void broadcast(Schedule& schedule, void* at, Count count, MPI_Datatype type, int root) {
+  const Communicator& comm = schedule.comm;
+  const Role role = role_in(comm, root);
+  if (role == Role::none) return;
+  const Buffer buffer(at, count, type);
+  if (!comm.is_inter()) return plan_broadcast(schedule, comm.members, root, buffer);
+  if (role == Role::root) return schedule.send(comm.remote[0], buffer);
+  if (comm.rank == 0) schedule.receive(comm.remote[root], buffer);
+  plan_broadcast(schedule, comm.members, 0, buffer);
 }
 
-Blocks typed_blocks(const void* at, const int* counts, const int* offsets, const MPI_Datatype* types) {
-  return [=](int rank) {
-    return Buffer(static_cast<const char*>(at) + offsets[rank], counts[rank], types[rank]);
-  };
+// A gather, or its reverse. Each block crosses the root's line once whatever the route, so it goes straight.
+void around_root(Schedule& schedule, bool gathers, int root, const Blocks& blocks, const void* own, std::int64_t count,
+                 MPI_Datatype type) {
+  const Communicator& comm = schedule.comm;
+  const Role role = role_in(comm, root);
+  if (role == Role::other)
+    gathers ? schedule.send(comm.partners()[root], {own, count, type}) : schedule.receive(comm.partners()[root], {own, count, type});
+  for (int rank = 0; role == Role::root && rank < std::ssize(comm.partners()); ++rank) {
+    if (comm.is_inter() || rank != root)
+      gathers ? schedule.receive(comm.partners()[rank], blocks(rank)) : schedule.send(comm.partners()[rank], blocks(rank));
+    else if (own != MPI_IN_PLACE)
+      gathers ? schedule.copy({own, count, type}, blocks(root)) : schedule.copy(blocks(root), {own, count, type});
+  }
+}
+
+// Everything is sent before anything is received, so `out` may be `in`. Each rank starts with another.
+void exchange(Schedule& schedule, const Blocks& out, const Blocks& in) {
+  const Communicator& comm = schedule.comm;
+  const int size = static_cast<int>(comm.partners().size());
+  for (int step = comm.is_inter() ? 0 : 1; step < size; ++step)
+    schedule.send(comm.partners()[(comm.rank + step) % size], out((comm.rank + step) % size));
+  if (!comm.is_inter()) schedule.copy(out(comm.rank), in(comm.rank));
+  for (int step = comm.is_inter() ? 0 : 1; step < size; ++step) {
+    const int from = ((comm.rank - step) % size + size) % size;
+    schedule.receive(comm.partners()[from], in(from));
+  }
+}
+
+void gather_to_all(Schedule& schedule, const void* out, std::int64_t count, MPI_Datatype type, const Blocks& blocks) {
+  if (schedule.comm.is_inter()) return exchange(schedule, [&](int) { return Buffer(out, count, type); }, blocks);
+  if (out != MPI_IN_PLACE) schedule.copy({out, count, type}, blocks(schedule.comm.rank));
+  plan_allgather(schedule, schedule.comm.members, blocks);
+}
+
+template <class Count, class>
+void gather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
+            MPI_Datatype in_type, int root) {
+  around_root(schedule, true, root, even_blocks(in, in_count, in_type), out, out_count, out_type);
+}
+
+template <class Count, class Start>
+void gatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
+             const Start* starts, MPI_Datatype in_type, int root) {
+  around_root(schedule, true, root, uneven_blocks(in, counts, starts, in_type), out, out_count, out_type);
+}
+
+template <class Count, class>
+void scatter(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
+             MPI_Datatype in_type, int root) {
+  around_root(schedule, false, root, even_blocks(out, out_count, out_type), in, in_count, in_type);
+}
+
+template <class Count, class Start>
+void scatterv(Schedule& schedule, const void* out, const Count* counts, const Start* starts, MPI_Datatype out_type, void* in,
+              Count in_count, MPI_Datatype in_type, int root) {
+  around_root(schedule, false, root, uneven_blocks(out, counts, starts, out_type), in, in_count, in_type);
+}
+
+template <class Count, class>
+void allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
+               MPI_Datatype in_type) {
+  gather_to_all(schedule, out, out_count, out_type, even_blocks(in, in_count, in_type));
+}
+
+template <class Count, class Start>
+void allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
+                const Start* starts, MPI_Datatype in_type) {
+  gather_to_all(schedule, out, out_count, out_type, uneven_blocks(in, counts, starts, in_type));
+}
+
+template <class Count, class>
+void alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
+              MPI_Datatype in_type) {
+  const Blocks into = even_blocks(in, in_count, in_type);
+  exchange(schedule, out == MPI_IN_PLACE ? into : even_blocks(out, out_count, out_type), into);
+}
+
+template <class Count, class Start>
+void alltoallv(Schedule& schedule, const void* out, const Count* out_counts, const Start* out_starts, MPI_Datatype out_type,
+               void* in, const Count* in_counts, const Start* in_starts, MPI_Datatype in_type) {
+  const Blocks into = uneven_blocks(in, in_counts, in_starts, in_type);
+  exchange(schedule, out == MPI_IN_PLACE ? into : uneven_blocks(out, out_counts, out_starts, out_type), into);
+}
+
+template <class Count, class Offset>
+void alltoallw(Schedule& schedule, const void* out, const Count* out_counts, const Offset* out_offsets,
+               const MPI_Datatype* out_types, void* in, const Count* in_counts, const Offset* in_offsets,
+               const MPI_Datatype* in_types) {
+  const Blocks into = typed_blocks(in, in_counts, in_offsets, in_types);
+  exchange(schedule, out == MPI_IN_PLACE ? into : typed_blocks(out, out_counts, out_offsets, out_types), into);
 }
 
 }  // namespace
 
-void Collective::send(int to, const Buffer& buffer, int tag) const {
-  the_rank().matcher.send({&comm.members[to], 1}, comm.context + 1, tag, buffer);
+Role role_in(const Communicator& comm, int root) {
+  if (comm.is_inter() && (root == MPI_ROOT || root == MPI_PROC_NULL)) return root == MPI_ROOT ? Role::root : Role::none;
+  comm.check_rank(root, MPI_ERR_ROOT);
+  return !comm.is_inter() && root == comm.rank ? Role::root : Role::other;
 }
 
-void Collective::send_to_others(const Buffer& buffer) const {
-  Group others = comm.members;
-  others.erase(others.begin() + comm.rank);
-  the_rank().matcher.send(others, comm.context + 1, 0, buffer);
-}
-
-std::shared_ptr<Receive> Collective::post(int from, const Buffer& buffer, int tag) const {
-  return the_rank().matcher.post({comm.context + 1, comm.members[from], tag}, buffer);
-}
-
-void Collective::await(const Receive& receive) {
-  the_rank().matcher.wait([&] { return receive.done; });
-  require(!receive.is_truncated(), MPI_ERR_TRUNCATE,
-          "the ranks disagree on the size of the data, or on the call");
-}
-
-void Collective::receive(int from, const Buffer& buffer, int tag) const { await(*post(from, buffer, tag)); }
-
-void Collective::receive_from_others(const Blocks& blocks) const {
-  std::vector<std::shared_ptr<Receive>> receives;
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    if (rank != comm.rank) receives.push_back(post(rank, blocks(rank), 0));
+// By dissemination.
+void plan_barrier(Schedule& schedule, const Group& group) {
+  const int size = static_cast<int>(group.size());
+  const int own = own_position_in(group);
+  for (int distance = 1; distance < size; distance *= 2) {
+    schedule.send(group[(own + distance) % size], {nullptr, 0, MPI_BYTE});
+    schedule.receive(group[(own + size - distance) % size], {nullptr, 0, MPI_BYTE});
   }
-  for (const auto& receive : receives) await(*receive);
 }
 
-void Collective::broadcast(int root, const Buffer& buffer) const {
-  comm.check_rank(root, MPI_ERR_ROOT);
-  return comm.rank == root ? send_to_others(buffer) : receive(root, buffer);
-}
-
-void Collective::gather(int root, const std::optional<Buffer>& own, const Blocks& blocks) const {
-  comm.check_rank(root, MPI_ERR_ROOT);
-  require(own || comm.rank == root, MPI_ERR_BUFFER, "only the root may give MPI_IN_PLACE");
-  if (comm.rank != root) return send(root, *own);
-  if (own) own->copy_to(blocks(root));
-  receive_from_others(blocks);
-}
-
-void Collective::scatter(int root, const Blocks& blocks, const std::optional<Buffer>& own) const {
-  comm.check_rank(root, MPI_ERR_ROOT);
-  require(own || comm.rank == root, MPI_ERR_BUFFER, "only the root may give MPI_IN_PLACE");
-  if (comm.rank != root) return receive(root, *own);
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    if (rank != root) send(rank, blocks(rank));
+// Down a k-nomial tree.
+void plan_broadcast(Schedule& schedule, const Group& group, int root, const Buffer& buffer) {
+  const int size = static_cast<int>(group.size());
+  const int radix = buffer.bytes() <= short_broadcast_bytes ? short_broadcast_radix : 2;
+  const int own = (own_position_in(group) + size - root) % size;
+  int span = 1;  // of this rank's subtree
+  while (span < size && own % (span * radix) == 0) span *= radix;
+  if (own != 0) schedule.receive(group[(own - own % (span * radix) + root) % size], buffer);
+  for (span /= radix; span > 0; span /= radix) {
+    for (int child = own + span; child < std::min(own + span * radix, size); child += span)
+      schedule.send(group[(child + root) % size], buffer);
   }
-  if (own) blocks(root).copy_to(*own);
 }
 
-void Collective::gather_to_all(const std::optional<Buffer>& own, const Blocks& blocks) const {
-  if (own) own->copy_to(blocks(comm.rank));
-  send_to_others(blocks(comm.rank));
-  receive_from_others(blocks);
+// By Bruck's algorithm, in which the number of blocks that a rank has doubles with each step.
+void plan_allgather(Schedule& schedule, const Group& group, const Blocks& blocks) {
+  const int size = static_cast<int>(group.size());
+  const int own = own_position_in(group);
+  for (int distance = 1; distance < size; distance *= 2) {
+    const int count = std::min(distance, size - distance);
+    for (int i = 0; i < count; ++i) schedule.send(group[(own + size - distance) % size], blocks((own + i) % size));
+    for (int i = 0; i < count; ++i) schedule.receive(group[(own + distance) % size], blocks((own + distance + i) % size));
+  }
 }
 
-// Everything is sent before anything is received, so `out` may be `in`.
-void Collective::exchange(const Blocks& out, const Blocks& in) const {
-  scatter(comm.rank, out, in(comm.rank));
-  receive_from_others(in);
+void meet(const std::shared_ptr<Communicator>& comm) {
+  Schedule schedule(comm);
+  barrier(schedule);
+  schedule.run();
 }
 
-TAKE_OVER(Barrier, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    const Buffer nothing(nullptr, 0, MPI_BYTE);
-    Collective(comm).gather(0, nothing, even_blocks(nullptr, 0, MPI_BYTE));
-    Collective(comm).broadcast(0, nothing);
-  });
-}
+BIND_FORMS(Barrier, Ibarrier, , barrier)
+COLLECTIVE(Bcast, Ibcast, broadcast)
+COLLECTIVE(Gather, Igather, gather)
+COLLECTIVE(Gatherv, Igatherv, gatherv)
+COLLECTIVE(Scatter, Iscatter, scatter)
+COLLECTIVE(Scatterv, Iscatterv, scatterv)
+COLLECTIVE(Allgather, Iallgather, allgather)
+COLLECTIVE(Allgatherv, Iallgatherv, allgatherv)
+COLLECTIVE(Alltoall, Ialltoall, alltoall)
+COLLECTIVE(Alltoallv, Ialltoallv, alltoallv)
+COLLECTIVE(Alltoallw, Ialltoallw, alltoallw)
 
-TAKE_OVER(Bcast, void* at, int count, MPI_Datatype type, int root, MPI_Comm comm) {
-  return guarded(comm, [&] { Collective(comm).broadcast(root, {at, count, type}); });
-}
-
-TAKE_OVER(Gather, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, int root, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).gather(root, unless_in_place(out, out_count, out_type),
-                            even_blocks(in, in_count, in_type));
-  });
-}
-
-TAKE_OVER(Gatherv, const void* out, int out_count, MPI_Datatype out_type, void* in, const int counts[],
-          const int starts[], MPI_Datatype in_type, int root, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).gather(root, unless_in_place(out, out_count, out_type),
-                            uneven_blocks(in, counts, starts, in_type));
-  });
-}
-
-TAKE_OVER(Scatter, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, int root, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).scatter(root, even_blocks(out, out_count, out_type),
-                             unless_in_place(in, in_count, in_type));
-  });
-}
-
-TAKE_OVER(Scatterv, const void* out, const int counts[], const int starts[], MPI_Datatype out_type, void* in,
-          int in_count, MPI_Datatype in_type, int root, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).scatter(root, uneven_blocks(out, counts, starts, out_type),
-                             unless_in_place(in, in_count, in_type));
-  });
-}
-
-TAKE_OVER(Allgather, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).gather_to_all(unless_in_place(out, out_count, out_type),
-                                   even_blocks(in, in_count, in_type));
-  });
-}
-
-TAKE_OVER(Allgatherv, const void* out, int out_count, MPI_Datatype out_type, void* in, const int counts[],
-          const int starts[], MPI_Datatype in_type, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    Collective(comm).gather_to_all(unless_in_place(out, out_count, out_type),
-                                   uneven_blocks(in, counts, starts, in_type));
-  });
-}
-
-TAKE_OVER(Alltoall, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, MPI_Comm comm) {
-  const Blocks into = even_blocks(in, in_count, in_type);
-  return guarded(comm, [&] {
-    Collective(comm).exchange(out == MPI_IN_PLACE ? into : even_blocks(out, out_count, out_type), into);
-  });
-}
-
-TAKE_OVER(Alltoallv, const void* out, const int out_counts[], const int out_starts[], MPI_Datatype out_type,
-          void* in, const int in_counts[], const int in_starts[], MPI_Datatype in_type, MPI_Comm comm) {
-  const Blocks into = uneven_blocks(in, in_counts, in_starts, in_type);
-  return guarded(comm, [&] {
-    Collective(comm).exchange(
-        out == MPI_IN_PLACE ? into : uneven_blocks(out, out_counts, out_starts, out_type), into);
-  });
-}
-
-TAKE_OVER(Alltoallw, const void* out, const int out_counts[], const int out_offsets[],
-          const MPI_Datatype out_types[], void* in, const int in_counts[], const int in_offsets[],
-          const MPI_Datatype in_types[], MPI_Comm comm) {
-  const Blocks into = typed_blocks(in, in_counts, in_offsets, in_types);
-  return guarded(comm, [&] {
-    Collective(comm).exchange(
-        out == MPI_IN_PLACE ? into : typed_blocks(out, out_counts, out_offsets, out_types), into);
-  });
-}
-
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -1,44 +1,48 @@
-// The steps that collective calls are made of.
-//
-// Every message passes the hub, so a tree of ranks would only add round trips: all go to or from one root.
+// The patterns that collective calls are made of.
 #pragma once
 
-#include "jobs/mpi/rank/rank.hpp"
+#include "jobs/mpi/rank/schedule.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 
 // Each rank's part of a buffer.
 using Blocks = std::function<Buffer(int rank)>;
 
-inline Blocks even_blocks(const void* at, int count, MPI_Datatype type) {
-  return [=](int rank) { return Buffer(at, count, type).part(std::int64_t{rank} * count, count); };
+inline Blocks even_blocks(const void* at, std::int64_t count, MPI_Datatype type) {
+  return [=](int rank) { return Buffer(at, count, type).part(rank * count, count); };
 }
 
-inline Blocks uneven_blocks(const void* at, const int* counts, const int* starts, MPI_Datatype type) {
+template <class Count, class Start>
+Blocks uneven_blocks(const void* at, const Count* counts, const Start* starts, MPI_Datatype type) {
   return [=](int rank) { return Buffer(at, counts[rank], type).part(starts[rank], counts[rank]); };
 }
 
-class Collective {
- public:
-  explicit Collective(const Communicator& communicator) : comm(communicator) {}
-  explicit Collective(MPI_Comm handle) : comm(communicator(handle)) {}
+template <class Count, class Offset>
+Blocks typed_blocks(const void* at, const Count* counts, const Offset* offsets, const MPI_Datatype* types) {
+  return [=](int rank) { return Buffer(static_cast<const char*>(at) + offsets[rank], counts[rank], types[rank]); };
+}
 
-  void send(int to, const Buffer& buffer, int tag = 0) const;
-  void receive(int from, const Buffer& buffer, int tag = 0) const;
-  void broadcast(int root, const Buffer& buffer) const;
-  // With none of its own, a rank's block is in place.
-  void gather(int root, const std::optional<Buffer>& own, const Blocks& blocks) const;
-  void scatter(int root, const Blocks& blocks, const std::optional<Buffer>& own) const;
-  void gather_to_all(const std::optional<Buffer>& own, const Blocks& blocks) const;
-  void exchange(const Blocks& out, const Blocks& in) const;
+// These three involve the ranks of `group` alone.
+void plan_barrier(Schedule& schedule, const Group& group);
+void plan_broadcast(Schedule& schedule, const Group& group, int root, const Buffer& buffer);
+// This rank's own block is in place.
+void plan_allgather(Schedule& schedule, const Group& group, const Blocks& blocks);
 
-  const Communicator& comm;
+// Blocking, and over both groups of an intercommunicator.
+void meet(const std::shared_ptr<Communicator>& comm);
+// The items are in the order of everyone().
+template <class Item>
+std::vector<Item> gathered(const std::shared_ptr<Communicator>& comm, const Item& own) {
+  const Group group = comm->everyone();
+  std::vector<Item> items(group.size(), own);
+  Schedule schedule(comm);
+  plan_allgather(schedule, group, even_blocks(items.data(), sizeof(Item), MPI_BYTE));
+  schedule.run();
+  return items;
+}
 
- private:
-  void send_to_others(const Buffer& buffer) const;
-  void receive_from_others(const Blocks& blocks) const;
-  [[nodiscard]] std::shared_ptr<Receive> post(int from, const Buffer& buffer, int tag) const;
-  static void await(const Receive& receive);
-};
+// Checks the root of a call. Between two groups, the others in the root's group have no part.
+enum class Role { root, other, none };
+Role role_in(const Communicator& comm, int root);
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

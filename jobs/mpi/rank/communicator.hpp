@@ -2,19 +2,18 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <memory>
 #include <variant>
 #include <vector>
 
 #include "jobs/mpi/rank/interception.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 
 using Group = std::vector<int>;  // ranks of MPI_COMM_WORLD
 
 // MPI_UNDEFINED if it is not there.
 int position_in(const Group& group, int world_rank);
+int own_position_in(const Group& group);
 
 struct Cartesian {
   std::vector<int> sizes;
@@ -32,54 +31,35 @@ struct Adjacency {
 using Topology = std::variant<std::monostate, Cartesian, Graph, Adjacency>;
 
 struct Communicator {
-  // Each has this many contexts in a row: for the program's messages, for collectives, and the same two for a
-  // part of it that is making a communicator by itself.
-  static constexpr std::uint64_t contexts = 4;
-
   Group members;
   int rank = 0;
-  std::uint64_t context = 0;
-  Topology topology;
+  std::uint64_t context = 0;  // of the program's messages
+  Topology topology = {};
+  Group remote = {};  // of an intercommunicator
+  std::uint64_t collective_calls = 0;
+
+  // Each collective call has one of its own, and so has each communicator that it makes. They are 64-bit hashes, so
+  // that the ranks need not agree on one that is unused.
+  std::uint64_t next_context() { return mixed(context, ++collective_calls); }
 
   [[nodiscard]] int size() const { return static_cast<int>(members.size()); }
+  [[nodiscard]] bool is_inter() const { return !remote.empty(); }
+  // Those whom the ranks in its calls name.
+  [[nodiscard]] const Group& partners() const { return is_inter() ? remote : members; }
+  // In an order that both groups share.
+  [[nodiscard]] Group everyone() const {
+    const bool is_first = !is_inter() || members[0] < remote[0];
+    Group all = is_first ? members : remote;
+    all.insert(all.end(), (is_first ? remote : members).begin(), (is_first ? remote : members).end());
+    return all;
+  }
   void check_rank(int other, int code = MPI_ERR_RANK) const {
-    require(other >= 0 && other < size(), code, "a rank is outside the communicator");
+    require(other >= 0 && other < std::ssize(partners()), code, "a rank is outside the communicator");
   }
-};
-
-// Objects that the program names by a number. `first` has the bits by which MPICH tells kinds of handle
-// apart.
-template <class Object>
-class Handles {
- public:
-  Handles(std::uint32_t first, int code, const char* complaint)
-      : first_(first), code_(code), complaint_(complaint) {}
-
-  int add(Object object) {
-    constexpr std::uint32_t numbers = 1 << 24;
-    while (objects_.contains(static_cast<int>(first_ + next_))) next_ = (next_ + 1) % numbers;
-    const int handle = static_cast<int>(first_ + next_);
-    next_ = (next_ + 1) % numbers;
-    objects_.emplace(handle, std::move(object));
-    return handle;
-  }
-  void put(int handle, Object object) { objects_[handle] = std::move(object); }
-  [[nodiscard]] bool has(int handle) const { return objects_.contains(handle); }
-  Object& at(int handle) {
-    require(has(handle), code_, complaint_);
-    return objects_.at(handle);
-  }
-  void erase(int handle) { objects_.erase(handle); }
-
- private:
-  std::uint32_t first_;
-  std::uint32_t next_ = 0;
-  int code_;
-  const char* complaint_;
-  std::map<int, Object> objects_;
+  void require_intra() const { require(!is_inter(), MPI_ERR_COMM, "the call is not for an intercommunicator"); }
 };
 
 // Collective over `parent`. Those who give the same colour get one communicator, in the order of their keys.
 MPI_Comm split(MPI_Comm parent, int colour, int key, Topology topology = {});
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -3,20 +3,14 @@
 
 #include "jobs/mpi/rank/rank.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
 
 const Group& group_at(MPI_Group handle) { return the_rank().groups.at(handle); }
 
 template <class Make>
-int make_group(MPI_Group* made, Make make, const char* call = __builtin_FUNCTION()) {
-  return guarded(
-      MPI_COMM_WORLD,
-      [&] {
-        Group group = make();
-        *made = group.empty() ? MPI_GROUP_EMPTY : the_rank().groups.add(std::move(group));
-      },
-      call);
+int make_group(MPI_Group* made, Make make) {
+  return guarded(MPI_COMM_WORLD, [&] { *made = add_group(make()); });
 }
 
 Group without(Group group, const Group& others) {
@@ -45,6 +39,8 @@ std::vector<int> ranks_in(int count, int ranges[][3]) {
   return ranks;
 }
 
+static_assert(MPI_CONGRUENT < MPI_SIMILAR && MPI_SIMILAR < MPI_UNEQUAL);
+
 int likeness(const Group& one, const Group& other, int if_equal) {
   return one == other ? if_equal : std::ranges::is_permutation(one, other) ? MPI_SIMILAR : MPI_UNEQUAL;
 }
@@ -54,6 +50,14 @@ int likeness(const Group& one, const Group& other, int if_equal) {
 int position_in(const Group& group, int world_rank) {
   const auto found = std::ranges::find(group, world_rank);
   return found == group.end() ? MPI_UNDEFINED : static_cast<int>(found - group.begin());
+}
+
+int own_position_in(const Group& group) { return position_in(group, the_rank().line.rank()); }
+
+MPI_Group add_group(Group group) { return group.empty() ? MPI_GROUP_EMPTY : the_rank().groups.add(std::move(group)); }
+
+TAKE_OVER(Comm_remote_group, MPI_Comm comm, MPI_Group* made) {
+  return make_group(made, [&] { return communicator(comm).remote; });
 }
 
 TAKE_OVER(Comm_group, MPI_Comm comm, MPI_Group* made) {
@@ -100,7 +104,7 @@ TAKE_OVER(Group_size, MPI_Group group, int* size) {
 
 TAKE_OVER(Group_rank, MPI_Group group, int* rank) {
   return guarded(MPI_COMM_WORLD,
-                 [&] { *rank = position_in(group_at(group), communicator(MPI_COMM_WORLD).rank); });
+                 [&] { *rank = own_position_in(group_at(group)); });
 }
 
 TAKE_OVER(Group_translate_ranks, MPI_Group from, int count, const int ranks[], MPI_Group to,
@@ -118,8 +122,9 @@ TAKE_OVER(Group_compare, MPI_Group one, MPI_Group other, int* result) {
 
 TAKE_OVER(Comm_compare, MPI_Comm one, MPI_Comm other, int* result) {
   return guarded(one, [&] {
-    *result = likeness(communicator(one).members, communicator(other).members,
-                       one == other ? MPI_IDENT : MPI_CONGRUENT);
+    const int if_equal = one == other ? MPI_IDENT : MPI_CONGRUENT;
+    *result = std::max(likeness(communicator(one).members, communicator(other).members, if_equal),
+                       likeness(communicator(one).remote, communicator(other).remote, if_equal));
   });
 }
 
@@ -130,4 +135,4 @@ TAKE_OVER(Group_free, MPI_Group* group) {
   });
 }
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

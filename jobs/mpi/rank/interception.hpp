@@ -1,15 +1,16 @@
-// How the library takes an MPI call over, and reaches the real MPICH underneath.
+// How an MPI call is taken over, and how the real MPI library underneath is reached.
 //
-// Each rank is an MPICH singleton. MPICH keeps the datatypes, operators, attributes and error handlers.
+// This folder is compiled once for MPICH and once for Open MPI. Each rank is a singleton of the real library, which
+// keeps the datatypes, operators, attributes and error handlers.
 #pragma once
 
 #include <mpi.h>
 
 #include <string>
+#include <utility>
 
-namespace warmgrid::mpi {
-
-void* real_symbol(const char* name);
+#include "jobs/mpi/preload/calls.hpp"
+#include "jobs/mpi/preload/process.hpp"
 
 #define REAL(name)                                                                                 \
   ([] {                                                                                            \
@@ -17,11 +18,43 @@ void* real_symbol(const char* name);
     return real;                                                                                   \
   }())
 
-// Defines both spellings, since the Fortran bindings call the second.
-#define TAKE_OVER_AS(type, name, ...)                                    \
-  extern "C" [[gnu::alias("PMPI_" #name)]] type MPI_##name(__VA_ARGS__); \
-  extern "C" type PMPI_##name(__VA_ARGS__)
-#define TAKE_OVER(name, ...) TAKE_OVER_AS(int, name, __VA_ARGS__)
+// Open MPI's predefined handles are addresses in a library that may be opened long after this one.
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global)                                 \
+  ([] {                                                                      \
+    static const auto predefined = static_cast<type>(real_variable(#global));    \
+    return predefined;                                                        \
+  }())
+
+#define BINDING_IN(mpi, name) mpi##_##name
+#define BINDING(mpi, name) BINDING_IN(mpi, name)
+// Makes the function that of MPI_<name>. A call with no binding is refused.
+#define BIND(name, ...) \
+  extern "C" Word BINDING(WARMGRID_MPI, name)(const Word* words) { return call_with(__VA_ARGS__, words); }
+#define TAKE_OVER_AS(type, name, ...) \
+  type call_##name(__VA_ARGS__);      \
+  BIND(name, call_##name)             \
+  type call_##name(__VA_ARGS__)
+#define TAKE_OVER(name, ...)                                                           \
+  static_assert(std::is_same_v<decltype(PMPI_##name), int(__VA_ARGS__)>, "as in mpi.h"); \
+  TAKE_OVER_AS(int, name, __VA_ARGS__)
+
+namespace warmgrid::mpi::WARMGRID_MPI {
+
+template <class To, class From>
+To converted(From value) {
+  if constexpr (std::is_pointer_v<To> || std::is_pointer_v<From>)
+    return reinterpret_cast<To>(value);
+  else
+    return static_cast<To>(value);
+}
+
+template <class Result, class... Arguments>
+Word call_with(Result (*function)(Arguments...), [[maybe_unused]] const Word* words) {
+  return [&]<std::size_t... i>(std::index_sequence<i...>) {
+    return converted<Word>(function(converted<Arguments>(words[i])...));
+  }(std::index_sequence_for<Arguments...>());
+}
 
 // An error of the program's, which goes to its error handler.
 struct Mistake {
@@ -33,21 +66,19 @@ inline void require(bool holds, int code, const char* text) {
   if (!holds) throw Mistake{code, text};
 }
 
-inline void check(int code) { require(code == MPI_SUCCESS, code, "MPICH refused its arguments"); }
+inline void check(int code) { require(code == MPI_SUCCESS, code, "the MPI library refused its arguments"); }
 
-// Ends the whole job. `why` completes "rank N ...".
-[[noreturn]] void stop_job(int status, const std::string& why);
-
-int report(MPI_Comm comm, const char* call, const Mistake& mistake);
+[[noreturn]] void fail_in_call(const Mistake& mistake);
+int report(MPI_Comm comm, const Mistake& mistake);
 
 template <class Body>
-int guarded(MPI_Comm comm, Body body, const char* call = __builtin_FUNCTION()) {
+int guarded(MPI_Comm comm, Body body) {
   try {
     body();
     return MPI_SUCCESS;
   } catch (const Mistake& mistake) {
-    return report(comm, call, mistake);
+    return report(comm, mistake);
   }
 }
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

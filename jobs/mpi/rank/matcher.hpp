@@ -1,15 +1,12 @@
 // Sends messages, and matches those that arrive with receives.
 #pragma once
 
-#include <functional>
 #include <list>
-#include <span>
 
+#include "jobs/mpi/preload/line.hpp"
 #include "jobs/mpi/rank/buffer.hpp"
-#include "jobs/mpi/rank/communicator.hpp"
-#include "jobs/mpi/rank/hub_connection.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 
 struct Pattern {
   std::uint64_t context;
@@ -17,14 +14,15 @@ struct Pattern {
   int tag;
 };
 
+// What a request waits for.
 struct Receive {
-  Pattern pattern;
-  Buffer buffer;
-  std::optional<Envelope> matched;
+  Pattern pattern{};
+  Buffer buffer{nullptr, 0, MPI_BYTE};
+  std::optional<Envelope> matched = std::nullopt;
   bool done = false;
   bool cancelled = false;
-
-  [[nodiscard]] bool is_truncated() const { return matched && matched->total > buffer.bytes(); }
+  std::optional<Mistake> mistake = std::nullopt;
+  std::function<void()> then = nullptr;  // once it is done, if that is after its posting
 };
 
 struct Message {
@@ -34,16 +32,15 @@ struct Message {
   std::shared_ptr<Receive> receive;
 };
 
-// A send is done at once: the log is its buffer.
+// A send is done at once: the log is its buffer. A fragment is taken only when a call waits or polls, and only from
+// a source that some receive wants. If there is just one, nothing need be logged.
 class Matcher {
  public:
-  explicit Matcher(Line& line) : line_(line), self_(line.welcome().rank), arriving_(line.welcome().size) {}
+  explicit Matcher(Line& line) : line_(line), arriving_(line.size()) {}
 
-  void send(std::span<const int> destinations, std::uint64_t context, int tag, const Buffer& buffer,
-            int receipt = 0);
+  void send(int destination, std::uint64_t context, int tag, const Buffer& buffer, int receipt = 0);
   // Returns what is done once a receive has matched the message.
-  std::shared_ptr<Receive> send_for_receipt(int destination, std::uint64_t context, int tag,
-                                            const Buffer& buffer);
+  std::shared_ptr<Receive> send_for_receipt(int destination, std::uint64_t context, int tag, const Buffer& buffer);
 
   std::shared_ptr<Receive> post(const Pattern& pattern, const Buffer& buffer);
   void cancel(Receive& receive);
@@ -51,20 +48,27 @@ class Matcher {
   std::shared_ptr<Message> find(const Pattern& pattern, bool remove);
   std::shared_ptr<Receive> claim(Message& message, const Buffer& buffer);
 
-  void wait(const std::function<bool()>& is_done);
-  bool test(const std::function<bool()>& is_done);
+  // Returns whether it is done. A probe names its source.
+  bool settle(const std::function<bool()>& is_done, bool waits, std::optional<int> probed = std::nullopt);
+  // Throws its mistake.
+  void await(const Receive& receive);
 
  private:
+  void want(int source, int change);
   void take(const Envelope& envelope, std::string_view body);
   void join(Message& message, std::shared_ptr<Receive> receive);
-  static void fill(Message& message, std::string_view body);
+  void fill(Message& message, std::string_view body);
+  void go_on();
 
   Line& line_;
-  int self_;
   int last_receipt_ = 0;
+  std::uint64_t time_ = 1;
   std::list<std::shared_ptr<Receive>> posted_;
   std::list<std::shared_ptr<Message>> unexpected_;
   std::vector<std::shared_ptr<Message>> arriving_;  // by source
+  std::map<int, int> wanted_;                       // how many receives each source has
+  std::deque<std::function<void()>> sequels_;
+  bool is_going_on_ = false;
 };
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

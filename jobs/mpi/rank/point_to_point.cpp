@@ -3,7 +3,7 @@
 
 #include <utility>
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
 
 Request start_send(const Buffer& buffer, int destination, int tag, MPI_Comm handle, bool synchronous) {
@@ -11,18 +11,18 @@ Request start_send(const Buffer& buffer, int destination, int tag, MPI_Comm hand
   if (destination == MPI_PROC_NULL) return request;
   request.comm->check_rank(destination);
   require(tag >= 0, MPI_ERR_TAG, "a tag is negative");
-  const int to = request.comm->members[destination];
+  const int to = request.comm->partners()[destination];
   if (synchronous)
     request.awaited = the_rank().matcher.send_for_receipt(to, request.comm->context, tag, buffer);
   else
-    the_rank().matcher.send({&to, 1}, request.comm->context, tag, buffer);
+    the_rank().matcher.send(to, request.comm->context, tag, buffer);
   return request;
 }
 
 Pattern pattern_of(const Communicator& comm, int source, int tag) {
   if (source != MPI_ANY_SOURCE) comm.check_rank(source);
   require(tag >= 0 || tag == MPI_ANY_TAG, MPI_ERR_TAG, "a tag is negative");
-  return {comm.context, source == MPI_ANY_SOURCE ? source : comm.members[source], tag};
+  return {comm.context, source == MPI_ANY_SOURCE ? source : comm.partners()[source], tag};
 }
 
 Request start_receive(const Buffer& buffer, int source, int tag, MPI_Comm handle) {
@@ -32,16 +32,18 @@ Request start_receive(const Buffer& buffer, int source, int tag, MPI_Comm handle
   return request;
 }
 
+// Open MPI's handles are addresses, and MPICH's are numbers.
+template <class To, class From>
+To same_handle(From handle) {
+  return converted<To>(converted<Word>(handle));
+}
+
 Request start_claim(const Buffer& buffer, MPI_Message* message) {
   const MPI_Message handle = std::exchange(*message, MPI_MESSAGE_NULL);
   if (handle == MPI_MESSAGE_NO_PROC) return {.receives = true};
-  const Probed probed = the_rank().probed.at(handle);
-  the_rank().probed.erase(handle);
+  const Probed probed = the_rank().probed.at(same_handle<MPI_Request>(handle));
+  the_rank().probed.erase(same_handle<MPI_Request>(handle));
   return {probed.handle, probed.comm, the_rank().matcher.claim(*probed.message, buffer), true};
-}
-
-MPI_Request persistent(std::function<Request()> start) {
-  return the_rank().requests.add({.active = false, .start = std::move(start)});
 }
 
 // With `message`, nothing else can match what it finds.
@@ -54,74 +56,86 @@ bool probe(int source, int tag, MPI_Comm handle, bool waits, MPI_Message* messag
   }
   const Pattern pattern = pattern_of(*comm, source, tag);
   Matcher& matcher = the_rank().matcher;
-  std::shared_ptr<Message> found;
-  const auto look = [&] { return (found = matcher.find(pattern, message != nullptr)) != nullptr; };
-  if (waits)
-    matcher.wait(look);
-  else if (!matcher.test(look))
-    return false;
+  if (!matcher.settle([&] { return matcher.find(pattern, false) != nullptr; }, waits, pattern.source)) return false;
+  const std::shared_ptr<Message> found = matcher.find(pattern, message != nullptr);
   const Envelope& envelope = found->envelope;
-  set_status(status, position_in(comm->members, envelope.source), envelope.tag, envelope.total);
-  if (message != nullptr) *message = the_rank().probed.add({handle, comm, found});
+  set_status(status, position_in(comm->partners(), envelope.source), envelope.tag, envelope.total);
+  if (message != nullptr) *message = same_handle<MPI_Message>(the_rank().probed.add({handle, comm, found}));
   return true;
+}
+
+template <class Count, bool synchronous>
+struct Sends {
+  static int blocking(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
+    return guarded(comm, [&] { start_send({at, count, type}, to, tag, comm, synchronous).finish(MPI_STATUS_IGNORE); });
+  }
+  static int immediate(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] { *request = the_rank().requests.add(start_send({at, count, type}, to, tag, comm, synchronous)); });
+  }
+  static int persistent(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] { *request = add_persistent(std::bind_front(start_send, Buffer(at, count, type), to, tag, comm, synchronous)); });
+  }
+};
+
+// The last argument of each is a status or a request.
+void conclude(const Request& request, MPI_Status* status) { request.finish(status); }
+void conclude(Request request, MPI_Request* handle) { *handle = the_rank().requests.add(std::move(request)); }
+
+template <class Count, class End>
+int receive(void* at, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm, End* end) {
+  return guarded(comm, [&] { conclude(start_receive({at, count, type}, from, tag, comm), end); });
+}
+
+template <class Count, class End>
+int prepare_receive(void* at, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm, End* request) {
+  return guarded(comm, [&] { *request = add_persistent(std::bind_front(start_receive, Buffer(at, count, type), from, tag, comm)); });
+}
+
+template <class Count, class End>
+int receive_probed(void* at, Count count, MPI_Datatype type, MPI_Message* message, End* end) {
+  return guarded(MPI_COMM_WORLD, [&] { conclude(start_claim({at, count, type}, message), end); });
+}
+
+template <class Count, class End>
+int send_and_receive(const void* out, Count out_count, MPI_Datatype out_type, int to, int out_tag, void* in, Count in_count,
+                     MPI_Datatype in_type, int from, int in_tag, MPI_Comm comm, End* end) {
+  return guarded(comm, [&] {
+    start_send({out, out_count, out_type}, to, out_tag, comm, false);
+    conclude(start_receive({in, in_count, in_type}, from, in_tag, comm), end);
+  });
+}
+
+template <class Count, class End>
+int send_and_replace(void* at, Count count, MPI_Datatype type, int to, int out_tag, int from, int in_tag, MPI_Comm comm, End* end) {
+  return send_and_receive(at, count, type, to, out_tag, at, count, type, from, in_tag, comm, end);
 }
 
 }  // namespace
 
-#define SEND_ARGUMENTS const void *at, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm
-#define TAKE_OVER_SENDS(blocking, immediate, synchronous)                                                    \
-  TAKE_OVER(blocking, SEND_ARGUMENTS) {                                                                      \
-    return guarded(                                                                                          \
-        comm, [&] { start_send({at, count, type}, to, tag, comm, synchronous).finish(MPI_STATUS_IGNORE); }); \
-  }                                                                                                          \
-  TAKE_OVER(immediate, SEND_ARGUMENTS, MPI_Request* request) {                                               \
-    return guarded(comm, [&] {                                                                               \
-      *request = the_rank().requests.add(start_send({at, count, type}, to, tag, comm, synchronous));         \
-    });                                                                                                      \
-  }                                                                                                          \
-  TAKE_OVER(blocking##_init, SEND_ARGUMENTS, MPI_Request* request) {                                         \
-    return guarded(comm, [&] {                                                                               \
-      *request = persistent(                                                                                 \
-          std::bind_front(start_send, Buffer(at, count, type).lasting(), to, tag, comm, synchronous));       \
-    });                                                                                                      \
-  }
+#define BIND_SEND(name, form, synchronous)     \
+  BIND(name, Sends<int, synchronous>::form)    \
+  BIND(name##_c, Sends<MPI_Count, synchronous>::form)
+#define BIND_SENDS(name, immediate_name, synchronous) \
+  BIND_SEND(name, blocking, synchronous)              \
+  BIND_SEND(immediate_name, immediate, synchronous)   \
+  BIND_SEND(name##_init, persistent, synchronous)
+#define BIND_RECEIVE(name, function, End) \
+  BIND(name, function<int, End>)          \
+  BIND(name##_c, function<MPI_Count, End>)
 
-TAKE_OVER_SENDS(Send, Isend, false)
-TAKE_OVER_SENDS(Bsend, Ibsend, false)
-TAKE_OVER_SENDS(Rsend, Irsend, false)
-TAKE_OVER_SENDS(Ssend, Issend, true)
-
-TAKE_OVER(Recv, void* at, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-          MPI_Status* status) {
-  return guarded(comm, [&] { start_receive({at, count, type}, from, tag, comm).finish(status); });
-}
-
-TAKE_OVER(Irecv, void* at, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-          MPI_Request* request) {
-  return guarded(comm, [&] {
-    *request = the_rank().requests.add(start_receive(Buffer(at, count, type).lasting(), from, tag, comm));
-  });
-}
-
-TAKE_OVER(Recv_init, void* at, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
-          MPI_Request* request) {
-  return guarded(comm, [&] {
-    *request = persistent(std::bind_front(start_receive, Buffer(at, count, type).lasting(), from, tag, comm));
-  });
-}
-
-TAKE_OVER(Sendrecv, const void* out, int out_count, MPI_Datatype out_type, int to, int out_tag, void* in,
-          int in_count, MPI_Datatype in_type, int from, int in_tag, MPI_Comm comm, MPI_Status* status) {
-  return guarded(comm, [&] {
-    start_send({out, out_count, out_type}, to, out_tag, comm, false);
-    start_receive({in, in_count, in_type}, from, in_tag, comm).finish(status);
-  });
-}
-
-TAKE_OVER(Sendrecv_replace, void* at, int count, MPI_Datatype type, int to, int out_tag, int from, int in_tag,
-          MPI_Comm comm, MPI_Status* status) {
-  return PMPI_Sendrecv(at, count, type, to, out_tag, at, count, type, from, in_tag, comm, status);
-}
+BIND_SENDS(Send, Isend, false)
+BIND_SENDS(Bsend, Ibsend, false)
+BIND_SENDS(Rsend, Irsend, false)
+BIND_SENDS(Ssend, Issend, true)
+BIND_RECEIVE(Recv, receive, MPI_Status)
+BIND_RECEIVE(Irecv, receive, MPI_Request)
+BIND_RECEIVE(Recv_init, prepare_receive, MPI_Request)
+BIND_RECEIVE(Mrecv, receive_probed, MPI_Status)
+BIND_RECEIVE(Imrecv, receive_probed, MPI_Request)
+BIND_RECEIVE(Sendrecv, send_and_receive, MPI_Status)
+BIND_RECEIVE(Isendrecv, send_and_receive, MPI_Request)
+BIND_RECEIVE(Sendrecv_replace, send_and_replace, MPI_Status)
+BIND_RECEIVE(Isendrecv_replace, send_and_replace, MPI_Request)
 
 TAKE_OVER(Probe, int from, int tag, MPI_Comm comm, MPI_Status* status) {
   return guarded(comm, [&] { probe(from, tag, comm, true, nullptr, status); });
@@ -139,14 +153,22 @@ TAKE_OVER(Improbe, int from, int tag, MPI_Comm comm, int* flag, MPI_Message* mes
   return guarded(comm, [&] { *flag = probe(from, tag, comm, false, message, status); });
 }
 
-TAKE_OVER(Mrecv, void* at, int count, MPI_Datatype type, MPI_Message* message, MPI_Status* status) {
-  return guarded(MPI_COMM_WORLD, [&] { start_claim({at, count, type}, message).finish(status); });
+// Open MPI numbers the two predefined messages 0 and 1 for Fortran.
+TAKE_OVER_AS(MPI_Fint, Message_c2f, MPI_Message message) {
+#ifdef MPICH_VERSION
+  return message;
+#else
+  if (message == MPI_MESSAGE_NULL || message == MPI_MESSAGE_NO_PROC) return REAL(Message_c2f)(message);
+  return 2 + REAL(Request_c2f)(same_handle<MPI_Request>(message));
+#endif
 }
 
-TAKE_OVER(Imrecv, void* at, int count, MPI_Datatype type, MPI_Message* message, MPI_Request* request) {
-  return guarded(MPI_COMM_WORLD, [&] {
-    *request = the_rank().requests.add(start_claim(Buffer(at, count, type).lasting(), message));
-  });
+TAKE_OVER_AS(MPI_Message, Message_f2c, MPI_Fint number) {
+#ifdef MPICH_VERSION
+  return number;
+#else
+  return number < 2 ? REAL(Message_f2c)(number) : same_handle<MPI_Message>(REAL(Request_f2c)(number - 2));
+#endif
 }
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -5,10 +5,8 @@
 
 #include "jobs/mpi/rank/rank.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
-
-constexpr const char* too_long = "a message is longer than its buffer";
 
 // Null for one that is null or not started.
 const Request* active(MPI_Request handle) {
@@ -32,14 +30,15 @@ class Completion {
   }
 
   MPI_Comm blamed = MPI_COMM_WORLD;
+  bool keeps = false;  // the requests, and only tells of them
 
-  bool all(MPI_Status* statuses, int code = MPI_ERR_IN_STATUS) {
+  bool all(MPI_Status* statuses, bool is_list = true) {
     auto first_open = open_.begin();
     if (!settle(
             [&] { return (first_open = std::find_if_not(first_open, open_.end(), is_done)) == open_.end(); }))
       return false;
-    for (int i = 0; i < count_; ++i) retire(i, nth(statuses, i), code == MPI_ERR_IN_STATUS);
-    require(!failed_, code, too_long);
+    for (int i = 0; i < count_; ++i) retire(i, nth(statuses, i), is_list);
+    throw_mistake(is_list);
     return true;
   }
 
@@ -49,7 +48,7 @@ class Completion {
     if (!settle([&] { return std::ranges::any_of(open_, is_done); })) return false;
     *index = std::ranges::find_if(open_, is_done)->first;
     retire(*index, status, false);
-    require(!failed_, MPI_ERR_TRUNCATE, too_long);
+    throw_mistake(false);
     return true;
   }
 
@@ -61,7 +60,7 @@ class Completion {
       retire(open.first, nth(statuses, *count), true);
       indices[(*count)++] = open.first;
     }
-    require(!failed_, MPI_ERR_IN_STATUS, too_long);
+    throw_mistake(true);
   }
 
  private:
@@ -73,17 +72,20 @@ class Completion {
   }
 
   [[nodiscard]] bool settle(const std::function<bool()>& condition) const {
-    if (!waits_) return the_rank().matcher.test(condition);
-    the_rank().matcher.wait(condition);
-    return true;
+    return the_rank().matcher.settle(condition, waits_);
+  }
+
+  void throw_mistake(bool is_in_status) const {
+    if (mistake_) throw Mistake{is_in_status ? MPI_ERR_IN_STATUS : mistake_->code, mistake_->text};
   }
 
   void retire(int i, MPI_Status* status, bool with_error) {
     if (active(handles_[i]) == nullptr) return set_empty(status);
     Request& request = the_rank().requests.at(handles_[i]);
-    const int error = request.describe(status);
-    if (with_error && status != MPI_STATUS_IGNORE) status->MPI_ERROR = error;
-    if (error != MPI_SUCCESS && !std::exchange(failed_, true)) blamed = request.handle;
+    const Mistake* mistake = request.describe(status);
+    if (with_error && status != MPI_STATUS_IGNORE) status->MPI_ERROR = mistake != nullptr ? mistake->code : MPI_SUCCESS;
+    if (mistake != nullptr && !mistake_) std::tie(mistake_, blamed) = std::pair(*mistake, request.handle);
+    if (keeps) return;
     request.active = false;
     if (!request.start) the_rank().requests.erase(std::exchange(handles_[i], MPI_REQUEST_NULL));
   }
@@ -91,19 +93,18 @@ class Completion {
   MPI_Request* handles_;
   int count_;
   bool waits_;
-  bool failed_ = false;
+  std::optional<Mistake> mistake_;
   std::vector<Open> open_;
 };
 
 template <class Body>
-int complete(int count, MPI_Request* handles, bool waits, Body body,
-             const char* call = __builtin_FUNCTION()) {
+int complete(int count, MPI_Request* handles, bool waits, Body body) {
   std::optional<Completion> completion;
   try {
     body(completion.emplace(count, handles, waits));
     return MPI_SUCCESS;
   } catch (const Mistake& mistake) {
-    return report(completion ? completion->blamed : MPI_COMM_WORLD, call, mistake);
+    return report(completion ? completion->blamed : MPI_COMM_WORLD, mistake);
   }
 }
 
@@ -114,34 +115,37 @@ void set_status(MPI_Status* status, int source, int tag, std::uint64_t bytes, bo
   require(status != nullptr, MPI_ERR_ARG, "a status is null; MPI_STATUS_IGNORE is how to ignore one");
   status->MPI_SOURCE = source;
   status->MPI_TAG = tag;
+#ifdef MPICH_VERSION
   status->count_lo = static_cast<int>(bytes);
   status->count_hi_and_cancelled = static_cast<int>(bytes >> 32 << 1 | (cancelled ? 1 : 0));
+#else
+  status->_ucount = bytes;
+  status->_cancelled = cancelled ? 1 : 0;
+#endif
 }
 
-int Request::describe(MPI_Status* status) const {
+const Mistake* Request::describe(MPI_Status* status) const {
   if (!receives || !awaited || awaited->cancelled) {
-    set_status(status, receives && !awaited ? MPI_PROC_NULL : MPI_ANY_SOURCE, MPI_ANY_TAG, 0,
-               awaited && awaited->cancelled);
-    return MPI_SUCCESS;
+    set_status(status, receives && !awaited ? MPI_PROC_NULL : MPI_ANY_SOURCE, MPI_ANY_TAG, file_bytes, awaited && awaited->cancelled);
+  } else {
+    const Envelope& envelope = *awaited->matched;
+    set_status(status, position_in(comm->partners(), envelope.source), envelope.tag, std::min(envelope.total, awaited->buffer.bytes()));
   }
-  const Envelope& envelope = *awaited->matched;
-  set_status(status, position_in(comm->members, envelope.source), envelope.tag,
-             std::min(envelope.total, awaited->buffer.bytes()));
-  return awaited->is_truncated() ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+  return awaited && awaited->mistake ? &*awaited->mistake : nullptr;
 }
 
 void Request::finish(MPI_Status* status) const {
-  the_rank().matcher.wait([&] { return is_done(); });
-  require(describe(status) == MPI_SUCCESS, MPI_ERR_TRUNCATE, too_long);
+  the_rank().matcher.settle([&] { return is_done(); }, true);
+  if (const Mistake* mistake = describe(status)) throw Mistake(*mistake);
 }
 
 TAKE_OVER(Wait, MPI_Request* request, MPI_Status* status) {
-  return complete(1, request, true, [&](Completion& call) { call.all(status, MPI_ERR_TRUNCATE); });
+  return complete(1, request, true, [&](Completion& call) { call.all(status, false); });
 }
 
 TAKE_OVER(Test, MPI_Request* request, int* flag, MPI_Status* status) {
   *flag = 1;
-  return complete(1, request, false, [&](Completion& call) { *flag = call.all(status, MPI_ERR_TRUNCATE); });
+  return complete(1, request, false, [&](Completion& call) { *flag = call.all(status, false); });
 }
 
 TAKE_OVER(Waitall, int count, MPI_Request requests[], MPI_Status statuses[]) {
@@ -170,15 +174,20 @@ TAKE_OVER(Testsome, int count, MPI_Request requests[], int* done, int indices[],
   return complete(count, requests, false, [&](Completion& call) { call.some(done, indices, statuses); });
 }
 
-TAKE_OVER(Request_get_status, MPI_Request handle, int* flag, MPI_Status* status) {
-  return guarded(MPI_COMM_WORLD, [&] {
-    const Request* request = active(handle);
-    *flag = request == nullptr || the_rank().matcher.test([&] { return request->is_done(); });
-    if (request == nullptr)
-      set_empty(status);
-    else if (*flag != 0)
-      request->describe(status);
-  });
+TAKE_OVER(Request_get_status, MPI_Request request, int* flag, MPI_Status* status) {
+  return complete(1, &request, false, [&](Completion& call) { call.keeps = true, *flag = call.all(status, false); });
+}
+
+TAKE_OVER_AS(int, Request_get_status_all, int count, MPI_Request requests[], int* flag, MPI_Status statuses[]) {
+  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, *flag = call.all(statuses); });
+}
+
+TAKE_OVER_AS(int, Request_get_status_any, int count, MPI_Request requests[], int* index, int* flag, MPI_Status* status) {
+  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, *flag = call.any(index, status); });
+}
+
+TAKE_OVER_AS(int, Request_get_status_some, int count, MPI_Request requests[], int* done, int indices[], MPI_Status statuses[]) {
+  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, call.some(done, indices, statuses); });
 }
 
 TAKE_OVER(Startall, int count, MPI_Request handles[]) {
@@ -193,7 +202,7 @@ TAKE_OVER(Startall, int count, MPI_Request handles[]) {
   });
 }
 
-TAKE_OVER(Start, MPI_Request* handle) { return PMPI_Startall(1, handle); }
+TAKE_OVER(Start, MPI_Request* handle) { return call_Startall(1, handle); }
 
 TAKE_OVER(Cancel, MPI_Request* handle) {
   return guarded(MPI_COMM_WORLD, [&] {
@@ -208,4 +217,4 @@ TAKE_OVER(Request_free, MPI_Request* handle) {
   });
 }
 
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -1,9 +1,10 @@
 // Cartesian and graph topologies, and the collectives among neighbours. Ranks are never reordered.
 #include <algorithm>
+#include <ranges>
 
 #include "jobs/mpi/rank/collective.hpp"
 
-namespace warmgrid::mpi {
+namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
 
 using Numbers = std::vector<int>;
@@ -67,8 +68,8 @@ Numbers neighbours_in_graph(MPI_Comm comm, int rank) {
           graph.edges.begin() + graph.index[rank]};
 }
 
-void exchange_with_neighbours(MPI_Comm comm, const Blocks& out, const Blocks& in) {
-  const Collective step(comm);
+void exchange_with_neighbours(Schedule& step, const Blocks& out, const Blocks& in) {
+  const MPI_Comm comm = step.handle;
   const auto* grid = std::get_if<Cartesian>(&step.comm.topology);
   Adjacency around;
   if (grid != nullptr) {
@@ -83,11 +84,11 @@ void exchange_with_neighbours(MPI_Comm comm, const Blocks& out, const Blocks& in
   // In a ring of one or two, both neighbours are one rank, and the tag tells the sides apart.
   for (int i = 0; i < std::ssize(around.destinations); ++i) {
     if (around.destinations[i] != MPI_PROC_NULL)
-      step.send(around.destinations[i], out(i), grid != nullptr ? i : 0);
+      step.send(step.comm.members[around.destinations[i]], out(i), grid != nullptr ? i : 0);
   }
   for (int i = 0; i < std::ssize(around.sources); ++i) {
     if (around.sources[i] != MPI_PROC_NULL)
-      step.receive(around.sources[i], in(i), grid != nullptr ? i ^ 1 : 0);
+      step.receive(step.comm.members[around.sources[i]], in(i), grid != nullptr ? i ^ 1 : 0);
   }
 }
 
@@ -97,9 +98,64 @@ Numbers checked_ranks(MPI_Comm comm, const int* ranks, int count) {
   return {ranks, ranks + count};
 }
 
-// Looked up, since the library is also loaded into programs that have no MPICH.
 bool is_unweighted(const int* weights) {
-  return weights == *static_cast<int* const*>(real_symbol("MPI_UNWEIGHTED"));
+#ifdef MPICH_VERSION
+  return weights == *static_cast<int* const*>(real_variable("MPI_UNWEIGHTED"));
+#else
+  return weights == MPI_UNWEIGHTED;
+#endif
+}
+
+template <class Count, class>
+void neighbour_allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, [&](int) { return Buffer(out, out_count, out_type); }, even_blocks(in, in_count, in_type));
+}
+
+template <class Count, class Start>
+void neighbour_allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
+                          const Start* starts, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, [&](int) { return Buffer(out, out_count, out_type); }, uneven_blocks(in, counts, starts, in_type));
+}
+
+template <class Count, class>
+void neighbour_alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, even_blocks(out, out_count, out_type), even_blocks(in, in_count, in_type));
+}
+
+template <class Count, class Start>
+void neighbour_alltoallv(Schedule& schedule, const void* out, const Count* out_counts, const Start* out_starts, MPI_Datatype out_type,
+                         void* in, const Count* in_counts, const Start* in_starts, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, uneven_blocks(out, out_counts, out_starts, out_type), uneven_blocks(in, in_counts, in_starts, in_type));
+}
+
+template <class Count, class>
+void neighbour_alltoallw(Schedule& schedule, const void* out, const Count* out_counts, const MPI_Aint* out_offsets,
+                         const MPI_Datatype* out_types, void* in, const Count* in_counts, const MPI_Aint* in_offsets,
+                         const MPI_Datatype* in_types) {
+  exchange_with_neighbours(schedule, typed_blocks(out, out_counts, out_offsets, out_types), typed_blocks(in, in_counts, in_offsets, in_types));
+}
+
+struct Edge {
+  int from;
+  int to;
+  int weight;
+};
+
+// Every rank learns every edge, and keeps its own.
+Adjacency own_edges(MPI_Comm comm, const std::vector<Edge>& given) {
+  const std::vector<std::int64_t> counts = gathered(the_rank().communicators.at(comm), std::int64_t{std::ssize(given)});
+  Schedule schedule(comm);
+  std::vector<std::vector<Edge>> all(counts.begin(), counts.end());
+  all[schedule.comm.rank] = given;
+  plan_allgather(schedule, schedule.comm.members, [&](int rank) { return Buffer::of(all[rank].data(), all[rank].size()); });
+  schedule.run();
+  Adjacency around;
+  for (const Edge& edge : all | std::views::join) {
+    for (const int end : {edge.from, edge.to}) schedule.comm.check_rank(end);
+    if (edge.to == schedule.comm.rank) around.sources.push_back(edge.from), around.source_weights.push_back(edge.weight);
+    if (edge.from == schedule.comm.rank) around.destinations.push_back(edge.to), around.destination_weights.push_back(edge.weight);
+  }
+  return around;
 }
 
 }  // namespace
@@ -222,6 +278,20 @@ TAKE_OVER(Dist_graph_create_adjacent, MPI_Comm comm, int in_count, const int sou
   });
 }
 
+TAKE_OVER(Dist_graph_create, MPI_Comm comm, int count, const int sources[], const int degrees[], const int destinations[],
+          const int weights[], MPI_Info, int, MPI_Comm* made) {
+  return guarded(comm, [&] {
+    std::vector<Edge> edges;
+    for (int node = 0; node < count; ++node) {
+      for (int i = 0; i < degrees[node]; ++i)
+        edges.push_back({sources[node], destinations[edges.size()], is_unweighted(weights) ? 1 : weights[edges.size()]});
+    }
+    Adjacency around = own_edges(comm, edges);
+    around.weighted = !is_unweighted(weights);
+    *made = split(comm, 0, 0, around);
+  });
+}
+
 TAKE_OVER(Dist_graph_neighbors_count, MPI_Comm comm, int* in_count, int* out_count, int* weighted) {
   return guarded(comm, [&] {
     const auto& around = shape_of<Adjacency>(comm);
@@ -242,37 +312,10 @@ TAKE_OVER(Dist_graph_neighbors, MPI_Comm comm, int in_room, int sources[], int i
   });
 }
 
-TAKE_OVER(Neighbor_allgather, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    exchange_with_neighbours(
-        comm, [&](int) { return Buffer(out, out_count, out_type); }, even_blocks(in, in_count, in_type));
-  });
-}
+COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, neighbour_allgather)
+COLLECTIVE(Neighbor_allgatherv, Ineighbor_allgatherv, neighbour_allgatherv)
+COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, neighbour_alltoall)
+COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, neighbour_alltoallv)
+COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, neighbour_alltoallw)
 
-TAKE_OVER(Neighbor_allgatherv, const void* out, int out_count, MPI_Datatype out_type, void* in,
-          const int counts[], const int starts[], MPI_Datatype in_type, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    exchange_with_neighbours(
-        comm, [&](int) { return Buffer(out, out_count, out_type); },
-        uneven_blocks(in, counts, starts, in_type));
-  });
-}
-
-TAKE_OVER(Neighbor_alltoall, const void* out, int out_count, MPI_Datatype out_type, void* in, int in_count,
-          MPI_Datatype in_type, MPI_Comm comm) {
-  return guarded(comm, [&] {
-    exchange_with_neighbours(comm, even_blocks(out, out_count, out_type), even_blocks(in, in_count, in_type));
-  });
-}
-
-TAKE_OVER(Neighbor_alltoallv, const void* out, const int out_counts[], const int out_starts[],
-          MPI_Datatype out_type, void* in, const int in_counts[], const int in_starts[], MPI_Datatype in_type,
-          MPI_Comm comm) {
-  return guarded(comm, [&] {
-    exchange_with_neighbours(comm, uneven_blocks(out, out_counts, out_starts, out_type),
-                             uneven_blocks(in, in_counts, in_starts, in_type));
-  });
-}
-
-}  // namespace warmgrid::mpi
+}  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -158,6 +158,12 @@ void JobRoot::put_allocation(const pb::Allocation& allocation) {
   }
 }
 
+void JobRoot::put_log_folder() {
+  make_private_folder(at(log_folder));
+  mounts_.insert({std::string(log_folder), true});
+  put_text(std::string(disk_budget_file), std::to_string(cache_.budget()));
+}
+
 // Links are made last, so that nothing is written, or shown, through one.
 std::vector<Child::Mount> JobRoot::lay_out(const pb::JobGrant& grant,
                                            const std::optional<pb::Allocation>& allocation) {
@@ -168,7 +174,7 @@ std::vector<Child::Mount> JobRoot::lay_out(const pb::JobGrant& grant,
   make_private_folder(at(kit_folder));
   mounts_.insert({std::string(kit_folder)});
   put_text(std::string(kit_folder) + "/orders", grant.orders());
-  if (allocation) put_allocation(*allocation);
+  allocation ? put_allocation(*allocation) : put_log_folder();
   std::vector<pb::Tree> trees;
   for (const pb::BlobRef& listing : grant.trees()) {
     pb::Payload payload;
@@ -276,7 +282,11 @@ std::uint64_t JobRoot::written_bytes() const {
     if (mount.writable && !mount.is_the_pcs) folders.insert(mount.path);
   }
   std::uint64_t bytes = 0;
-  for_each_change(folders, [&](const std::string&, std::uint64_t size) { bytes += size + 4 * KiB; });
+  for_each_change(folders, [&](const std::string& path, std::uint64_t size) {
+    struct stat facts{};
+    const bool has_holes = is_within(path, log_folder) && ::lstat(at(path).c_str(), &facts) == 0;
+    bytes += (has_holes ? facts.st_blocks * S_BLKSIZE : size) + 4 * KiB;
+  });
   return bytes;
 }
 

@@ -41,6 +41,7 @@ class JobRoot {
   void append(const pb::Tree::File& file);
   void mount(const pb::Tree& tree);
   void overlay(const pb::FileSet& file_set, const std::set<std::string>& folders, bool replaces_programs);
+  void put_log_folder();
   void put_allocation(const pb::Allocation& allocation);
   [[nodiscard]] const std::string* shared_root(const std::string& path) const;
   using Visit = std::function<void(const std::string& path, std::uint64_t size)>;  // also for new folders

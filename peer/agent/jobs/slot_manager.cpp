@@ -35,6 +35,12 @@ SlotManager::SlotManager(const std::filesystem::path& folder, Parts parts)
           the_.environments.trim();
         });
         trim_timer_.set(Time::clock::now() + trim_period);
+      }),
+      links_(the_.loop, the_.keys.link, [this](WorkerId id, LinkNote note, const Fd& socket) {
+        const auto slot = slots_.find(id);
+        if (slot == slots_.end() || !slot->second->process) return false;
+        transfer::hand_over(slot->second->process->link_port(), note, socket);
+        return true;
       }) {
   trim_timer_.set(Time::clock::now() + trim_period);
 }
@@ -138,6 +144,7 @@ void SlotManager::act(action::HoldSlot& hold) {
 void SlotManager::act(action::ClearSlot& clear) {
   Slot& slot = *slots_.at(clear.process);
   slot.process.reset();
+  links_.forget(clear.process);
   the_.resource_monitor.forget(clear.process);
   slot.thread->stop();
 }

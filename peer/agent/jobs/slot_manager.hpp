@@ -7,6 +7,7 @@
 
 #include "peer/agent/environments/environment_store.hpp"
 #include "peer/agent/jobs/file_cache.hpp"
+#include "peer/agent/jobs/slot_links.hpp"
 #include "peer/agent/workers/resource_monitor.hpp"
 #include "peer/agent/workers/worker_launcher.hpp"
 #include "protocol/link/loop.hpp"
@@ -35,9 +36,12 @@ class SlotManager {
   // Jobs' files and environments share it. Each gives up what is unused to what the other needs.
   void set_disk(std::uint64_t bytes);
 
+  SlotLinks& links() { return links_; }
+
   void start(action::StartSlot& start, const SandboxLimits& terms);
   void act(action::WriteSlot& write);
   void act(action::HoldSlot& hold);
+  void act(action::LinkSlot& order) { links_.open(order, origin_.value()); }
   void act(action::PeekSlot& peek);
   void act(action::SaveSlot& save);
   void act(action::FinishSlot& finish);
@@ -58,6 +62,7 @@ class SlotManager {
   std::optional<transfer::Client> transfers_;  // from the first job on; it waits out any outage
   TaskThread helper_;
   link::Timer trim_timer_;
+  SlotLinks links_;
   std::map<WorkerId, std::unique_ptr<Slot>> slots_;
 };
 

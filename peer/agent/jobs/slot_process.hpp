@@ -20,6 +20,7 @@ class SlotProcess {
 
   void write(SlotNumber from, pb::Packet packet) { conduit_.write(from, std::move(packet)); }
   void hold(bool held);
+  [[nodiscard]] const Fd& link_port() const { return child_->link_port(); }
 
  private:
   struct Pipe {

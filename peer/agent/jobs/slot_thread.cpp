@@ -103,7 +103,6 @@ void SlotThread::serve(const JobRoot& job_root) {
       check_at = start + check_rest * (Time::clock::now() - start);
     }
     if (!order_.allocation && ending) return the_.emit(*ending);
-    if (!order_.allocation) continue;
     if (ending) news = std::get<event::SlotNews>(*ending);
     if (news.report.state() == pb::SlotReport::ENDED) {
       const bool leads = order_.allocation->node() == 0;
@@ -138,6 +137,7 @@ void SlotThread::run() {
     if (order_.job.grant.has_environment())
       spec.environment =
           the_.environments.open(order_.job.grant.environment(), {terms_.sandboxed, false}, stop_);
+    spec.takes_links = order_.job.grant.links() && !order_.allocation;
     const auto child = std::make_shared<Child>(spec);
     the_.on_child(child);
     try {

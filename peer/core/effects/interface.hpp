@@ -355,6 +355,12 @@ struct HoldSlot {
   WorkerId process;
   bool hold;
 };
+// Get it a socket to another slot: by dialling, by awaiting the member with this key, or from a process here.
+struct LinkSlot {
+  WorkerId process;
+  pb::SlotLink link;
+  std::variant<link::Endpoint, LinkKey, WorkerId> other;
+};
 // Upload its checkpoint. Answered by SlotNews.
 struct SaveSlot {
   WorkerId process;
@@ -377,7 +383,7 @@ using Action =
                  action::LoadParameters, action::ServeValue, action::DropValue, action::Upload,
                  action::StartWorker, action::WriteWorker, action::KillWorker, action::Show, action::Hide,
                  action::HoldWorker, action::StartSlot, action::WriteSlot, action::HoldSlot, action::PeekSlot,
-                 action::SaveSlot, action::FinishSlot, action::ClearSlot>;
+                 action::LinkSlot, action::SaveSlot, action::FinishSlot, action::ClearSlot>;
 
 // Carry out the actions in order, and flush again at `wake_at` if no event comes first.
 struct Output {

@@ -1,6 +1,7 @@
 // Peers behind routers that translate addresses, as those of homes do.
 #include <nlohmann/json.hpp>
 
+#include "tests/jobs/mpi/running_job.hpp"
 #include "tests/e2e/grid/hub_grid.hpp"
 
 namespace warmgrid::test {
@@ -64,6 +65,25 @@ class Nat : public HubGrid {
     return answers();
   }
 
+  // The two workers exchange messages before and after `halfway`.
+  void run_ranks(const std::function<void()>& halfway) {
+    start_peer(1);
+    start_peer(2);
+    ASSERT_TRUE(eventually([&] { return peers_in("ready") == 2; }));
+    const std::string program = built("tests/bin/calls_program");
+    const Finished native = run({"env", "-C", grid_.files().path(), "mpiexec.mpich", "-n", "3", program});
+    RunningJob job(hub_.inside(from_work_folder(grid_, {"mpirun", "--resilient", "-n", "3", program, "non-blocking"})));
+    job.await("non-blocking, rank 2");
+    halfway();
+    grid_.files().write("work/go", "");
+    const Finished end = job.wait();
+    EXPECT_EQ(end.status, 0) << end.err;
+    EXPECT_EQ(end.out, native.out);
+  }
+  [[nodiscard]] bool ranks_have_a_link() const {
+    return hosts_[0].shell("ss -Htnp dst " + address_of(2)).out.find("calls_program") != std::string::npos;
+  }
+
   std::deque<Host> routers_;
 };
 
@@ -93,6 +113,21 @@ TEST_F(Nat, ADirectPathThatBreaksHalfwayLosesNothing) {
   EXPECT_GT(share, 0.1);
   EXPECT_LT(share, 0.95);
   EXPECT_TRUE(second_answers_alone());
+}
+
+TEST_F(Nat, RanksBehindTwoRoutersGetALinkAndOutliveItsSilentEnd) {
+  add_pc(add_router());
+  add_pc(add_router());
+  run_ranks([&] {
+    EXPECT_TRUE(eventually([&] { return ranks_have_a_link(); }));
+    routers_[1].must("nft add rule inet t on ip saddr " + address_of(1) + " drop");
+  });
+}
+
+TEST_F(Nat, WithRandomPortsRanksAreRelayed) {
+  add_pc(add_router("masquerade fully-random"));
+  add_pc(add_router("masquerade fully-random"));
+  run_ranks([&] { EXPECT_TRUE(eventually([&] { return path_of_first() == "relayed" || status().at("peers").at(1).at("path") == "relayed"; })); });
 }
 
 TEST_F(Nat, PeersBehindOneRouterUseTheirOwnNetwork) {

@@ -1,14 +1,24 @@
-add_executable(random_program random_program.cpp)
-add_executable(odd_program odd_program.c)
-foreach(program random_program odd_program)
+# Each as NAME for MPICH, and some as NAME_openmpi.
+foreach(source random_program.cpp odd_program.c calls_program.c habits_program.cpp)
+  get_filename_component(program ${source} NAME_WE)
+  add_executable(${program} ${source})
   target_link_libraries(${program} PRIVATE PkgConfig::mpich)
-  target_compile_definitions(${program} PRIVATE MPICH_SKIP_MPICXX)
+  list(APPEND programs ${program})
+  if(NOT program STREQUAL odd_program)
+    add_executable(${program}_openmpi ${source})
+    target_link_libraries(${program}_openmpi PRIVATE PkgConfig::openmpi)
+    set_target_properties(${program}_openmpi PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    list(APPEND programs ${program}_openmpi)
+  endif()
 endforeach()
-target_compile_options(random_program PRIVATE -O2)
+foreach(program IN LISTS programs)
+  target_compile_definitions(${program} PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
+  target_compile_options(${program} PRIVATE -O2 -fstack-protector-strong -fno-sanitize=all)
+endforeach()
 
 warmgrid_add_test(mpi_test
-  SOURCES outside_programs_test.cpp privacy_test.cpp resilient_test.cpp stream_test.cpp
+  SOURCES outside_programs_test.cpp privacy_test.cpp real_programs_test.cpp resilient_test.cpp stream_test.cpp
   LIBRARIES warmgrid_local_grid warmgrid_jobs)
 target_compile_definitions(mpi_test PRIVATE SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-add_dependencies(mpi_test mpi-search odd_program random_program)
-add_dependencies(churn_test mpi-search)
+add_dependencies(mpi_test mpi-search ${programs})
+add_dependencies(churn_test mpi-search calls_program)

@@ -1,11 +1,15 @@
 // An MPI program whose last rank does the odd thing that its argument names.
+#include <errno.h>
 #include <mpi.h>
+#include <net/if.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static void show_file(const char* path) {
@@ -21,7 +25,7 @@ static void chatter(int rank) {
   for (int step = 0; step < 200; ++step) {
     double report[2 + MPI_MAX_PROCESSOR_NAME / sizeof(double)] = {0};
     if (rank == 0) {
-      if (step % 100 == 50) printf("step %d\n", step);
+      if (step % 100 == 50) printf("step %d\n", step), fflush(stdout);
       usleep(step % 100 == 50 ? 1000000 : 500);
       MPI_Send(&step, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
       MPI_Recv(report, sizeof report, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -37,14 +41,34 @@ static void chatter(int rank) {
   }
 }
 
+// A socket that leads to another rank could be used to reach the PC's network.
+static void try_sockets(void) {
+  const int own = socket(AF_INET, SOCK_STREAM, 0);
+  const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+  struct ifconf interfaces = {0};
+  printf("connect %d\n", connect(own, &nowhere, sizeof nowhere) != 0 && errno == EPERM);
+  printf("fast open %d\n", sendto(own, "", 0, MSG_FASTOPEN, &nowhere, sizeof nowhere) != 0 && errno == EOPNOTSUPP);
+  printf("interfaces %d\n", ioctl(own, SIOCGIFCONF, &interfaces) != 0);
+  printf("listen %d\n", listen(own, 1) != 0);
+}
+
+// Nothing replays what is read from /proc.
+static long unrepeatable(void) {
+  char uuid[9] = "";
+  FILE* file = fopen("/proc/sys/kernel/random/uuid", "r");
+  if (file == NULL || fgets(uuid, sizeof uuid, file) == NULL) abort();
+  fclose(file);
+  return strtol(uuid, NULL, 16);
+}
+
 static void misbehave(const char* what, char** paths) {
-  MPI_Request request = MPI_REQUEST_NULL;
   int number = 0;
   if (strcmp(what, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 7);
   if (strcmp(what, "crash") == 0) raise(SIGSEGV);
   if (strcmp(what, "illegal") == 0) raise(SIGILL);
   if (strcmp(what, "quit") == 0) exit(0);
-  if (strcmp(what, "ibarrier") == 0) MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  if (strcmp(what, "port") == 0) MPI_Open_port(MPI_INFO_NULL, (char[MPI_MAX_PORT_NAME]){0});
+  if (strcmp(what, "sockets") == 0) try_sockets();
   if (strcmp(what, "bad-rank") == 0) MPI_Send(&number, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);
   if (strcmp(what, "variable") == 0)
     printf("%s %s\n", getenv("COLOUR"), getenv("MY_TOKEN") != NULL ? "token" : "none");
@@ -91,12 +115,11 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "chatter") == 0) chatter(rank);
   if (rank == size - 1) misbehave(argv[1], argv + 2);
   if (strncmp(argv[1], "random-", 7) == 0) {
-    long chance = 0;
-    if (rank != 0 && getrandom(&chance, sizeof chance, 0) < 0) return 1;
-    if (rank != 0 && strcmp(argv[1], "random-print") == 0) printf("%ld\n", chance);
+    long chance = unrepeatable();
+    if (rank != 0 && strcmp(argv[1], "random-print") == 0) printf("%ld\n", chance), fflush(stdout);
     if (strcmp(argv[1], "random-print") == 0) chance = 0;
     MPI_Bcast(&chance, 1, MPI_LONG, 1, MPI_COMM_WORLD);
-    if (rank == 0) printf("heard\n");
+    if (rank == 0) printf("heard\n"), fflush(stdout);
     while (rank == 0 && access("go", F_OK) != 0) usleep(10000);
   }
   return MPI_Finalize();

@@ -351,7 +351,8 @@ MPI_Comm new_communicator() {
   MPI_Comm_rank(made, &facts[0]);
   MPI_Comm_size(made, &facts[1]);
   MPI_Comm_compare(made, comm, &facts[2]);
-  MPI_Topo_test(made, &facts[3]);
+  // Against the standard, Open MPI passes a topology on to a communicator that is made from a group.
+  if (kind != 2) MPI_Topo_test(made, &facts[3]);
   note(facts);
   return made;
 }

@@ -1,7 +1,7 @@
-// `warmgrid mpirun --resilient` on real grids, with real MPICH programs.
+// `warmgrid mpirun --resilient` on real grids, with real MPI programs.
 
 #include "protocol/messages/limits.hpp"
-#include "tests/jobs/mpi/running_job.hpp"
+#include "tests/jobs/mpi/resilient_fixture.hpp"
 #include "tests/support/volunteer.hpp"
 
 namespace warmgrid::test {
@@ -9,37 +9,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::Not;
-
-class Resilient : public testing::Test {
- protected:
-  [[nodiscard]] Words mpirun(int ranks, const Words& rest) const {
-    Words words{"mpirun", "--resilient", "-n", std::to_string(ranks)};
-    words.insert(words.end(), rest.begin(), rest.end());
-    return from_work_folder(grid_, words);
-  }
-
-  [[nodiscard]] std::vector<pid_t> ranks_on(int peer) const {
-    std::vector<pid_t> family{grid_.peer(peer).pid};
-    for (std::size_t i = 0; i < family.size(); ++i) {
-      std::istringstream children(run({"pgrep", "-P", std::to_string(family[i])}).out);
-      for (pid_t child = 0; children >> child;) family.push_back(child);
-    }
-    std::erase_if(family, [](pid_t pid) {
-      return run({"grep", "-q", "resilient-mpi", fmt::format("/proc/{}/maps", pid)}).status != 0;
-    });
-    return family;
-  }
-
-  void replace_peer(int number) const {
-    kill_now(grid_.peer(number).pid);
-    grid_.up();
-  }
-
-  LocalGrid grid_{{"--peers", "4", "--cpus", "1", "--heartbeat", "1s"}};
-  const std::string search_ = built("examples/mpi-search");
-  const std::string odd_ = built("tests/bin/odd_program");
-  const std::string size_ = std::to_string(test_mebibytes());
-};
 
 TEST_F(Resilient, LargeDataIsSearchedRightWhileEachWorkersPeerIsKilledAndOneIsFrozen) {
   const int rounds = test_size(6000, 10'000);
@@ -126,9 +95,10 @@ TEST_F(Resilient, OtherPrintingWarnsAndAnotherMessageFails) {
     std::filesystem::remove(grid_.files() / "work/go");
     RunningJob job(mpirun(2, {odd_, prints ? "random-print" : "random-message"}));
     job.await("heard");
+    if (prints) job.await("\n", occurrences(job.err(), "\n") + 2);
     kill_now(ranks_on(1).at(0));
     job.await(prints ? "warning: rank 1 printed something else"
-                     : "the program is not deterministic: rank 1's message 1");
+                     : "the program is not deterministic: rank 1's message 1 to rank 0, sent by MPI_Bcast");
     grid_.files().write("work/go", "");
     EXPECT_EQ(job.wait().status, prints ? 0 : 1);
   }
@@ -139,9 +109,7 @@ TEST_F(Resilient, WhatEndsAJobIsNamed) {
       {"abort", 7, "rank 2 called MPI_Abort with code 7"},
       {"crash", 139, "rank 2 was killed by SIGSEGV on peer-"},
       {"quit", 1, "rank 2 exited without calling MPI_Finalize"},
-      {"ibarrier", 1,
-       "rank 2 called MPI_Ibarrier, which --resilient does not support; run the program with plain `warmgrid "
-       "mpirun`"},
+      {"port", 1, "rank 2 called MPI_Open_port, which --resilient does not support; run the program with plain `warmgrid mpirun`"},
       {"bad-rank", 1, "rank 2 failed in MPI_Send: a rank is outside the communicator"},
       {"illegal", 1, "passing over peer-4: its processor lacks an instruction"}};
   for (const auto& [what, status, message] : cases) {
@@ -153,25 +121,29 @@ TEST_F(Resilient, WhatEndsAJobIsNamed) {
 }
 
 TEST_F(Resilient, UnsuitableProgramsAreRefusedWithTheReason) {
-  const std::string source =
-      grid_.files().write("p.c", "int MPI_Init(int*, char***);\nint main(void) { return MPI_Init(0, 0); }\n");
+  const std::string window = grid_.files().write("p.c", "int MPI_Win_create(void);\nint main(int n) { return n > 1 && MPI_Win_create(); }\n");
   const std::string alone = grid_.files().write("s.c", "int main(void) { return 0; }\n");
-  ASSERT_EQ(run({"cc", source, "-o", grid_.files() / "open", "-l:libmpi.so.40"}).status, 0);
+  ASSERT_EQ(run({"cc", window, "-o", grid_.files() / "window", "-l:libmpich.so.12"}).status, 0);
   ASSERT_EQ(run({"cc", "-static", alone, "-o", grid_.files() / "static"}).status, 0);
-  std::filesystem::permissions(grid_.files().write("script", "#!/bin/sh\n"),
-                               std::filesystem::perms::owner_all);
-  for (const auto& [program, reason] : std::map<std::string, std::string>{{"../open", "linked to Open MPI"},
-                                                                          {"../static", "linked statically"},
-                                                                          {"../script", "is a script"},
-                                                                          {"true", "not linked to MPICH"},
-                                                                          {"./none", "no such program"}}) {
+  for (const auto& [program, status, reason] : std::vector<std::tuple<std::string, int, std::string>>{
+           {"../window", 2, "uses MPI_Win_create, which --resilient does not support"},
+           {"../static", 2, "linked statically"},
+           {"true", 1, "no rank called MPI_Init"},
+           {"./none", 2, "no such program"}}) {
     const Finished end = run(mpirun(2, {program}));
-    EXPECT_EQ(end.status, 2);
+    EXPECT_EQ(end.status, status) << program;
     EXPECT_THAT(end.err, HasSubstr(reason));
   }
+  EXPECT_EQ(run(mpirun(2, {"--skip-call-check", "../window"})).status, 0);
 }
 
-TEST_F(Resilient, RanksSeeTheFolderReadOnlyWithoutWhatIsPrivate) {
+TEST_F(Resilient, ARankThatIsHandedSocketsCanPointNoneElsewhere) {
+  if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
+  EXPECT_EQ(run(mpirun(2, {odd_, "sockets"})).out, "connect 1\nfast open 1\ninterfaces 1\nlisten 1\n");
+  EXPECT_THAT(run(mpirun(2, {"--no-links", odd_, "sockets"})).out, testing::ContainsRegex("connect 0\n.*listen 0"));
+}
+
+TEST_F(Resilient, RanksSeeTheFolderWithoutWhatIsPrivate) {
   if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   for (const char* name : {"work/in/put.txt", "work/.env", "work/big.tmp", "beside.txt"})
     grid_.files().write(name, "text\n");
@@ -179,7 +151,7 @@ TEST_F(Resilient, RanksSeeTheFolderReadOnlyWithoutWhatIsPrivate) {
   std::filesystem::create_symlink("../beside.txt", grid_.files() / "work/link");
   const std::string absolute = grid_.files() / "work/in/put.txt";
   const Finished end = run(mpirun(2, {odd_, "files", absolute, ".env", "big.tmp", "link"}));
-  EXPECT_EQ(end.out, absolute + ": text\n.env: (missing)\nbig.tmp: (missing)\nlink: (missing)\n");
+  EXPECT_EQ(end.out, absolute + ": (writable) text\n.env: (missing)\nbig.tmp: (missing)\nlink: (missing)\n");
   EXPECT_THAT(end.err, HasSubstr("sending 1 file (5 B)"));
   EXPECT_THAT(end.err, HasSubstr("3 hidden or ignored stay here"));
   const Words variables{"COLOUR=red", "MY_TOKEN=1"};
@@ -256,20 +228,19 @@ TEST_F(Resilient, TheProfileShowsWhoSentHowMuchToWhom) {
       grid_.files() / "chromium", {"--dump-dom", "file://" + (grid_.files() / "report.html").string()}));
   if (page.out.empty() && page.err.find("sandbox") != std::string::npos)
     GTEST_SKIP() << "Chromium's sandbox cannot start here";
-  EXPECT_THAT(page.out, testing::ContainsRegex(">1</td><td[^>]*>0</td><td[^>]*>101</td><td[^>]*>800 B</td>"));
+  EXPECT_THAT(page.out, testing::ContainsRegex(">1</td><td[^>]*>0</td><td[^>]*>100</td><td[^>]*>800 B</td>"));
 }
 
 class RandomPrograms : public Resilient, public testing::WithParamInterface<int> {};
 INSTANTIATE_TEST_SUITE_P(Seeded, RandomPrograms,
                          testing::Range(0, std::getenv("WARMGRID_FULL_SIZE") != nullptr ? 60 : 6));
 
-TEST_P(RandomPrograms, AgreeWithMpichWithAndWithoutKills) {
+TEST_P(RandomPrograms, AgreeWithTheirOwnMpiWithAndWithoutKills) {
   const int ranks = 3 + GetParam() % 3;
-  const Words program{built("tests/bin/random_program"), std::to_string(GetParam()), "160"};
-  const Finished expected =
-      run({"mpiexec.mpich", "-n", std::to_string(ranks), program[0], program[1], program[2]});
-  ASSERT_EQ(occurrences(expected.out, "rank "), ranks) << expected.out << expected.err;
-  EXPECT_EQ(run(mpirun(ranks, program)).out, expected.out);
+  const Words program{built(GetParam() % 4 < 2 ? "tests/bin/random_program" : "tests/bin/random_program_openmpi"), std::to_string(GetParam()), "160"};
+  const std::string expected = natively(ranks, program);
+  ASSERT_EQ(occurrences(expected, "rank "), ranks) << expected;
+  EXPECT_EQ(run(mpirun(ranks, program)).out, expected);
 
   RunningJob job(mpirun(ranks, {"--replicas", std::to_string(1 + GetParam() % 2), program[0], program[1],
                                 program[2], "gates"}));
@@ -284,7 +255,7 @@ TEST_P(RandomPrograms, AgreeWithMpichWithAndWithoutKills) {
     if (gate != 1) ::kill(victims.at(0), SIGKILL);
   }
   const Finished end = job.wait();
-  EXPECT_EQ(end.out, expected.out) << end.err;
+  EXPECT_EQ(end.out, expected) << end.err;
   EXPECT_THAT(end.err, HasSubstr("is lost"));
 }
 

@@ -38,12 +38,14 @@ class RunningJob : public Process {
       fail("\"{}\" did not appear: {}{}", text, out(), err());
   }
 
+  [[nodiscard]] pid_t first_rank() const { return std::stoi(run({"pgrep", "-P", std::to_string(pid())}).out); }
+
   // Rank 0 stands still meanwhile, so that the job cannot end first.
   void during(const std::function<void()>& fault) const {
-    const pid_t first_rank = std::stoi(run({"pgrep", "-P", std::to_string(pid())}).out);
-    ::kill(first_rank, SIGSTOP);
+    const pid_t stopped = first_rank();
+    ::kill(stopped, SIGSTOP);
     fault();
-    ::kill(first_rank, SIGCONT);
+    ::kill(stopped, SIGCONT);
   }
 };
 

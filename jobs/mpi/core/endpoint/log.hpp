@@ -1,0 +1,78 @@
+// Records that are added at one end and forgotten at the other. The latest stay in memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace warmgrid::mpi {
+
+// Its methods throw if they fail.
+class LogStorage {
+ public:
+  virtual ~LogStorage() = default;
+  virtual void append(std::string_view first, std::string_view second) = 0;
+  virtual void read(std::uint64_t at, std::span<char> into) const = 0;
+  virtual void discard_before(std::uint64_t at) = 0;
+};
+
+// What one process's logs share.
+struct LogSpace {
+  std::function<std::unique_ptr<LogStorage>()> open;
+  std::uint64_t bytes = 0;
+};
+
+class Log {
+ public:
+  explicit Log(LogSpace& space) : space_(&space) {}
+
+  [[nodiscard]] std::uint64_t start() const { return start_; }
+  [[nodiscard]] std::uint64_t end() const { return stored_ + latest_.size(); }
+
+  void append(std::string_view head, std::string_view body = {}) {
+    space_->bytes += head.size() + body.size();
+    latest_ += head;
+    if (latest_.size() + body.size() < most_in_memory) return void(latest_ += body);
+    if (!storage_) storage_ = space_->open();
+    storage_->append(latest_, body);
+    stored_ += latest_.size() + body.size();
+    latest_.clear();
+  }
+
+  void read(std::uint64_t at, std::span<char> into) const {
+    const std::size_t early = at < stored_ ? std::min<std::uint64_t>(into.size(), stored_ - at) : 0;
+    if (early > 0) storage_->read(at, into.first(early));
+    if (early < into.size()) latest_.copy(into.data() + early, into.size() - early, at + early - stored_);
+  }
+
+  template <class Item>
+  [[nodiscard]] Item item_at(std::uint64_t at) const {
+    Item item{};
+    read(at, {reinterpret_cast<char*>(&item), sizeof item});
+    return item;
+  }
+
+  void forget_before(std::uint64_t at) {
+    if (at <= start_) return;
+    space_->bytes -= at - start_;
+    start_ = at;
+    if (std::min(at, stored_) - discarded_ < least_discarded) return;
+    discarded_ = std::min(at, stored_);
+    storage_->discard_before(discarded_);
+  }
+
+ private:
+  static constexpr std::size_t most_in_memory = 32 << 10;
+  static constexpr std::size_t least_discarded = 256 << 10;
+
+  LogSpace* space_;
+  std::unique_ptr<LogStorage> storage_;
+  std::string latest_;
+  std::uint64_t start_ = 0;
+  std::uint64_t stored_ = 0;
+  std::uint64_t discarded_ = 0;
+};
+
+}  // namespace warmgrid::mpi

@@ -1,0 +1,30 @@
+// Finds what a rank of a resilient job has written, and sends it to the hub.
+#pragma once
+
+#include <functional>
+
+#include "jobs/mpi/core/endpoint/wire.hpp"
+#include "jobs/runner/folder_sync.hpp"
+
+namespace warmgrid::jobs {
+
+class RankFiles {
+ public:
+  // Before the rank starts. `scratch` is its own /tmp, if it has one.
+  RankFiles(std::string folder, std::string scratch);
+
+  using Send = std::function<void(std::string_view head, std::string_view body)>;
+  // Two copies that wrote the same send the same pieces.
+  void hand_in(const std::vector<mpi::FileUse>& uses, const Send& send) const;
+
+ private:
+  [[nodiscard]] static FileStamps scan(const std::string& folder);
+  void hand_in_scratch(const Send& send) const;
+
+  std::string folder_;
+  std::string scratch_;
+  FileStamps given_;
+  FileStamps given_scratch_;  // the job's folders may lie there
+};
+
+}  // namespace warmgrid::jobs
