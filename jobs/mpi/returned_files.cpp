@@ -9,12 +9,15 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_remarks = 20;
 
-std::string path_of(const FileUse& use) { return {use.path.data(), ::strnlen(use.path.data(), use.path.size())}; }
+std::string path_of(const FileUse& use) {
+  return {use.path.data(), ::strnlen(use.path.data(), use.path.size())};
+}
 
 // Tools obey what they find in hidden files, so such a name gets the rank's in front of it.
 fs::path unhidden(const fs::path& path, const std::string& prefix) {
   fs::path plain;
-  for (const fs::path& step : path) plain /= step.string().starts_with('.') ? prefix + step.string() : step.string();
+  for (const fs::path& step : path)
+    plain /= step.string().starts_with('.') ? prefix + step.string() : step.string();
   return plain;
 }
 
@@ -24,20 +27,23 @@ void ReturnedFiles::add(Slot slot, std::string_view head, std::string_view body)
   Handed& handed = waiting_[slot];
   const auto piece = head_in<FilePiece>(head);
   if (!piece) {
-    if (handed.uses.size() < first_rank_.file_uses.size()) std::ranges::copy(items_in<FileUse>(body), std::back_inserter(handed.uses));
+    if (handed.uses.size() < first_rank_.file_uses.size())
+      std::ranges::copy(items_in<FileUse>(body), std::back_inserter(handed.uses));
     return;
   }
   const std::string path(head.substr(sizeof(FilePiece)));
   if (piece->offset == 0) handed.files.push_back({*piece, path, handed.bytes});
   if (handed.files.empty() || handed.files.back().size != piece->offset ||
-      (piece->what != FilePiece::left_behind && (!is_normal('/' + path) || path.find('\0') != std::string::npos)))
+      (piece->what != FilePiece::left_behind &&
+       (!is_normal('/' + path) || path.find('\0') != std::string::npos)))
     fail("a worker handed in a malformed file, {}", printable(path));
   handed.files.back().size += body.size();
   handed.bytes += body.size();
   if (handed.bytes > limits::results_bytes || handed.files.size() > limits::files_per_job)
-    fail("a worker wrote more than {} or {} files, which is the limit", format_size(limits::results_bytes), limits::files_per_job);
+    fail("a worker wrote more than {} or {} files, which is the limit", format_size(limits::results_bytes),
+         limits::files_per_job);
   if (!handed.storage) handed.storage = std::make_unique<LogFile>(terms_.waiting_room, LogFile::Name::none);
-  handed.storage->append(body, {});
+  handed.storage->append({&body, 1});
 }
 
 void ReturnedFiles::accept(Slot slot, Origin origin) {
@@ -51,7 +57,8 @@ bool ReturnedFiles::has_changed(const std::string& path) const {
          facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec > first_rank_.sent_at;
 }
 
-// On one file system the reader would have seen what the writer wrote. Logical times order what messages order.
+// On one file system the reader would have seen what the writer wrote. Logical times order what messages
+// order.
 std::string ReturnedFiles::find_stale_read() const {
   struct Use {
     int rank;
@@ -74,9 +81,11 @@ std::string ReturnedFiles::find_stale_read() const {
                !(other.has_written && other.use.is_rewritten != 0) && other.rank != writer.rank;
       });
       if (reader != uses.end())
-        return fmt::format("rank {} read {} without what rank {} had written to it, so the results may be wrong: each "
-                           "rank has its own copy of the folder until MPI_Finalize; pass the data in messages, or use MPI-IO",
-                           reader->rank, path_of(writer.use), writer.rank);
+        return fmt::format(
+            "rank {} read {} without what rank {} had written to it, so the results may be wrong: each "
+            "rank has its own copy of the folder until MPI_Finalize; pass the data in messages, or use "
+            "MPI-IO",
+            reader->rank, path_of(writer.use), writer.rank);
     }
   }
   return {};
@@ -101,12 +110,14 @@ void ReturnedFiles::place(const Handed& from, const File& file) {
   const std::string name = relative.filename();
   if (file.piece.what == FilePiece::folder) return void(::mkdirat(parent.get(), name.c_str(), 0777));
   const Fd ours = open_beneath(parent.get(), name, O_RDONLY);
-  const bool may_change = from.origin.is_complete && relative == file.path && S_ISREG(batch::facts_of(ours).st_mode) &&
-                          (from.origin.is_trusted || terms_.accepts_programs || !is_program(ours.get(), name));
+  const bool may_change =
+      from.origin.is_complete && relative == file.path && S_ISREG(batch::facts_of(ours).st_mode) &&
+      (from.origin.is_trusted || terms_.accepts_programs || !is_program(ours.get(), name));
   const bool is_as_given = may_change && is_given && !has_changed(file.path);
   if (file.piece.what == FilePiece::gone) {
     if (is_as_given) ::unlinkat(parent.get(), name.c_str(), 0);
-    if (ours && !is_as_given) remark(fmt::format("rank {} removed {}, which is kept here", from.origin.rank, file.path));
+    if (ours && !is_as_given)
+      remark(fmt::format("rank {} removed {}, which is kept here", from.origin.rank, file.path));
     return;
   }
 
@@ -121,20 +132,26 @@ void ReturnedFiles::place(const Handed& from, const File& file) {
   if (file.piece.is_appended != 0 && may_change && (is_given || written_.contains(file.path)))
     return copy_to(open_beneath(parent.get(), name, O_WRONLY | O_APPEND).get());
   // In a home folder, a new program could be a way into the user's account.
-  batch::AtomicFile draft(parent, relative, file.piece.is_executable != 0 && !shipping::is_personal(terms_.folder) ? 0777 : 0666, copy_to);
-  if (!draft.equals(name)) {
-    const bool is_free = is_as_given || !draft.rival(name);
+  batch::AtomicFile draft(
+      parent, relative, file.piece.is_executable != 0 && !shipping::is_personal(terms_.folder) ? 0777 : 0666,
+      copy_to);
+  // Often every rank makes a file, and one fills it.
+  const bool is_shared = may_change && written_.contains(file.path);
+  if (!draft.equals(name) && !(is_shared && file.size == 0)) {
+    const bool is_free =
+        is_as_given || !draft.rival(name) || (is_shared && batch::facts_of(ours).st_size == 0);
     is_free ? draft.move_to(name) : void(relative.replace_filename(draft.move_beside(name, owner)));
     if (is_free) written_.insert(relative);
   }
   if (relative != file.path)
-    remark(fmt::format("rank {}'s {}{} is {}", from.origin.rank, is_scratch ? "/tmp/" : "", file.path, relative.string()));
+    remark(fmt::format("rank {}'s {}{} is {}", from.origin.rank, is_scratch ? "/tmp/" : "", file.path,
+                       relative.string()));
 }
 
 FileSink::Report ReturnedFiles::deliver() {
   report_.error = find_stale_read();
   for (const FileUse& use : first_rank_.used_files()) {
-    if (use.last_write != 0) written_.insert(path_of(use));
+    if (use.last_write != 0 && has_changed(path_of(use))) written_.insert(path_of(use));
   }
   for (const auto& [rank, handed] : std::exchange(ranks_, {})) {
     if (!handed.origin.is_complete && !handed.files.empty())
@@ -144,14 +161,16 @@ FileSink::Report ReturnedFiles::deliver() {
         if (file.piece.what != FilePiece::left_behind)
           place(handed, file);
         else
-          remark(fmt::format("rank {}'s {} has not come back, being {}", rank, file.path,
-                             file.path.starts_with('/') ? "too large for a file outside the job's folder" : "a link"));
+          remark(fmt::format(
+              "rank {}'s {} has not come back, being {}", rank, file.path,
+              file.path.starts_with('/') ? "too large for a file outside the job's folder" : "a link"));
       } catch (const std::exception& error) {
         report_.error = fmt::format("rank {}'s {} is lost: {}", rank, file.path, error.what());
       }
     }
   }
-  if (unsaid_remarks_ > 0) report_.remarks.push_back(fmt::format("and the like for {}", count_of(unsaid_remarks_, "more file")));
+  if (unsaid_remarks_ > 0)
+    report_.remarks.push_back(fmt::format("and the like for {}", count_of(unsaid_remarks_, "more file")));
   return report_;
 }
 

@@ -165,6 +165,10 @@ Words node_variables(const JobContext& context, const std::string& meeting) {
   Variables to;
   to.set({meeting_variable}, meeting);
   to.set({"UCX_TLS"}, context.nodes() > 1 ? "tcp,self" : "posix,self");
+  to.set({"MPIR_CVAR_CH4_CMA_ENABLE"}, 0);
+  // Over UCX and TCP, MPICH 5 can hang. A build with only one such module ignores this.
+  if (context.nodes() > 1) to.set({"MPIR_CVAR_CH4_NETMOD"}, "ofi");
+  if (context.nodes() > 1) to.set({"FI_PROVIDER"}, "tcp");
   to.set({"UCX_LOG_LEVEL"}, "error");
   to.set({"HWLOC_HIDE_ERRORS"}, 2);
   const std::string interface =

@@ -10,13 +10,19 @@ using mpi::bytes_of;
 constexpr double chance_of_a_break = 0.02;  // for each frame on a link
 
 struct LogInMemory : mpi::LogStorage {
-  void append(std::string_view first, std::string_view second) override { bytes.append(first).append(second); }
-  void read(std::uint64_t at, std::span<char> into) const override { bytes.copy(into.data(), into.size(), at); }
+  void append(std::span<const std::string_view> parts) override {
+    for (const std::string_view part : parts) bytes += part;
+  }
+  void read(std::uint64_t at, std::span<char> into) const override {
+    bytes.copy(into.data(), into.size(), at);
+  }
   void discard_before(std::uint64_t at) override { bytes.replace(0, at, at, '\0'); }
   std::string bytes;
 };
 
-std::uint64_t stirred(std::uint64_t state, std::uint64_t more) { return (state ^ state >> 29U) * 0x9e3779b97f4a7c15U + more; }
+std::uint64_t stirred(std::uint64_t state, std::uint64_t more) {
+  return (state ^ state >> 29U) * 0x9e3779b97f4a7c15U + more;
+}
 
 template <class Item>
 Item first_in(const std::string& bytes) {
@@ -52,10 +58,12 @@ void RankModel::await_link(const pb::SlotLink& link) {
 
 void RankModel::call(const pb::SlotLink& names) {
   later(20ms, [names](RankModel& self) {
-    const auto awaited = self.host_.network().awaited_links.extract({names.job(), names.caller(), names.called()});
+    const auto awaited =
+        self.host_.network().awaited_links.extract({names.job(), names.caller(), names.called()});
     const auto other = awaited ? awaited.mapped().lock() : nullptr;
     if (!other || !other->host_.is_awake() || !Network::can_reach(self.host_, other->host_)) return;
-    const auto link = std::make_shared<Link>(Link{{{{self.weak_from_this(), names.called()}, {other, names.caller()}}}});
+    const auto link =
+        std::make_shared<Link>(Link{{{{self.weak_from_this(), names.called()}, {other, names.caller()}}}});
     self.open(names.called(), link);
     other->open(names.caller(), link);
     other->later({}, [](RankModel&) {});
@@ -87,13 +95,17 @@ void RankModel::to_link(mpi::Slot slot, std::string_view head, std::string_view 
   Link::End& end = link->ends[link->ends[0].other == slot ? 1 : 0];
   const auto other = end.rank.lock();
   Network& network = host_.network();
-  if (!other || !Network::can_reach(host_, other->host_) || network.random.chance(chance_of_a_break)) cut(link);
+  if (!other || !Network::can_reach(host_, other->host_) || network.random.chance(chance_of_a_break))
+    cut(link);
   if (link->is_cut) return;
-  end.last_arrival = std::max(end.last_arrival, network.timeline.now() + host_.line().latency + other->host_.line().latency);
+  end.last_arrival =
+      std::max(end.last_arrival, network.timeline.now() + host_.line().latency + other->host_.line().latency);
   ++network.oracle.frames_on_links;
-  other->later(end.last_arrival - network.timeline.now(), [link, from = end.other, frame = std::string(head).append(body)](RankModel& self) {
-    if (self.links_.contains(from) && self.links_.at(from) == link) self.endpoint_->on_frame(from, frame);
-  });
+  other->later(end.last_arrival - network.timeline.now(),
+               [link, from = end.other, frame = std::string(head).append(body)](RankModel& self) {
+                 if (self.links_.contains(from) && self.links_.at(from) == link)
+                   self.endpoint_->on_frame(from, frame);
+               });
 }
 
 void RankModel::on_packet(const pb::Packet& packet) {
@@ -147,14 +159,16 @@ bool RankModel::receive(int only, bool waits) {
   const auto includes = [&](int source) { return only < 0 ? source != 0 : source == only; };
   const mpi::Endpoint::Pull pull = endpoint_->pull({includes, only}, waits);
   Oracle& oracle = host_.network().oracle;
-  if (pull == mpi::Endpoint::Pull::diverged) oracle.violation("rank {} could not follow its log", endpoint_->start().rank);
+  if (pull == mpi::Endpoint::Pull::diverged)
+    oracle.violation("rank {} could not follow its log", endpoint_->start().rank);
   if (pull == mpi::Endpoint::Pull::failed) report_.after = stirred(report_.after, 1);
   if (pull != mpi::Endpoint::Pull::ready) return pull == mpi::Endpoint::Pull::failed;
   const auto [envelope, body] = endpoint_->take();
   endpoint_->chooser.step();
   std::string& bytes = arriving_[envelope.source];
   if (envelope.tag != step_ || envelope.offset != bytes.size() || arrived_.contains(envelope.source))
-    oracle.violation("in step {}, rank {} got part of rank {}'s message of step {}", step_, endpoint_->start().rank, envelope.source, envelope.tag);
+    oracle.violation("in step {}, rank {} got part of rank {}'s message of step {}", step_,
+                     endpoint_->start().rank, envelope.source, envelope.tag);
   bytes += body;
   if (bytes.size() < envelope.total) return true;
   report_.received.at(envelope.source) = first_in<std::uint64_t>(bytes);
@@ -197,10 +211,12 @@ void RankModel::check_reports() {
   for (const auto& [rank, bytes] : arrived_) {
     const auto report = first_in<Report>(bytes);
     if (report.before != std::exchange(states_[rank], report.after))
-      host_.network().oracle.violation("rank {} began step {} in another state than it had reported", rank, step_);
+      host_.network().oracle.violation("rank {} began step {} in another state than it had reported", rank,
+                                       step_);
     for (const auto& [source, theirs] : arrived_) {
       if (source != rank && report.received.at(source) != first_in<Report>(theirs).sent)
-        host_.network().oracle.violation("in step {}, rank {} got what rank {} did not send", step_, rank, source);
+        host_.network().oracle.violation("in step {}, rank {} got what rank {} did not send", step_, rank,
+                                         source);
     }
   }
 }
@@ -216,7 +232,8 @@ bool RankModel::advance_master() {
   arrived_.clear();
   ++step_;
   phase_ = Phase::resting;
-  if (step_ <= steps_per_mpi_job) later(host_.network().random.exponential(period_), [](RankModel& self) { self.phase_ = Phase::call; });
+  if (step_ <= steps_per_mpi_job)
+    later(host_.network().random.exponential(period_), [](RankModel& self) { self.phase_ = Phase::call; });
   return true;
 }
 

@@ -32,7 +32,8 @@ void Hub::take(Slot slot, Copy& copy, pb::Packet& packet, Time now) {
   if (packet.kind() == pb::Packet::END) return on_ending(slot, copy, packet.ending());
   const std::string& head = packet.head();
   const std::string& body = packet.body().data();
-  if (packet.kind() != pb::Packet::DATA) return void(copy.output[packet.kind() == pb::Packet::STDOUT ? 0 : 1].unprinted += body);
+  if (packet.kind() != pb::Packet::DATA)
+    return void(copy.output[packet.kind() == pb::Packet::STDOUT ? 0 : 1].unprinted += body);
   if (head_in<FilePiece>(head) || head_in<FileUses>(head)) {
     if (head_in<FilePiece>(head)) copy.files = hash_of(copy.files.str() + head + body);
     copy.has_handed_in = head_in<FileUses>(head) && body.empty();
@@ -51,7 +52,8 @@ void Hub::take(Slot slot, Copy& copy, pb::Packet& packet, Time now) {
     if (!ranks_[copy.rank].early_clock) ranks_[copy.rank].early_clock = body;
     copy.stage = Copy::joined;
     uses_mpi_ = copies_changed_ = true;
-  } else if (copy.stage != Copy::left && (copy.stage != Copy::member || !take_from_member(slot, copy, packet, now))) {
+  } else if (copy.stage != Copy::left &&
+             (copy.stage != Copy::member || !take_from_member(slot, copy, packet, now))) {
     end({1, fmt::format("rank {} sent nonsense from {}", copy.rank, copy.peer)});
   }
 }
@@ -80,11 +82,16 @@ bool Hub::take_from_member(Slot slot, Copy& copy, pb::Packet& packet, Time now) 
     warn_once(copies_.at(drop->slot).rank, "has lost a shadow, which lagged too far for the full log");
     remove(drop->slot);
   } else if (const auto diverged = head_in<Diverged>(head)) {
-    if (!copies_.contains(diverged->slot)) return end({1, "the program is not deterministic: a rank's " + body.substr(0, KiB) + ", differs from its first run"}), true;
+    if (!copies_.contains(diverged->slot))
+      return end({1, "the program is not deterministic: a rank's " + body.substr(0, KiB) +
+                         ", differs from its first run"}),
+             true;
     const Copy& other = copies_.at(diverged->slot);
-    end({1, fmt::format("the program is not deterministic{}: rank {}'s {}, differs on {} from its first run; look for "
-                        "threads, reads of /proc, and code that depends on the processor",
-                        is_trusted(other) ? "" : ", or a peer has lied", other.rank, body.substr(0, KiB), other.peer)});
+    end({1,
+         fmt::format(
+             "the program is not deterministic{}: rank {}'s {}, differs on {} from its first run; look for "
+             "threads, cycle counters, reads of /proc, and code that depends on the processor",
+             is_trusted(other) ? "" : ", or a peer has lied", other.rank, body.substr(0, KiB), other.peer)});
   } else if (const auto farewell = head_in<Farewell>(head)) {
     Rank& rank = ranks_[copy.rank];
     copy.has_finalized = copies_changed_ = true;
@@ -129,13 +136,17 @@ Member Hub::describe(Slot slot, Slot to) {
           .rank = copy.rank,
           .peer = peer_numbers_.try_emplace(copy.peer, peer_numbers_.size()).first->second,
           .is_trusted = is_trusted(copy),
-          .key = hash_of(fmt::format("{} link {} {}", terms_.secret.str(), std::min(slot, to), std::max(slot, to))).bytes};
+          .key = hash_of(fmt::format("{} link {} {}", terms_.secret.str(), std::min(slot, to),
+                                     std::max(slot, to)))
+                     .bytes};
 }
 
 void Hub::admit(Slot slot, Copy& copy) {
   Rank& rank = ranks_[copy.rank];
   if (std::ranges::count(rank.record.peers(), copy.peer) == 0) rank.record.add_peers(copy.peer);
-  const Choosing choosing = copy.rank == 0 ? Choosing::freely : terms_.replicas == 1 ? Choosing::alone : Choosing::jointly;
+  const Choosing choosing = copy.rank == 0         ? Choosing::freely
+                            : terms_.replicas == 1 ? Choosing::alone
+                                                   : Choosing::jointly;
   copy.choices_due = choosing == Choosing::jointly ? UINT64_MAX : rank.choice_count();
   give(slot, bytes_of(Start{.choosing = choosing,
                             .rank = copy.rank,
@@ -160,7 +171,8 @@ void Hub::dismiss(Slot slot, Copy& copy) {
   if (copy.stage != Copy::member) return;
   copy.stage = Copy::left;
   copies_changed_ = true;
-  std::erase_if(links_asked_, [&](const auto& link) { return link.first.first == slot || link.first.second == slot; });
+  std::erase_if(links_asked_,
+                [&](const auto& link) { return link.first.first == slot || link.first.second == slot; });
   if (terms_.replicas == 1 && !copy.has_finalized) fence_ = ++last_sync_;
   for (const auto& [other_slot, other] : copies_) {
     if (other.stage == Copy::member && !outcome_)
@@ -174,15 +186,17 @@ void Hub::choose(const Copy& copy, const Choices& head, std::string_view body) {
   Rank& rank = ranks_[head.rank];
   const std::uint64_t count = body.size() / sizeof(Choice);
   const std::uint64_t known = rank.choice_count() - head.first;
-  if (head.first > rank.choice_count() || known >= count || (terms_.replicas > 1 && head.rank != copy.rank)) return;
-  rank.choices.append({}, body.substr(known * sizeof(Choice), (count - known) * sizeof(Choice)));
+  if (head.first > rank.choice_count() || known >= count || (terms_.replicas > 1 && head.rank != copy.rank))
+    return;
+  rank.choices.append(body.substr(known * sizeof(Choice), (count - known) * sizeof(Choice)));
   if (space_.bytes <= terms_.log_bytes) return;
   on_log_full(0);
   for (Rank& each : ranks_) {
     std::uint64_t given = each.choice_count();
     for (const Slot slot : each.copies) {
       const Copy& other = copies_.at(slot);
-      if (other.stage < Copy::member || other.choices_given < other.choices_due) given = std::min(given, other.choices_given);
+      if (other.stage < Copy::member || other.choices_given < other.choices_due)
+        given = std::min(given, other.choices_given);
     }
     each.choices.forget_before(given * sizeof(Choice));
     for (RankOutput& output : each.output) output.forget();
@@ -200,8 +214,10 @@ void Hub::on_synced(Slot slot, Copy& copy, std::uint32_t number) {
 
 void Hub::on_log_full(int rank) {
   if (std::exchange(forgets_, true)) return;
-  say(fmt::format("warning: the log is full at rank {}, and drops what has been received; losing a rank that has no "
-                  "shadow now ends the job", rank));
+  say(fmt::format(
+      "warning: the log is full at rank {}, and drops what has been received; losing a rank that has no "
+      "shadow now ends the job",
+      rank));
 }
 
 // Until a copy has begun, its stderr may be only about its peer.
@@ -214,7 +230,8 @@ void Hub::print_lines(Copy& copy, bool synced_only, bool to_the_end) {
     RankOutput& output = ranks_[copy.rank].output[fd - 1];
     std::string fresh = output.take(own, synced_only ? own.synced : own.unprinted.size(), to_the_end);
     if (!fresh.empty()) the_.print(fd, std::move(fresh));
-    if (output.has_differed) warn_once(copy.rank, "printed something else when it ran again; only the first is shown");
+    if (output.has_differed)
+      warn_once(copy.rank, "printed something else when it ran again; only the first is shown");
   }
 }
 
@@ -222,21 +239,24 @@ void Hub::print_lines(Copy& copy, bool synced_only, bool to_the_end) {
 void Hub::serve(Slot slot, Copy& copy, Time now) {
   if (copy.stage == Copy::asking) welcome(slot, copy, now);
   if (copy.stage == Copy::joined && !is_fenced_) admit(slot, copy);
-  const bool has_unsafe_choices =
-      terms_.replicas == 1 && (copy.stage == Copy::member || (copy.stage == Copy::left && !copy.has_finalized));
+  const bool has_unsafe_choices = terms_.replicas == 1 && (copy.stage == Copy::member ||
+                                                           (copy.stage == Copy::left && !copy.has_finalized));
   const auto is_overfull = [](const CopyOutput& output) { return output.unprinted.size() > most_unprinted; };
   if (!has_unsafe_choices || std::ranges::any_of(copy.output, is_overfull)) print_lines(copy, false);
   if (copy.stage != Copy::member) return;
 
   const auto has_news = [](const CopyOutput& output) { return output.unprinted.size() > output.synced; };
-  if (copy.asked == copy.synced && (copy.asked < fence_ || (has_unsafe_choices && std::ranges::any_of(copy.output, has_news)))) {
+  if (copy.asked == copy.synced &&
+      (copy.asked < fence_ || (has_unsafe_choices && std::ranges::any_of(copy.output, has_news)))) {
     copy.asked = ++last_sync_;
     for (CopyOutput& output : copy.output) output.synced = output.unprinted.size();
     give(slot, bytes_of(Sync{.number = copy.asked}));
   }
   const Rank& rank = ranks_[copy.rank];
-  for (const std::uint64_t due = std::min(copy.choices_due, rank.choice_count()); copy.choices_given < due && !copy.stream.is_full();) {
-    std::string bytes(std::min<std::uint64_t>(due - copy.choices_given, choices_per_packet) * sizeof(Choice), '\0');
+  for (const std::uint64_t due = std::min(copy.choices_due, rank.choice_count());
+       copy.choices_given < due && !copy.stream.is_full();) {
+    std::string bytes(std::min<std::uint64_t>(due - copy.choices_given, choices_per_packet) * sizeof(Choice),
+                      '\0');
     rank.choices.read(copy.choices_given * sizeof(Choice), bytes);
     give(slot, bytes_of(Choices{.rank = copy.rank, .first = copy.choices_given}), bytes);
     copy.choices_given += bytes.size() / sizeof(Choice);

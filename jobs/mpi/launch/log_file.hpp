@@ -5,7 +5,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <array>
 #include <system_error>
 
 #include "jobs/mpi/core/endpoint/log.hpp"
@@ -33,15 +32,14 @@ class LogFile : public LogStorage {
   LogFile& operator=(const LogFile&) = delete;
   ~LogFile() override { ::close(file_); }
 
-  void append(std::string_view first, std::string_view second) override {
-    while (!first.empty() || !second.empty()) {
-      const std::array<iovec, 2> parts{{{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};
-      const ssize_t size = ::writev(file_, parts.data(), parts.size());
-      require(size > 0);
-      const std::size_t of_first = std::min<std::size_t>(size, first.size());
-      first.remove_prefix(of_first);
-      second.remove_prefix(size - of_first);
-    }
+  // It takes at most IOV_MAX parts. A short write means a full disk.
+  void append(std::span<const std::string_view> parts) override {
+    std::vector<iovec> vectors;
+    std::size_t size = 0;
+    for (const std::string_view part : parts)
+      size += vectors.emplace_back(iovec{const_cast<char*>(part.data()), part.size()}).iov_len;
+    errno = ENOSPC;
+    require(::writev(file_, vectors.data(), static_cast<int>(vectors.size())) == static_cast<ssize_t>(size));
   }
   void read(std::uint64_t at, std::span<char> into) const override {
     require(::pread(file_, into.data(), into.size(), static_cast<off_t>(at)) == std::ssize(into));
@@ -52,7 +50,8 @@ class LogFile : public LogStorage {
 
  private:
   void require(bool holds) const {
-    if (!holds) throw std::system_error(errno, std::generic_category(), "cannot keep the job's log in " + folder_);
+    if (!holds)
+      throw std::system_error(errno, std::generic_category(), "cannot keep the job's log in " + folder_);
   }
 
   std::string folder_;

@@ -21,9 +21,13 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::microseconds longest_spin = 1500us;  // a sleep costs tens of microseconds
-constexpr int busy_milliseconds = 5;                        // after which the program is taken to be computing
+// A spinner that has lost its core for so long is in another process's way, and spins less for a while.
+constexpr std::chrono::microseconds preemption = 300us;
+constexpr std::chrono::microseconds crowded_spin = 20us;
+constexpr std::chrono::milliseconds crowded_time = 50ms;
+constexpr int busy_milliseconds = 5;  // after which the program is taken to be computing
 constexpr int idle_milliseconds = 50;
-constexpr std::size_t slab_bytes = 64 * fragment_bytes;     // of a message, between looks at the log
+constexpr std::size_t slab_bytes = 64 * fragment_bytes;  // of a message, between looks at the log
 constexpr std::chrono::minutes least_turn_patience{1};
 
 constinit std::atomic<Line*> current_line = nullptr;
@@ -49,7 +53,8 @@ void stop_job(int status, const std::string& why) {
 
 Line* Line::current() { return current_line; }
 
-Line::Line(bool allows_threads) : allows_threads_(allows_threads), kick_(lifted(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
+Line::Line(bool allows_threads)
+    : allows_threads_(allows_threads), kick_(lifted(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
 
 void Line::open(const std::function<void()>& start_mpi, bool allows_threads) {
   if (shared_state() == nullptr) stop_job(1, "was started by a wrapper that closed warmgrid's descriptors");
@@ -82,21 +87,26 @@ void Line::open(const std::function<void()>& start_mpi, bool allows_threads) {
 void Line::join() {
   SharedState& state = *shared_state();
   state.has_joined = true;
-  const std::span early = std::span(state.early_clock).first(std::min<std::size_t>(state.early_readings, state.early_clock.size()));
+  const std::span early = std::span(state.early_clock)
+                              .first(std::min<std::size_t>(state.early_readings, state.early_clock.size()));
   sockets_.to_hub(bytes_of(Join()), bytes_of_all(early));
   sockets_.drain_hub();
+  const link::TlsSession first(-1, {}, 0);  // OpenSSL takes milliseconds to start
   const auto open_log = [&state] {
-    return std::make_unique<LogFile>(state.log_folder.data(), state.welcome.rank == 0 ? LogFile::Name::none : LogFile::Name::kept);
+    return std::make_unique<LogFile>(state.log_folder.data(),
+                                     state.welcome.rank == 0 ? LogFile::Name::none : LogFile::Name::kept);
   };
   struct statvfs disk{};
-  const std::uint64_t room = ::statvfs(state.log_folder.data(), &disk) == 0 ? disk.f_bavail * disk.f_frsize / 2 : UINT64_MAX;
+  const std::uint64_t room =
+      ::statvfs(state.log_folder.data(), &disk) == 0 ? disk.f_bavail * disk.f_frsize / 2 : UINT64_MAX;
   while (!endpoint_) {
     pollfd channel{hub_fd, POLLIN, 0};
     ::poll(&channel, 1, -1);
     sockets_.read_hub([&](std::string_view head, std::string_view body) {
       std::optional<Start> start = head_in<Start>(head);
       if (!start) return endpoint_ ? endpoint_->on_packet(head, body) : void();
-      start->log_bytes = std::min(start->log_bytes, std::max<std::uint64_t>(std::min(room, state.most_log_bytes), 2 * slab_bytes));
+      start->log_bytes = std::min(
+          start->log_bytes, std::max<std::uint64_t>(std::min(room, state.most_log_bytes), 2 * slab_bytes));
       endpoint_.emplace(sockets_, *start, open_log);
     });
   }
@@ -107,7 +117,8 @@ void Line::flush() {
   for (auto& requests = endpoint_->inbox.file_requests; !requests.empty(); requests.pop_front()) {
     if (rank() != 0) continue;
     const std::string reply = files_.answer(requests.front().body);
-    endpoint_->send(requests.front().envelope.source, {.context = file_reply_context, .total = reply.size()}, reply);
+    endpoint_->send(requests.front().envelope.source, {.context = file_reply_context, .total = reply.size()},
+                    reply);
   }
   endpoint_->flush(Clock::now());
   sockets_.flush(*endpoint_);
@@ -122,7 +133,8 @@ void Line::pump(const Sockets::Events& events) {
 // The program is about to go on, and may not call again for long.
 void Line::hand_over() {
   flush();
-  if (!is_background_watching_ && (endpoint_->has_backlog() || sockets_.has_unsent())) ::eventfd_write(kick_, 1);
+  if (!is_background_watching_ && (endpoint_->has_backlog() || sockets_.has_unsent()))
+    ::eventfd_write(kick_, 1);
 }
 
 // While the program makes calls, waking this thread for each frame would cost more than the frame.
@@ -136,8 +148,11 @@ void Line::run_in_background() {
     if (waiters_ == 0) pump(events);
     if (waiters_ > 0 && has_opened) sockets_.interrupt();
     const bool is_computing = std::exchange(seen_pumps, pumps_) == pumps_;
-    is_background_watching_ = waiters_ == 0 && (is_computing || awaits_clock_ || endpoint_->has_backlog() || sockets_.has_unsent());
-    std::array<pollfd, 3> fds{{{kick_, POLLIN, 0}, {sockets_.handshakes_fd(), POLLIN, 0}, {is_background_watching_ ? sockets_.events_fd() : -1, POLLIN, 0}}};
+    is_background_watching_ =
+        waiters_ == 0 && (is_computing || awaits_clock_ || endpoint_->has_backlog() || sockets_.has_unsent());
+    std::array<pollfd, 3> fds{{{kick_, POLLIN, 0},
+                               {sockets_.handshakes_fd(), POLLIN, 0},
+                               {is_background_watching_ ? sockets_.events_fd() : -1, POLLIN, 0}}};
     lock.unlock();
     ::poll(fds.data(), fds.size(), is_computing ? idle_milliseconds : busy_milliseconds);
     if (eventfd_t count = 0; fds[0].revents != 0) ::eventfd_read(kick_, &count);
@@ -154,14 +169,18 @@ void Line::await(Lock& lock, Condition is_met) {
   flush();
   do {
     if (sockets_.has_hub_packets()) flush();
-    const bool spins = Clock::now() - last_event < longest_spin;
+    const Moment now = Clock::now();
+    const bool spins = now - last_event < (now < crowded_until_ ? crowded_spin : longest_spin);
     // Of several sleepers, one may take the event that another waits for.
-    const int milliseconds = spins ? 0 : waiters_ > 1 || (allows_threads_ && has_threads()) ? 1 : idle_milliseconds;
+    const int milliseconds = spins                                                ? 0
+                             : waiters_ > 1 || (allows_threads_ && has_threads()) ? 1
+                                                                                  : idle_milliseconds;
     Sockets::Events events;
     lock.unlock();
     sockets_.wait(events, milliseconds);
     if (spins && events.count == 0) ::sched_yield();
     lock.lock();
+    if (spins && Clock::now() - now > preemption) crowded_until_ = now + crowded_time;
     ++pumps_;
     if (events.count > 0) last_event = Clock::now();
     if (events.count > 0 || !spins) pump(events);
@@ -182,14 +201,17 @@ void Line::take_turn(Lock& lock, const std::function<bool()>& has_work) {
   await(lock, [&] {
     if (turn_ != nullptr) return free_since.reset(), false;
     const Chooser::State state = has_threads() ? chooser.look(Choice::turn) : Chooser::State::open;
-    if (state == Chooser::State::open) return has_work() && (!has_threads() || chooser.make(Choice::turn, thread.id));
-    if (state == Chooser::State::logged && chooser.peek(Choice::turn) == thread.id) return chooser.follow(Choice::turn), true;
+    if (state == Chooser::State::open)
+      return has_work() && (!has_threads() || chooser.make(Choice::turn, thread.id));
+    if (state == Chooser::State::logged && chooser.peek(Choice::turn) == thread.id)
+      return chooser.follow(Choice::turn), true;
     free_since = free_since.value_or(Clock::now());
     const std::chrono::nanoseconds age(std::max<std::int64_t>(shared_state()->welcome.age, 0));
-    if (state == Chooser::State::missing ||
-        (state == Chooser::State::logged && !chooser.is_joint() && Clock::now() - *free_since > least_turn_patience + 4 * age)) {
+    if (state == Chooser::State::missing || (state == Chooser::State::logged && !chooser.is_joint() &&
+                                             Clock::now() - *free_since > least_turn_patience + 4 * age)) {
       lock.unlock();
-      stop_job(1, "is not deterministic: its threads call " + name_of_call(current_call()) + " in another order than in its first run");
+      stop_job(1, "is not deterministic: its threads call " + name_of_call(current_call()) +
+                      " in another order than in its first run");
     }
     return false;
   });
@@ -228,7 +250,8 @@ void Line::send(int destination, Envelope envelope, std::string_view bytes) {
   hand_over();
 }
 
-std::optional<Fragment> Line::next(const std::function<Wanted()>& wanted, const std::function<bool()>& is_done, bool waits) {
+std::optional<Fragment> Line::next(const std::function<Wanted()>& wanted,
+                                   const std::function<bool()>& is_done, bool waits) {
   Lock lock(mutex_);
   if (waits && allows_threads_ && has_threads()) {
     const int depth = std::exchange(depth_, 0);
@@ -257,7 +280,8 @@ std::optional<Fragment> Line::next(const std::function<Wanted()>& wanted, const 
   }
   lock.unlock();
   if (pull == Endpoint::Pull::diverged)
-    stop_job(1, "is not deterministic: it called " + name_of_call(current_call()) + " where its first run did not");
+    stop_job(1, "is not deterministic: it called " + name_of_call(current_call()) +
+                    " where its first run did not");
   ::sched_yield();
   return std::nullopt;
 }

@@ -1,4 +1,5 @@
-// The shell of a rank's endpoint. The program's calls drive it, and a thread of its own while the program computes.
+// The shell of a rank's endpoint. The program's calls drive it, and a thread of its own while the program
+// computes.
 #pragma once
 
 #include <condition_variable>
@@ -14,7 +15,8 @@ class Line {
  public:
   // Joins the job. `start_mpi` runs on the line's thread, whose heap is apart from the program's.
   static void open(const std::function<void()>& start_mpi, bool allows_threads);
-  // Null before that, and in a child process. It is never destroyed, since a program may call MPI while it exits.
+  // Null before that, and in a child process. It is never destroyed, since a program may call MPI while it
+  // exits.
   static Line* current();
 
   [[nodiscard]] int rank() const { return endpoint_->start().rank; }
@@ -34,8 +36,10 @@ class Line {
 
   // It waits only while the log is full.
   void send(int destination, Envelope envelope, std::string_view bytes);
-  // The next fragment for a call that is not done. Empty if a poll fails, or another thread has finished the call.
-  std::optional<Fragment> next(const std::function<Wanted()>& wanted, const std::function<bool()>& is_done, bool waits);
+  // The next fragment for a call that is not done. Empty if a poll fails, or another thread has finished the
+  // call.
+  std::optional<Fragment> next(const std::function<Wanted()>& wanted, const std::function<bool()>& is_done,
+                               bool waits);
   // Empty if the first run took no such reading here.
   std::optional<std::uint64_t> read_clock(Choice::What what, std::uint64_t own);
 
@@ -80,6 +84,7 @@ class Line {
   int kick_;
   bool is_background_watching_ = false;
   std::uint64_t pumps_ = 0;  // by the program's threads
+  Moment crowded_until_;
   std::chrono::nanoseconds waited_{};
   bool has_finalized_ = false;
 };

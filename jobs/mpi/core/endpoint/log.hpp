@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace warmgrid::mpi {
 
@@ -13,7 +14,7 @@ namespace warmgrid::mpi {
 class LogStorage {
  public:
   virtual ~LogStorage() = default;
-  virtual void append(std::string_view first, std::string_view second) = 0;
+  virtual void append(std::span<const std::string_view> parts) = 0;
   virtual void read(std::uint64_t at, std::span<char> into) const = 0;
   virtual void discard_before(std::uint64_t at) = 0;
 };
@@ -31,13 +32,20 @@ class Log {
   [[nodiscard]] std::uint64_t start() const { return start_; }
   [[nodiscard]] std::uint64_t end() const { return stored_ + latest_.size(); }
 
-  void append(std::string_view head, std::string_view body = {}) {
-    space_->bytes += head.size() + body.size();
-    latest_ += head;
-    if (latest_.size() + body.size() < most_in_memory) return void(latest_ += body);
+  void append(std::string_view bytes) { append(std::span(&bytes, 1)); }
+  void append(std::span<const std::string_view> parts) {
+    std::size_t size = 0;
+    for (const std::string_view part : parts) size += part.size();
+    space_->bytes += size;
+    if (latest_.size() + size < most_in_memory) {
+      for (const std::string_view part : parts) latest_ += part;
+      return;
+    }
     if (!storage_) storage_ = space_->open();
-    storage_->append(latest_, body);
-    stored_ += latest_.size() + body.size();
+    std::vector<std::string_view> all{latest_};
+    all.insert(all.end(), parts.begin(), parts.end());
+    storage_->append(all);
+    stored_ += latest_.size() + size;
     latest_.clear();
   }
 

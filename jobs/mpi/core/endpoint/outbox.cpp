@@ -7,17 +7,7 @@
 namespace warmgrid::mpi {
 namespace {
 
-template <class Take>
-void for_each_fragment(FragmentHead head, std::string_view bytes, Take take) {
-  do {
-    const std::string_view body = bytes.substr(0, fragment_bytes);
-    head.size = static_cast<std::uint32_t>(body.size());
-    take(head, body);
-    head.position += sizeof head + body.size();
-    head.envelope.offset += body.size();
-    bytes.remove_prefix(body.size());
-  } while (!bytes.empty());
-}
+constexpr std::size_t fragments_per_write = 9;  // to the log
 
 }  // namespace
 
@@ -34,22 +24,38 @@ void Outbox::emit(Route& route, FragmentHead head, std::string_view body) {
   routes_.send(route, bytes_of(head), body);
 }
 
-// The log comes last, so that the receiver does not wait for it.
+// Each fragment is logged after it is sent, so that the receiver works meanwhile.
 void Outbox::send(int destination, Envelope envelope, std::string_view bytes) {
   Log& log = logs_[destination];
-  const FragmentHead first{.position = log.end(), .envelope = envelope};
   traffic[destination].messages += envelope.offset == 0 ? 1 : 0;
   traffic[destination].bytes += bytes.size();
-  for_each_fragment(first, bytes, [&](const FragmentHead& head, std::string_view body) {
-    for (Route* route : routes_.to(destination)) {
-      if (route->sent == head.position && routes_.has_room(*route))
-        emit(*route, head, body);
-      else
-        behind_.insert(route->member.slot);
-    }
-  });
-  for_each_fragment(first, bytes,
-                    [&](const FragmentHead& head, std::string_view body) { log.append(bytes_of(head), body); });
+  do {
+    std::array<FragmentHead, fragments_per_write> heads;
+    std::array<std::string_view, 2 * fragments_per_write> parts;
+    std::size_t count = 0;
+    std::uint64_t position = log.end();
+    do {
+      const std::string_view body = bytes.substr(0, fragment_bytes);
+      heads[count] = {
+          .size = static_cast<std::uint32_t>(body.size()), .position = position, .envelope = envelope};
+      offer(destination, heads[count], body);
+      parts[2 * count] = bytes_of(heads[count]);
+      parts[2 * count + 1] = body;
+      position += sizeof(FragmentHead) + body.size();
+      envelope.offset += body.size();
+      bytes.remove_prefix(body.size());
+    } while (++count < heads.size() && !bytes.empty());
+    log.append(std::span(parts).first(2 * count));
+  } while (!bytes.empty());
+}
+
+void Outbox::offer(int destination, const FragmentHead& head, std::string_view body) {
+  for (Route* route : routes_.to(destination)) {
+    if (route->sent == head.position && routes_.has_room(*route))
+      emit(*route, head, body);
+    else
+      behind_.insert(route->member.slot);
+  }
 }
 
 void Outbox::on_ack(Route& route, const Ack& ack) {
@@ -117,7 +123,8 @@ void Outbox::trim(bool strictly) {
     std::uint64_t back = front;
     for (Route* route : routes_.to(rank)) {
       const std::uint64_t lag = front - route->acked;
-      if (strictly && lag > routes_.window(false) / 2 && 2 * lag > logs_[rank].end() - route->acked) drop(*route);
+      if (strictly && lag > routes_.window(false) / 2 && 2 * lag > logs_[rank].end() - route->acked)
+        drop(*route);
       if (!route->is_dropped) back = std::min(back, route->acked);
     }
     logs_[rank].forget_before(back);

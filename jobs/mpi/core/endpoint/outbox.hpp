@@ -30,6 +30,7 @@ class Outbox {
   std::vector<Traffic> traffic;
 
  private:
+  void offer(int destination, const FragmentHead& head, std::string_view body);
   void emit(Route& route, FragmentHead head, std::string_view body);
   void drop(Route& route);
 
