@@ -1,5 +1,7 @@
 #include "jobs/mpi/returned_files.hpp"
 
+#include "base/os/change_time.hpp"
+#include "jobs/mpi/core/stale_reads.hpp"
 #include "jobs/results/atomic_file.hpp"
 
 namespace warmgrid::mpi {
@@ -51,44 +53,30 @@ void ReturnedFiles::accept(Slot slot, Origin origin) {
   waiting_.erase(slot);
 }
 
-bool ReturnedFiles::has_changed(const std::string& path) const {
-  struct stat facts{};
-  return ::lstat((terms_.folder + '/' + path).c_str(), &facts) == 0 &&
-         facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec > first_rank_.sent_at;
-}
+bool ReturnedFiles::has_changed(const std::string& path) const { return changed_at(terms_.folder + '/' + path) > first_rank_.sent_at; }
 
-// On one file system the reader would have seen what the writer wrote. Logical times order what messages
-// order.
 std::string ReturnedFiles::find_stale_read() const {
-  struct Use {
-    int rank;
-    FileUse use;
-    bool has_written;
-  };
-  std::map<std::uint64_t, std::vector<Use>> by_file;
-  for (const FileUse& use : first_rank_.used_files())
-    by_file[use.hash].push_back({0, use, use.last_write != 0 && has_changed(path_of(use))});
+  StaleReads uses;
+  std::map<std::uint64_t, FileUse> own;
+  for (const FileUse& use : first_rank_.used_files()) own[use.hash] = use;
+  const auto is_given = [&](const std::string& path) { return terms_.sent.contains(terms_.folder + '/' + path); };
   for (const auto& [rank, handed] : ranks_) {
     std::set<std::string> written;
     for (const File& file : handed.files) written.insert(file.path);
-    for (const FileUse& use : handed.uses)
-      by_file[use.hash].push_back({rank, use, use.last_write != 0 && written.contains(path_of(use))});
-  }
-  for (const auto& [hash, uses] : by_file) {
-    for (const Use& writer : uses) {
-      const auto reader = std::ranges::find_if(uses, [&](const Use& other) {
-        return writer.has_written && other.use.last_read > writer.use.last_write &&
-               !(other.has_written && other.use.is_rewritten != 0) && other.rank != writer.rank;
-      });
-      if (reader != uses.end())
-        return fmt::format(
-            "rank {} read {} without what rank {} had written to it, so the results may be wrong: each "
-            "rank has its own copy of the folder until MPI_Finalize; pass the data in messages, or use "
-            "MPI-IO",
-            reader->rank, path_of(writer.use), writer.rank);
+    for (const FileUse& use : handed.uses) {
+      const std::string path = path_of(use);
+      uses.add({rank, path, use, written.contains(path), is_given(path)});
+      // A program that rank 0 started may have written it.
+      std::error_code missing;
+      if (own[use.hash].first_write == 0 && has_changed(path) && fs::is_regular_file(terms_.folder + '/' + path, missing)) {
+        own[use.hash].hash = use.hash;
+        own[use.hash].path = use.path;
+        own[use.hash].first_write = first_rank_.time_of_change(changed_at(terms_.folder + '/' + path));
+      }
     }
   }
-  return {};
+  for (const auto& [hash, use] : own) uses.add({0, path_of(use), use, has_changed(path_of(use)), is_given(path_of(use))});
+  return uses.find();
 }
 
 void ReturnedFiles::remark(const std::string& text) {
@@ -151,7 +139,7 @@ void ReturnedFiles::place(const Handed& from, const File& file) {
 FileSink::Report ReturnedFiles::deliver() {
   report_.error = find_stale_read();
   for (const FileUse& use : first_rank_.used_files()) {
-    if (use.last_write != 0 && has_changed(path_of(use))) written_.insert(path_of(use));
+    if (use.first_write != 0 && has_changed(path_of(use))) written_.insert(path_of(use));
   }
   for (const auto& [rank, handed] : std::exchange(ranks_, {})) {
     if (!handed.origin.is_complete && !handed.files.empty())

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/os/change_time.hpp"
+
 namespace warmgrid::jobs {
 
 FolderSync::FolderSync(const JobContext& context) : context_(context) {
@@ -20,7 +22,7 @@ FileStamp stamp_of(const std::string& name) {
                            : S_ISLNK(facts.st_mode) ? Piece::LINK
                                                     : Piece::GONE;
   return {kind, static_cast<std::uint64_t>(facts.st_size),
-          facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec};
+          facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec, changed_at(name)};
 }
 
 FolderSync::Stamps FolderSync::scan() const {

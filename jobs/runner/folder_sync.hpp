@@ -14,6 +14,7 @@ struct FileStamp {
   pb::Relay::FilePiece::Kind kind = pb::Relay::FilePiece::GONE;
   std::uint64_t size = 0;
   std::int64_t modified = 0;
+  std::int64_t changed = 0;
   bool operator==(const FileStamp&) const = default;
 };
 using FileStamps = std::map<std::string, FileStamp>;

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <set>
+#include <map>
+
+#include "jobs/mpi/launch/file_start.hpp"
 
 namespace warmgrid::jobs {
 namespace {
@@ -65,10 +67,11 @@ void RankFiles::hand_in_scratch(const Send& send) const {
   }
 }
 
-void RankFiles::hand_in(const std::vector<mpi::FileUse>& uses, const Send& send) const {
-  std::set<std::string> appended;
+void RankFiles::hand_in(const mpi::SharedState& state, const Send& send) const {
+  std::vector<mpi::FileUse> uses = state.used_files();
+  std::map<std::uint64_t, mpi::FileUse> writes;
   for (const mpi::FileUse& use : uses) {
-    if (use.last_write != 0 && use.is_rewritten == 0) appended.insert(use.path.data());
+    if (use.first_write != 0) writes[use.hash] = use;
   }
   const FileStamps now = scan(folder_);
   for (const auto& [path, stamp] : given_) {
@@ -77,7 +80,14 @@ void RankFiles::hand_in(const std::vector<mpi::FileUse>& uses, const Send& send)
   for (const auto& [path, stamp] : now) {
     const FileStamp old = given_.contains(path) ? given_.at(path) : FileStamp{};
     if (stamp == old) continue;
-    const bool is_appended = appended.contains(path) && stamp.size >= old.size;
+    const std::uint64_t hash = mpi::FileUse::hash_of(path);
+    const auto write = writes.find(hash);
+    if (write == writes.end() && stamp.kind == Kind::PLAIN && state.children > 0) {
+      uses.push_back({.hash = hash, .first_write = state.time_of_change(stamp.changed)});
+      path.copy(uses.back().path.data(), uses.back().path.size() - 1);
+    }
+    const bool is_appended = write != writes.end() && write->second.is_rewritten == 0 && write->second.changed_before == old.changed &&
+                             write->second.given_hash == mpi::hash_of_start(folder_ + '/' + path, old.size);
     if (stamp.kind == Kind::PLAIN)
       send_file(send, {.given_bytes = is_appended ? old.size : 0, .is_appended = is_appended}, folder_, path);
     else

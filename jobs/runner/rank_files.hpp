@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "jobs/mpi/core/endpoint/wire.hpp"
+#include "jobs/mpi/launch/shared_state.hpp"
 #include "jobs/runner/folder_sync.hpp"
 
 namespace warmgrid::jobs {
@@ -15,7 +15,7 @@ class RankFiles {
 
   using Send = std::function<void(std::string_view head, std::string_view body)>;
   // Two copies that wrote the same send the same pieces.
-  void hand_in(const std::vector<mpi::FileUse>& uses, const Send& send) const;
+  void hand_in(const mpi::SharedState& state, const Send& send) const;
 
  private:
   [[nodiscard]] static FileStamps scan(const std::string& folder);

@@ -129,7 +129,7 @@ int run_rank(const JobContext& context) {
   Passage up{launch->channel(), job_channel_fd};
   down.to = launch->channel();
   const int status = attend(*rank, up, down, must_quit);
-  files.hand_in(state.used_files(), tell_hub);
+  files.hand_in(state, tell_hub);
   return status;
 }
 

@@ -52,7 +52,7 @@ std::unique_ptr<Spawned> RankLaunch::start(Command command, int links) {
   // Wrapper scripts look for these.
   for (const char* name : {"PMI_RANK", "OMPI_COMM_WORLD_RANK"})
     command.variables.push_back(fmt::format("{}={}", name, state_->welcome.rank));
-  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"})
+  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_UNIVERSE_SIZE"})
     command.variables.push_back(fmt::format("{}={}", name, state_->welcome.size));
   command.variables.insert(command.variables.end(), {"OMPI_COMM_WORLD_LOCAL_RANK=0", "MPI_LOCALRANKID=0"});
   return std::make_unique<Spawned>(command);

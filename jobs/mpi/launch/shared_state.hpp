@@ -33,6 +33,21 @@ struct SharedState {
 
   std::array<FileUse, 16384> file_uses;  // an open hash table
 
+  struct ChildEnd {
+    std::int64_t unix_nanos;
+    std::uint64_t time;
+  };
+  std::atomic<std::uint32_t> children;
+  std::array<ChildEnd, 1024> child_ends;
+
+  // The logical time by which a program that the rank started could have changed a file, or 0.
+  [[nodiscard]] std::uint64_t time_of_change(std::int64_t unix_nanos) const {
+    for (const ChildEnd& end : child_ends) {
+      if (end.unix_nanos >= unix_nanos) return end.time;
+    }
+    return 0;
+  }
+
   [[nodiscard]] std::vector<FileUse> used_files() const {
     std::vector<FileUse> used;
     for (const FileUse& use : file_uses) {

@@ -26,12 +26,23 @@ enum Call : std::uint32_t {
 #undef CALL
 };
 
+// No other rank can tell the order of these. Programs make them under locks of their own, such as Python's, where
+// waiting for another thread's logged turn would never end.
+constexpr bool is_local_call(std::string_view name) {
+  constexpr std::array starts = std::to_array<std::string_view>(
+      {"Comm_rank", "Comm_size", "Comm_remote_", "Comm_test_inter", "Comm_compare", "Comm_group", "Comm_get_attr", "Attr_get",
+       "Group_", "Topo_test", "Cartdim_get", "Cart_get", "Cart_rank", "Cart_coords", "Cart_shift", "Query_thread",
+       "Is_thread_main", "Get_processor_name", "Type_free", "Op_free", "Request_free"});
+  return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); });
+}
+
 struct Bindings {
   const char* name;
   std::array<Word (*)(const Word*), 2> by_library;  // null: it is not supported
+  bool is_local = true;
 };
 constinit const std::array all_bindings = std::to_array<Bindings>({
-#define CALL(name) {"MPI_" #name, {mpich_##name, openmpi_##name}},
+#define CALL(name) {"MPI_" #name, {mpich_##name, openmpi_##name}, is_local_call(#name)},
 #include "mpi_calls.inc"
 #undef CALL
     {"MPI_Comm_get_attr", {mpich_Fortran_comm_get_attr, openmpi_Fortran_comm_get_attr}}});
@@ -74,7 +85,7 @@ Word carry_out(std::uint32_t call, const Word* words) try {
   if (binding == nullptr)
     stop_job(1, "called " + name_of_call(call) + ", which --resilient does not support; run the program with plain `warmgrid mpirun`");
   const std::uint32_t outer_call = std::exchange(running_call, call);
-  const Line::Turn turn(Line::current());
+  const Line::Turn turn(Line::current(), !all_bindings[call].is_local);
   const Word result = binding(words);
   running_call = outer_call;
   return result;

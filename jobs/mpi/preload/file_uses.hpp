@@ -1,10 +1,19 @@
-// Notes which files of the job's folder a rank opens, and when. Each rank has its own copy of the folder, so the hub
+// Notes which files of the job's folder a rank uses, and when. Each rank has its own copy of the folder, so the hub
 // must learn who only added to a file, and who read one without another's changes.
 #pragma once
 
 namespace warmgrid::mpi {
 
-// `flags` are those of open().
-void note_file_use(const char* path, int flags);
+// Before it is opened. `flags` are those of open().
+void note_opening(const char* path, int flags);
+// Of whether it is there, or how large.
+void note_look(const char* path);
+void note_listing(const char* path);
+void note_removal(const char* path);
+// A program that the rank starts is not watched, so its changes are dated by its end.
+void note_end_of_child();
+
+// A worker takes it that another rank has made the folders of a new file. Returns whether any was missing.
+bool make_folders_for(const char* path);
 
 }  // namespace warmgrid::mpi

@@ -25,7 +25,7 @@ class Line {
   // One thread at a time is in an MPI call, but for those that wait. Their order is logged.
   class Turn {
    public:
-    explicit Turn(Line* line);
+    Turn(Line* line, bool is_logged);
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn();

@@ -1,6 +1,8 @@
 // The collectives that only move data.
 #include "jobs/mpi/rank/collective.hpp"
 
+#include "jobs/mpi/preload/fortran_types.hpp"
+
 namespace warmgrid::mpi::WARMGRID_MPI {
 namespace {
 
@@ -110,6 +112,17 @@ template <class Count, class Offset>
 void alltoallw(Schedule& schedule, const void* out, const Count* out_counts, const Offset* out_offsets,
                const MPI_Datatype* out_types, void* in, const Count* in_counts, const Offset* in_offsets,
                const MPI_Datatype* in_types) {
+  #ifdef OPEN_MPI
+  std::array<std::vector<MPI_Datatype>, 2> converted_types;
+  if (const FortranTypes& given = fortran_types(); given.received != nullptr) {
+    for (int rank = 0; rank < std::ssize(schedule.comm.partners()); ++rank) {
+      if (out != MPI_IN_PLACE) converted_types[0].push_back(REAL(Type_f2c)(given.sent[rank]));
+      converted_types[1].push_back(REAL(Type_f2c)(given.received[rank]));
+    }
+    out_types = converted_types[0].data();
+    in_types = converted_types[1].data();
+  }
+#endif
   const Blocks into = typed_blocks(in, in_counts, in_offsets, in_types);
   exchange(schedule, out == MPI_IN_PLACE ? into : typed_blocks(out, out_counts, out_offsets, out_types), into);
 }

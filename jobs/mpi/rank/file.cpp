@@ -48,7 +48,7 @@ FileResult File::checked(FileResult result) const {
 int File::open_here() const {
   int flags = (mode & MPI_MODE_RDONLY) != 0 ? O_RDONLY : (mode & MPI_MODE_WRONLY) != 0 ? O_WRONLY : O_RDWR;
 flags |= ((mode & MPI_MODE_CREATE) != 0 ? O_CREAT : 0) | ((mode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
-note_file_use(name_.c_str(), flags);
+note_opening(name_.c_str(), flags);
   return ::open(name_.c_str(), flags | O_CLOEXEC, 0666);
 }
 

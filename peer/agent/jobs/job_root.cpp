@@ -5,12 +5,15 @@
 #include <unistd.h>
 
 #include "base/errors.hpp"
+#include "base/os/change_time.hpp"
 #include "protocol/jobs/batch.hpp"
 
 namespace warmgrid::peer {
 namespace {
 
 using TreeFile = pb::Tree::File;
+
+std::pair<std::int64_t, std::int64_t> times_of(const std::filesystem::path& path) { return {modified_at(path), changed_at(path)}; }
 
 bool is_within_any(const std::string& path, const std::set<std::string>& folders) {
   return std::ranges::any_of(folders, [&](const std::string& folder) { return is_within(path, folder); });
@@ -76,7 +79,7 @@ void JobRoot::put_file(const TreeFile& file, bool writable) {
   }
   if (!writable) return;
   set_modified(open_file(path, O_RDONLY).get(), file.modified());
-  given_[file.path()] = {parts_of_file(file), modified_at(path)};
+  given_[file.path()] = {parts_of_file(file), times_of(path)};
 }
 
 // Adds what another job has added to its own copy.
@@ -91,7 +94,7 @@ void JobRoot::append(const TreeFile& file) {
       Blob::of(std::string(bytes.substr(skipped))).ref.write_to(*given_.at(file.path()).content.Add());
   });
   set_modified(ours.get(), file.modified());
-  given_.at(file.path()).modified = modified_at(at(file.path()));
+  given_.at(file.path()).times = times_of(at(file.path()));
 }
 
 // A shared folder is shown whole, since a job could have made any path within it a link.
@@ -230,7 +233,7 @@ void JobRoot::for_each_change(const std::set<std::string>& folders, const Visit&
       if (!S_ISREG(facts.st_mode)) continue;
       const auto given = given_.find(path);
       if (given == given_.end() || std::cmp_not_equal(size_of(given->second.content), facts.st_size) ||
-          given->second.modified != modified_at(entry->path()))
+          given->second.times != times_of(entry->path()))
         visit(path, facts.st_size);
     }
   }

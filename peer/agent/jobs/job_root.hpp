@@ -61,7 +61,7 @@ class JobRoot {
   std::set<std::string> kept_programs_;    // of those, the ones that an earlier job has changed in vain
   struct Given {
     PartRefs content;
-    std::int64_t modified;
+    std::pair<std::int64_t, std::int64_t> times;
   };
   std::map<std::string, Given> given_;
   std::set<std::string> folders_;  // that came with the job

@@ -62,7 +62,8 @@ TEST_F(OutsidePrograms, Pi3f90ReadsItsInputOnRankZero) {
 }
 
 TEST_F(OutsidePrograms, TheFortran2008BindingsWork) {
-  EXPECT_EQ(resilient("run -n 4 " + compiled("mpifort.mpich", SOURCE_FOLDER "/f08_program.f90")).out,
+  for (const char* compiler : {"mpifort.mpich", "mpifort.openmpi"})
+EXPECT_EQ(resilient("run -n 4 " + compiled(compiler, SOURCE_FOLDER "/f08_program.f90")).out,
             "4 3 302 305 308 1230\n");
 }
 

@@ -1,4 +1,6 @@
 // What real programs do under `warmgrid mpirun --resilient`, on both MPIs: habits, files, wrappers and rarer calls.
+#include <fcntl.h>
+
 #include "protocol/messages/limits.hpp"
 #include "tests/jobs/mpi/resilient_fixture.hpp"
 #include "tests/support/volunteer.hpp"
@@ -107,9 +109,54 @@ if world.rank == 0:
 TEST_F(Habits, ReadingAFileThatAnotherRankWroteIsAnError) {
   go_on();
   grid_.files().write("work/result1", "0");
-  const Finished end = run(mpirun(2, {habits_, "read-back"}));
+    const Finished end = run(mpirun(2, {habits_, "read-back"}));
   EXPECT_EQ(end.status, 1);
   EXPECT_THAT(end.err, HasSubstr("rank 0 read result1 without what rank 1 had written to it"));
+}
+
+TEST_F(Habits, EveryWayOfMissingAnotherRanksChangeIsAnError) {
+  grid_.files().write("work/files_program.py", read_file(SOURCE_FOLDER "/files_program.py", MiB));
+  const std::map<std::string, std::string> errors{
+      {"rewritten", "rank 1 read given without what rank 0"}, {"deleted", "rank 1 read given without what rank 0"},
+      {"sought", "rank 1 read given without what rank 0"},    {"listed", "rank 0 listed the folder of part after rank 1"},
+      {"0", "rank 1 read given without what rank 0"},         {"1", "rank 0 read given without what rank 1"}};
+  for (const auto& [how, error] : errors) {
+    grid_.files().write("work/given", "old");
+    const Finished end = run(mpirun(2, {"/usr/bin/python3", "files_program.py", how}));
+    EXPECT_EQ(end.status, 1) << how;
+    EXPECT_THAT(end.err, HasSubstr(error)) << how;
+  }
+}
+
+TEST_F(Habits, FilesThatAreResetOrRenamedComeBackAsTheyEnded) {
+  grid_.files().write("work/files_program.py", read_file(SOURCE_FOLDER "/files_program.py", MiB));
+  for (const std::string name : {"removed", "rotated", "cut", "given", "restart"}) grid_.files().write("work/" + name, "old");
+  set_modified(open_file(grid_.files().write("work/twin", "new"), O_RDONLY).get(), modified_at(grid_.files() / "work/given"));
+  const Finished end = run(mpirun(2, {"/usr/bin/python3", "files_program.py", "harmless"}));
+  EXPECT_EQ(end.status, 0) << end.err;
+  for (const char* name : {"removed", "rotated", "cut"}) EXPECT_EQ(in_folder(name), "new and longer") << name;
+  EXPECT_EQ(in_folder("rotated.old") + in_folder("given") + in_folder("restart") + in_folder("out/1"), "oldnewnewpart");
+}
+
+// Python makes its local calls with its lock held.
+TEST_F(Habits, PythonsThreadsAreReplayed) {
+  grid_.files().write("work/threads.py", R"(import os, time
+from concurrent.futures import ThreadPoolExecutor
+from mpi4py import MPI
+def add(comm):
+    return sum(comm.allreduce(step) for step in range(200))
+comms = [MPI.COMM_WORLD.Dup() for _ in range(2)]
+sums = list(ThreadPoolExecutor(2).map(add, comms))
+if MPI.COMM_WORLD.rank == 0:
+    print("halfway", flush=True)
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+sums = MPI.COMM_WORLD.allreduce(sum(sums))
+if MPI.COMM_WORLD.rank == 0:
+    print(sums)
+)");
+  const Finished end = with_losses({"/usr/bin/python3", "threads.py"}, "halfway");
+  EXPECT_EQ(end.out, "halfway\n358200\n") << end.err;
 }
 
 TEST_F(Habits, AFailedJobsFilesComeBackAndReplaceNothing) {

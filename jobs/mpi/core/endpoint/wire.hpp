@@ -71,13 +71,26 @@ struct FilePiece {
   std::uint32_t is_appended = 0;
 };
 
-// When a rank opened a file of the job's folder, in logical time. 0 is never.
+// How a rank used a file of the job's folder, in logical time. 0 is never.
 struct FileUse {
+  struct Span {
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+
+    void add(std::uint64_t time) { *this = {first != 0 ? first : time, time}; }
+  };
+  // A folder's listing has the folder's path and a slash.
+  static std::uint64_t hash_of(std::string_view path) { return std::hash<std::string_view>()(path) | 1U; }
+
   std::uint64_t hash = 0;
-  std::uint64_t last_write = 0;
-  std::uint64_t last_read = 0;
-  std::uint64_t is_rewritten = 0;  // and not only added to
-  std::array<char, 224> path{};    // from the folder, and cut short if need be
+  std::uint64_t first_write = 0;
+  std::uint64_t removal = 0;  // unless it was made again
+  Span reads = {};
+  Span looks = {};  // which do not count if the rank writes the file
+  std::int64_t changed_before = 0;  // the file's change time at the first write
+  std::uint64_t given_hash = 0;     // of what it held then, if that added to it
+  std::uint64_t is_rewritten = 0;   // and not only added to
+  std::array<char, 224> path{};     // from the folder, and cut short if need be
 };
 using FileUses = Signal<Kind::file_uses>;  // the body is an array of those; an empty one ends the files
 
