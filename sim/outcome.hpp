@@ -30,6 +30,8 @@ struct Outcome {
   std::uint64_t shards_lost = 0;    // faults destroyed every copy, the origin's too
   std::uint64_t wrong = 0;          // answers
   std::uint64_t violation_count = 0;
+  std::uint64_t ranks_replayed = 0;
+  std::uint64_t frames_on_links = 0;    // between ranks
   std::vector<std::string> violations;  // the first few
 
   std::optional<Duration> loaded_at;  // when every dataset was first resident

@@ -11,7 +11,8 @@ namespace warmgrid {
 // In nanoseconds of Unix time, or 0 if there is no such file.
 inline std::int64_t changed_at(const std::string& path) {
   struct stat facts{};
-  return ::lstat(path.c_str(), &facts) == 0 ? facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec : 0;
+  return ::lstat(path.c_str(), &facts) == 0 ? facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec
+                                            : 0;
 }
 
 }  // namespace warmgrid

@@ -195,7 +195,8 @@ std::pair<Fd, Fd> open_pipe() {
 
 std::pair<Fd, Fd> open_handover_pair() {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_errno("cannot make a socket");
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail_errno("cannot make a socket");
   ::shutdown(ends[0], SHUT_RD);
   return {Fd(ends[0]), Fd(ends[1])};
 }

@@ -238,8 +238,9 @@ void InstalledPrograms::add_open_mpi(const fs::path& library) {
   if (const fs::path prefix = prefix_of(folder / "libmpi.so"); !prefix.empty()) return add_prefix(prefix);
   const fs::path share = is_system_path(folder.string()) ? "/usr/share" : folder.parent_path() / "share";
   const bool is_debians = has(folder, "openmpi/lib");
-  for (const fs::path& path : {folder / (is_debians ? "openmpi/lib" : "openmpi"), folder / "pmix", folder / "pmix2/lib",
-                               folder / "pmix2/share", share / "openmpi", share / "pmix"})
+  for (const fs::path& path :
+       {folder / (is_debians ? "openmpi/lib" : "openmpi"), folder / "pmix", folder / "pmix2/lib",
+        folder / "pmix2/share", share / "openmpi", share / "pmix"})
     files_.add(path);
 }
 

@@ -78,7 +78,8 @@ class ElfFile {
       GElf_Sym symbol;
       for (int i = 0; ::gelf_getsym(::elf_getdata(section, nullptr), i, &symbol) != nullptr; ++i) {
         const char* name = ::elf_strptr(elf_.get(), header.sh_link, symbol.st_name);
-        if (symbol.st_shndx == SHN_UNDEF && name != nullptr && ::strncasecmp(name, "MPI_", 4) == 0) names.emplace_back(name);
+        if (symbol.st_shndx == SHN_UNDEF && name != nullptr && ::strncasecmp(name, "MPI_", 4) == 0)
+          names.emplace_back(name);
       }
     }
     return names;

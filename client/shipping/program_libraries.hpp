@@ -23,7 +23,7 @@ struct Program {
 
   bool is_static = false;
   Mpi mpi = Mpi::none;
-  std::vector<std::string> mpi_calls;  // its own, and not those of its libraries
+  std::vector<std::string> mpi_calls;                      // its own, and not those of its libraries
   std::map<std::string, std::filesystem::path> libraries;  // by the name that it asks for; none of glibc's
   std::vector<std::filesystem::path> fixed_libraries;      // which it asks for by their paths
   std::uint32_t glibc = 0;                                 // the minor version that it and they need

@@ -23,9 +23,12 @@ std::optional<fs::path> program_named(const std::string& word) {
 std::string shell_text(const fs::path& file) {
   std::error_code unknown;
   std::string text(fs::is_regular_file(file, unknown) ? 256 * KiB : 0, '\0');
-  if (!text.empty()) text.resize(std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text)).gcount());
+  if (!text.empty())
+    text.resize(std::ifstream(file, std::ios::binary).read(text.data(), std::ssize(text)).gcount());
   const std::string first = text.substr(0, text.find('\n'));
-  return file.extension() == ".sh" || (first.starts_with("#!") && first.find("sh") != std::string::npos) ? text + '\n' : "";
+  return file.extension() == ".sh" || (first.starts_with("#!") && first.find("sh") != std::string::npos)
+             ? text + '\n'
+             : "";
 }
 
 // Every program with MPI's C++ bindings has their call for spawning.
@@ -36,9 +39,12 @@ void check_calls(const fs::path& file, const Program& program) {
   for (const std::string& call : program.mpi_calls) {
     const std::string name = lower_case(call);
     if (name.starts_with("mpi_win_allocate") || (name.starts_with("mpi_comm_spawn") && !has_bindings) ||
-        (name.starts_with("mpi_win_create") && name.find("keyval") == std::string::npos && name.find("errhandler") == std::string::npos))
-      fail_input("{} uses {}, which --resilient does not support; run it with plain `warmgrid mpirun`, or add "
-                 "--skip-call-check if this run does not need the call", printable(file.string()), printable(call));
+        (name.starts_with("mpi_win_create") && name.find("keyval") == std::string::npos &&
+         name.find("errhandler") == std::string::npos))
+      fail_input(
+          "{} uses {}, which --resilient does not support; run it with plain `warmgrid mpirun`, or add "
+          "--skip-call-check if this run does not need the call",
+          printable(file.string()), printable(call));
   }
 }
 
@@ -46,7 +52,8 @@ void check_calls(const fs::path& file, const Program& program) {
 
 RankInputs::RankInputs(const Words& command, bool checks_calls) {
   const std::optional<fs::path> file = program_named(command.at(0));
-  if (!file) fail_input("cannot run {}: there is no such program, or it is not executable", printable(command[0]));
+  if (!file)
+    fail_input("cannot run {}: there is no such program, or it is not executable", printable(command[0]));
   file_ = *file;
   script_.mutable_batch()->set_folder(fs::current_path());
   if (const char* home = std::getenv("HOME")) script_.set_home(home);
@@ -72,8 +79,10 @@ RankInputs::RankInputs(const Words& command, bool checks_calls) {
     }
   }
   if (programs_.contains(file_) && programs_.at(file_).is_static)
-    fail_input("{} is linked statically, so --resilient cannot take over its MPI calls; link it to a shared MPI library",
-               printable(file_.string()));
+    fail_input(
+        "{} is linked statically, so --resilient cannot take over its MPI calls; link it to a shared MPI "
+        "library",
+        printable(file_.string()));
   for (const auto& [path, program] : programs_) {
     if (checks_calls) check_calls(path, program);
   }
@@ -84,8 +93,10 @@ bool RankInputs::is_mpi_program() const {
 }
 
 // MPICH needs only its libraries, which peers with no sandbox can have too. All else goes as an environment.
-std::string RankInputs::add_to(jobs::JobUpload& upload, const jobs::JobUpload::Say& say, const shipping::OnSending& on_sending) const {
-  if (is_mpi_program() && programs_.at(file_).mpi == Program::Mpi::mpich && shipping::prefix_of(file_).empty())
+std::string RankInputs::add_to(jobs::JobUpload& upload, const jobs::JobUpload::Say& say,
+                               const shipping::OnSending& on_sending) const {
+  if (is_mpi_program() && programs_.at(file_).mpi == Program::Mpi::mpich &&
+      shipping::prefix_of(file_).empty())
     return upload.add_program(file_, programs_.at(file_));
   const std::string& folder = script_.batch().folder();
   shipping::EnvironmentFiles files([&](const std::string& text) { say("warning: " + text); });
@@ -103,7 +114,8 @@ std::string RankInputs::add_to(jobs::JobUpload& upload, const jobs::JobUpload::S
   for (const std::string& path : paths) {
     std::error_code unknown;
     const fs::path script = fs::path(path).lexically_normal();
-    if (!is_within(script.string(), folder) && !programs_.contains(script) && fs::is_regular_file(script, unknown) &&
+    if (!is_within(script.string(), folder) && !programs_.contains(script) &&
+        fs::is_regular_file(script, unknown) &&
         (script == file_ || script.extension() == ".py" || !shell_text(script).empty()))
       installed.add(script);
   }

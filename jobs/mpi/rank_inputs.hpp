@@ -18,7 +18,8 @@ class RankInputs {
   [[nodiscard]] const Words& named() const { return named_; }
 
   // Returns the program's path on a peer.
-  std::string add_to(jobs::JobUpload& upload, const jobs::JobUpload::Say& say, const shipping::OnSending& on_sending) const;
+  std::string add_to(jobs::JobUpload& upload, const jobs::JobUpload::Say& say,
+                     const shipping::OnSending& on_sending) const;
 
  private:
   std::filesystem::path file_;

@@ -51,16 +51,19 @@ class Host {
               },
               files, std::bind_front(&client::Session::tell, &session),
               [this](pb::Packet packet) { conduit_.write(submitter_slot, std::move(packet)); },
-              std::bind_front(&jobs::Printer::print, &printer), std::bind_front(&jobs::Printer::is_behind, &printer)},
+              std::bind_front(&jobs::Printer::print, &printer),
+              std::bind_front(&jobs::Printer::is_behind, &printer)},
              Time::clock::now()),
         exit_(session.loop(), first_rank.process->exit_fd()) {
-    session.follow_job({.on_welcome = [this] { with_hub([&] { hub_.on_welcome(); }); },
-                        .on_talk =
-                            [this](pb::JobMessages& talk) {
-                              for (const pb::SlotLink& link : talk.links()) call(link);
-                              with_hub([&] { hub_.on_talk(talk, Time::clock::now()); });
-                            },
-                        .on_given_up = [this](const Error& error) { with_hub([&] { hub_.end({1, error.what()}, true); }); }});
+    session.follow_job(
+        {.on_welcome = [this] { with_hub([&] { hub_.on_welcome(); }); },
+         .on_talk =
+             [this](pb::JobMessages& talk) {
+               for (const pb::SlotLink& link : talk.links()) call(link);
+               with_hub([&] { hub_.on_talk(talk, Time::clock::now()); });
+             },
+         .on_given_up =
+             [this](const Error& error) { with_hub([&] { hub_.end({1, error.what()}, true); }); }});
     exit_.when_readable([this] {
       conduit_.drain();
       pb::Packet packet;
@@ -102,12 +105,13 @@ class Host {
     if (!key || calls_.contains(link.called()) || kind == HostKind::forbidden ||
         (kind == HostKind::loopback && !session_.is_beside_coordinator()))
       return;
-    calls_[link.called()].emplace(session_.loop(), session_.credentials().link,
-                                  link::Endpoint{{link.host(), static_cast<std::uint16_t>(link.port())}, *key},
-                                  std::nullopt, transfer::name_of(link), [this, slot = link.called()](const Fd& socket) {
-                                    if (socket) transfer::hand_over(first_rank_.link_port.first, {slot, 1}, socket);
-                                    calls_.erase(slot);
-                                  });
+    calls_[link.called()].emplace(
+        session_.loop(), session_.credentials().link,
+        link::Endpoint{{link.host(), static_cast<std::uint16_t>(link.port())}, *key}, std::nullopt,
+        transfer::name_of(link), [this, slot = link.called()](const Fd& socket) {
+          if (socket) transfer::hand_over(first_rank_.link_port.first, {slot, 1}, socket);
+          calls_.erase(slot);
+        });
   }
 
   Time flush(Time now) {
@@ -140,7 +144,8 @@ class Host {
   link::Pump pump_{session_.loop(), [this](Time now) { return flush(now); }};
 };
 
-Hub::Outcome host_job(client::Session& session, const Hub::Terms& terms, FirstRank& first_rank, FileSink& files) {
+Hub::Outcome host_job(client::Session& session, const Hub::Terms& terms, FirstRank& first_rank,
+                      FileSink& files) {
   link::Loop& loop = session.loop();
   const auto host = std::make_shared<std::optional<Host>>();
   jobs::Printer printer([&loop, host] {
@@ -200,7 +205,8 @@ int run_resilient(const ResilientOptions& options) {
   upload.add_tool(library, library.filename());
   orders.mutable_rank()->set_program(inputs.add_to(upload, say, options.on_sending));
   for (const std::string& dataset : options.datasets) upload.add_dataset(dataset, true);
-  const std::int64_t sent_at = std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  const std::int64_t sent_at =
+      std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
   upload.add_folder(orders.folder(), inputs.named(), jobs::JobUpload::Access::writable);
   say(upload.summary(shared.size() + options.variables.size()));
   if (!environment.withheld.empty()) say(environment.notice() + "; -x NAME passes one on");
@@ -221,8 +227,9 @@ int run_resilient(const ResilientOptions& options) {
   terms.host.copy(welcome.name.data(), welcome.name.size() - 1);
   FirstRank first_rank{{welcome, {}, {library, orders.folder(), log_folder}}};
   first_rank.launch.state().sent_at = sent_at;
-  first_rank.process = first_rank.launch.start({.words = options.command, .program = inputs.file(), .variables = given},
-                                               first_rank.link_port.second.get());
+  first_rank.process =
+      first_rank.launch.start({.words = options.command, .program = inputs.file(), .variables = given},
+                              first_rank.link_port.second.get());
   ReturnedFiles files({orders.folder(), log_folder, upload.folder_files(), upload.accepts_programs()},
                       first_rank.launch.state());
   const Hub::Outcome outcome = host_job(*session, terms, first_rank, files);

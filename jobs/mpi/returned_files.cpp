@@ -53,13 +53,17 @@ void ReturnedFiles::accept(Slot slot, Origin origin) {
   waiting_.erase(slot);
 }
 
-bool ReturnedFiles::has_changed(const std::string& path) const { return changed_at(terms_.folder + '/' + path) > first_rank_.sent_at; }
+bool ReturnedFiles::has_changed(const std::string& path) const {
+  return changed_at(terms_.folder + '/' + path) > first_rank_.sent_at;
+}
 
 std::string ReturnedFiles::find_stale_read() const {
   StaleReads uses;
   std::map<std::uint64_t, FileUse> own;
   for (const FileUse& use : first_rank_.used_files()) own[use.hash] = use;
-  const auto is_given = [&](const std::string& path) { return terms_.sent.contains(terms_.folder + '/' + path); };
+  const auto is_given = [&](const std::string& path) {
+    return terms_.sent.contains(terms_.folder + '/' + path);
+  };
   for (const auto& [rank, handed] : ranks_) {
     std::set<std::string> written;
     for (const File& file : handed.files) written.insert(file.path);
@@ -68,14 +72,16 @@ std::string ReturnedFiles::find_stale_read() const {
       uses.add({rank, path, use, written.contains(path), is_given(path)});
       // A program that rank 0 started may have written it.
       std::error_code missing;
-      if (own[use.hash].first_write == 0 && has_changed(path) && fs::is_regular_file(terms_.folder + '/' + path, missing)) {
+      if (own[use.hash].first_write == 0 && has_changed(path) &&
+          fs::is_regular_file(terms_.folder + '/' + path, missing)) {
         own[use.hash].hash = use.hash;
         own[use.hash].path = use.path;
         own[use.hash].first_write = first_rank_.time_of_change(changed_at(terms_.folder + '/' + path));
       }
     }
   }
-  for (const auto& [hash, use] : own) uses.add({0, path_of(use), use, has_changed(path_of(use)), is_given(path_of(use))});
+  for (const auto& [hash, use] : own)
+    uses.add({0, path_of(use), use, has_changed(path_of(use)), is_given(path_of(use))});
   return uses.find();
 }
 

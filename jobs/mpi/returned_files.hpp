@@ -5,8 +5,8 @@
 #include <set>
 
 #include "jobs/mpi/core/hub.hpp"
-#include "jobs/mpi/launch/shared_state.hpp"
 #include "jobs/mpi/launch/log_file.hpp"
+#include "jobs/mpi/launch/shared_state.hpp"
 
 namespace warmgrid::mpi {
 
@@ -14,11 +14,12 @@ class ReturnedFiles : public FileSink {
  public:
   struct Terms {
     std::string folder;
-    std::string waiting_room;       // a folder of ours
-    std::set<std::string> sent;     // the files that the workers could change
+    std::string waiting_room;    // a folder of ours
+    std::set<std::string> sent;  // the files that the workers could change
     bool accepts_programs;
   };
-  ReturnedFiles(Terms terms, const SharedState& first_rank) : terms_(std::move(terms)), first_rank_(first_rank) {}
+  ReturnedFiles(Terms terms, const SharedState& first_rank)
+      : terms_(std::move(terms)), first_rank_(first_rank) {}
 
   void add(Slot slot, std::string_view head, std::string_view body) override;
   void accept(Slot slot, Origin origin) override;

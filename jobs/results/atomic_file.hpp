@@ -51,7 +51,8 @@ class AtomicFile {
   }
   AtomicFile(client::Session& session, const Fd& folder, const pb::Tree::File& file, mode_t mode)
       : AtomicFile(folder, file.path(), mode, [&](int fd) {
-          read_content(session, file, [&](std::string_view bytes) { write_all(fd, bytes, printable(file.path())); });
+          read_content(session, file,
+                       [&](std::string_view bytes) { write_all(fd, bytes, printable(file.path())); });
         }) {}
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;

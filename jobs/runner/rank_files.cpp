@@ -15,18 +15,21 @@ using Kind = pb::Relay::FilePiece;
 
 constexpr std::uint64_t most_scratch_bytes = 16 * MiB;
 
-void send_piece(const RankFiles::Send& send, const FilePiece& piece, const std::string& path, std::string_view body = {}) {
+void send_piece(const RankFiles::Send& send, const FilePiece& piece, const std::string& path,
+                std::string_view body = {}) {
   send(std::string(mpi::bytes_of(piece)) + path, body);
 }
 
-void send_file(const RankFiles::Send& send, FilePiece piece, const std::string& folder, const std::string& path) {
+void send_file(const RankFiles::Send& send, FilePiece piece, const std::string& folder,
+               const std::string& path) {
   const std::string name = folder + '/' + path;
   ::chmod(name.c_str(), ::access(name.c_str(), X_OK) == 0 ? 0700 : 0600);
   const Fd file = open_file(name, O_RDONLY);
   piece.is_executable = ::access(name.c_str(), X_OK) == 0;
   std::string bytes(mpi::fragment_bytes, '\0');
   for (ssize_t size = 1; size > 0; piece.offset += size) {
-    size = ::pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(piece.given_bytes + piece.offset));
+    size =
+        ::pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(piece.given_bytes + piece.offset));
     if (size < 0) fail_errno("cannot read {}", printable(path));
     if (size > 0 || piece.offset == 0) send_piece(send, piece, path, std::string_view(bytes).substr(0, size));
   }
@@ -35,7 +38,10 @@ void send_file(const RankFiles::Send& send, FilePiece piece, const std::string& 
 }  // namespace
 
 RankFiles::RankFiles(std::string folder, std::string scratch)
-    : folder_(std::move(folder)), scratch_(std::move(scratch)), given_(scan(folder_)), given_scratch_(scan(scratch_)) {}
+    : folder_(std::move(folder)),
+      scratch_(std::move(scratch)),
+      given_(scan(folder_)),
+      given_scratch_(scan(scratch_)) {}
 
 // By their paths from the folder.
 FileStamps RankFiles::scan(const std::string& folder) {
@@ -44,7 +50,8 @@ FileStamps RankFiles::scan(const std::string& folder) {
   using Walk = std::filesystem::recursive_directory_iterator;
   for (Walk entry(folder, error); !error && entry != Walk(); entry.increment(error)) {
     const FileStamp stamp = stamp_of(entry->path());
-    if (stamp.kind == Kind::FOLDER && ::access(entry->path().c_str(), R_OK | X_OK) != 0) ::chmod(entry->path().c_str(), 0700);
+    if (stamp.kind == Kind::FOLDER && ::access(entry->path().c_str(), R_OK | X_OK) != 0)
+      ::chmod(entry->path().c_str(), 0700);
     if (entry->path().filename() == "__pycache__")
       entry.disable_recursion_pending();
     else if (stamp.kind != Kind::GONE)
@@ -57,8 +64,9 @@ FileStamps RankFiles::scan(const std::string& folder) {
 void RankFiles::hand_in_scratch(const Send& send) const {
   std::uint64_t room = most_scratch_bytes;
   for (const auto& [path, stamp] : scan(scratch_)) {
-    if (stamp.kind != Kind::PLAIN || given_scratch_.contains(path) || is_within(scratch_ + '/' + path, folder_) ||
-        path.starts_with('.') || path.starts_with("ompi.") || path.starts_with("hsperfdata_"))
+    if (stamp.kind != Kind::PLAIN || given_scratch_.contains(path) ||
+        is_within(scratch_ + '/' + path, folder_) || path.starts_with('.') || path.starts_with("ompi.") ||
+        path.starts_with("hsperfdata_"))
       continue;
     const bool fits = stamp.size + 4 * KiB <= room;
     room -= fits ? stamp.size + 4 * KiB : 0;
@@ -86,17 +94,20 @@ void RankFiles::hand_in(const mpi::SharedState& state, const Send& send) const {
       uses.push_back({.hash = hash, .first_write = state.time_of_change(stamp.changed)});
       path.copy(uses.back().path.data(), uses.back().path.size() - 1);
     }
-    const bool is_appended = write != writes.end() && write->second.is_rewritten == 0 && write->second.changed_before == old.changed &&
+    const bool is_appended = write != writes.end() && write->second.is_rewritten == 0 &&
+                             write->second.changed_before == old.changed &&
                              write->second.given_hash == mpi::hash_of_start(folder_ + '/' + path, old.size);
     if (stamp.kind == Kind::PLAIN)
       send_file(send, {.given_bytes = is_appended ? old.size : 0, .is_appended = is_appended}, folder_, path);
     else
-      send_piece(send, {.what = stamp.kind == Kind::FOLDER ? FilePiece::folder : FilePiece::left_behind}, path);
+      send_piece(send, {.what = stamp.kind == Kind::FOLDER ? FilePiece::folder : FilePiece::left_behind},
+                 path);
   }
   hand_in_scratch(send);
   constexpr std::size_t uses_per_packet = mpi::fragment_bytes / sizeof(mpi::FileUse);
   for (std::size_t first = 0; first < uses.size(); first += uses_per_packet)
-    send(mpi::bytes_of(mpi::FileUses()), mpi::bytes_of_all(std::span(uses).subspan(first, std::min(uses_per_packet, uses.size() - first))));
+    send(mpi::bytes_of(mpi::FileUses()),
+         mpi::bytes_of_all(std::span(uses).subspan(first, std::min(uses_per_packet, uses.size() - first))));
   send(mpi::bytes_of(mpi::FileUses()), {});
 }
 

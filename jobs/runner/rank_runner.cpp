@@ -63,12 +63,13 @@ void make_next_pid(pid_t wanted) {
 Command rank_command(const JobContext& context, const mpi::Welcome& welcome) {
   const pb::Orders& orders = context.orders;
   const std::string& program = orders.rank().program();
-  Command command{.words = {orders.rank().arguments().begin(), orders.rank().arguments().end()},
-                  .program = std::filesystem::exists(context.root + program) ? context.root + program : program,
-                  // Sums across threads depend on their number.
-                  .variables = {fmt::format("OMP_NUM_THREADS={}", welcome.cpus), "LD_BIND_NOW=1"},
-                  .folder = context.root + orders.folder(),
-                  .leads_group = true};
+  Command command{
+      .words = {orders.rank().arguments().begin(), orders.rank().arguments().end()},
+      .program = std::filesystem::exists(context.root + program) ? context.root + program : program,
+      // Sums across threads depend on their number.
+      .variables = {fmt::format("OMP_NUM_THREADS={}", welcome.cpus), "LD_BIND_NOW=1"},
+      .folder = context.root + orders.folder(),
+      .leads_group = true};
   command.variables.insert(command.variables.end(), orders.environment().begin(), orders.environment().end());
   if (is_within(program, kit_folder)) command.variables.push_back("LD_LIBRARY_PATH=" + context.kit + "/lib");
   return command;
@@ -78,12 +79,15 @@ Command rank_command(const JobContext& context, const mpi::Welcome& welcome) {
 int attend(Spawned& rank, Passage& up, Passage& down, bool must_quit) {
   const auto keeps_nothing = [](std::string_view, std::string_view) { return false; };
   while (!must_quit) {
-    std::array<pollfd, 5> events{{{rank.exit_fd(), POLLIN, 0}, up.reading(), down.reading(), up.writing(), down.writing()}};
+    std::array<pollfd, 5> events{
+        {{rank.exit_fd(), POLLIN, 0}, up.reading(), down.reading(), up.writing(), down.writing()}};
     ::poll(events.data(), events.size(), -1);
     if (events[0].revents != 0) break;
     if (events[1].revents != 0) up.read(keeps_nothing);
     if (events[2].revents != 0)
-      down.read([&](std::string_view head, std::string_view) { return must_quit |= mpi::head_in<mpi::Quit>(head).has_value(); });
+      down.read([&](std::string_view head, std::string_view) {
+        return must_quit |= mpi::head_in<mpi::Quit>(head).has_value();
+      });
     up.write();
     down.write();
   }
@@ -102,7 +106,8 @@ int run_rank(const JobContext& context) {
   cpu_set_t cpus;
   const bool knows_cpus = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;
   tell_hub(mpi::bytes_of(mpi::Hello{.cpus = knows_cpus ? static_cast<std::uint32_t>(CPU_COUNT(&cpus)) : 1,
-                                    .monotonic = mpi::monotonic_nanos()}), {});
+                                    .monotonic = mpi::monotonic_nanos()}),
+           {});
   const std::string folder = context.root + context.orders.folder();
   Passage down{job_channel_fd, -1};
   std::optional<mpi::RankLaunch> launch;
@@ -112,7 +117,9 @@ int run_rank(const JobContext& context) {
     down.read([&](std::string_view head, std::string_view body) {
       must_quit |= mpi::head_in<mpi::Quit>(head).has_value();
       if (const auto welcome = mpi::head_in<mpi::Welcome>(head))
-        launch.emplace(*welcome, body, mpi::RankLaunch::Places{context.kit + "/resilient-mpi.so", folder, context.root + std::string(log_folder)});
+        launch.emplace(*welcome, body,
+                       mpi::RankLaunch::Places{context.kit + "/resilient-mpi.so", folder,
+                                               context.root + std::string(log_folder)});
       return true;
     });
   }

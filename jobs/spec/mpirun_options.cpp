@@ -99,7 +99,8 @@ void take(const std::string& name, const Words& values, MpirunFlags& flags) {
   else if (is_any_of(name, "x genv env mca"))
     flags.variables.push_back((name == "mca" ? "OMPI_MCA_" : "") + value +
                               (values.size() > 1 ? '=' + values[1] : ""));
-  if (is_any_of(name, "h help resilient replicas log-limit no-links skip-call-check data queue")) flags.own.push_back({name, value});
+  if (is_any_of(name, "h help resilient replicas log-limit no-links skip-call-check data queue"))
+    flags.own.push_back({name, value});
 }
 
 }  // namespace

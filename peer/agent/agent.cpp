@@ -108,17 +108,17 @@ class Agent {
     return std::make_unique<storage::BlobServer>(
         blob_store_, credentials_.link, *options_.listen,
         storage::BlobServer::Policy{
-            .admits = [this](const LinkKey& key) { return permits_.knows(key) || slots_.links().awaits(key); },
+            .admits =
+                [this](const LinkKey& key) { return permits_.knows(key) || slots_.links().awaits(key); },
             .may_read = [this](const LinkKey& key, const Hash& blob) { return permits_.allows(key, blob); },
             .throttle = &throttle_,
             .other_store = [this](const Hash& blob) { return parts_.store_of(blob); },
             .other_value = [this](const BlobRef& blob) { return values_.find(blob); },
             .is_child = [this](const LinkKey& key) { return permits_.allows(key, Hash{key.bytes}); },
             .on_child = [this](const LinkKey& key, bool is_open) { post(event::ChildLink{key, is_open}); },
-            .on_passed_up =
-                [this](const LinkKey& key, std::string_view bytes) {
-                  post(event::FromChild{key, std::string(bytes)});
-                },
+            .on_passed_up = [this](
+                                const LinkKey& key,
+                                std::string_view bytes) { post(event::FromChild{key, std::string(bytes)}); },
             .link_taker = std::bind_front(&SlotLinks::taker, &slots_.links())});
   }
 

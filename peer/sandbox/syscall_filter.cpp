@@ -106,7 +106,8 @@ Fd system_call_filter(FilterTerms terms) {
       answer("socketpair", EAFNOSUPPORT, {has_bits(1, 0xf, type)});
   }
 
-  // A socket that it is handed belongs to the PC's network. It must lead nowhere else, and tell nothing of that.
+  // A socket that it is handed belongs to the PC's network. It must lead nowhere else, and tell nothing of
+  // that.
   if (terms.takes_links) {
     for (const char* call : {"connect", "listen"}) answer(call, EPERM);
     for (const auto& [call, flags] : {std::pair("sendto", 3), {"sendmsg", 2}, {"sendmmsg", 3}})

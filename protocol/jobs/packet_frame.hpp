@@ -25,7 +25,8 @@ struct PacketFrame {
 };
 
 inline void append_frame(std::string& bytes, std::string_view head, std::string_view body) {
-  const PacketFrame frame{0, static_cast<std::uint32_t>(head.size()), static_cast<std::uint32_t>(body.size())};
+  const PacketFrame frame{0, static_cast<std::uint32_t>(head.size()),
+                          static_cast<std::uint32_t>(body.size())};
   bytes.append(reinterpret_cast<const char*>(&frame), sizeof frame).append(head).append(body);
 }
 

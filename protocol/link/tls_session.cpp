@@ -14,7 +14,9 @@ constexpr std::size_t read_ahead_bytes = 128 << 10;
 constexpr std::size_t kept_buffer_bytes = 512 << 10;
 constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
 
-const TlsSession::Keys& keys_of(SSL* tls) { return *static_cast<const TlsSession::Keys*>(SSL_get_app_data(tls)); }
+const TlsSession::Keys& keys_of(SSL* tls) {
+  return *static_cast<const TlsSession::Keys*>(SSL_get_app_data(tls));
+}
 
 // It takes the first that is offered, or fails the handshake.
 int find_key(SSL* tls, const unsigned char* name, std::size_t size, SSL_SESSION** found) {

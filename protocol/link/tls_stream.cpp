@@ -16,19 +16,21 @@ constexpr int keepalive_idle = 60;  // seconds
 }  // namespace
 
 struct TlsStream::Impl : std::enable_shared_from_this<Impl> {
-  Impl(Loop& on, Fd given, const LinkKeyPair& keys, const std::optional<LinkKey>& listener, Listener::Bounds limits,
-       Handlers callbacks)
+  Impl(Loop& on, Fd given, const LinkKeyPair& keys, const std::optional<LinkKey>& listener,
+       Listener::Bounds limits, Handlers callbacks)
       : loop(on),
         socket(std::move(given)),
         own(keys),
         other(listener),
         bounds(limits),
         handlers(std::move(callbacks)),
-        tls(socket.get(), {listener ? keys.key.str() : "", [this, is_listener = !listener](std::string_view name) {
-                             if (is_listener) other = LinkKey::from(name);
-                             const std::optional<Seed> key = other ? shared_secret(own, *other) : std::nullopt;
-                             return key ? std::optional(key->bytes) : std::nullopt;
-                           }},
+        tls(socket.get(),
+            {listener ? keys.key.str() : "",
+             [this, is_listener = !listener](std::string_view name) {
+               if (is_listener) other = LinkKey::from(name);
+               const std::optional<Seed> key = other ? shared_secret(own, *other) : std::nullopt;
+               return key ? std::optional(key->bytes) : std::nullopt;
+             }},
             limits.message_bytes) {
     const int on_flag = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on_flag, sizeof on_flag);
@@ -61,7 +63,8 @@ struct TlsStream::Impl : std::enable_shared_from_this<Impl> {
   }
 
   bool secure() {
-    if (const auto progress = tls.secure(); progress != TlsSession::Progress::done) return wait_or_end(progress), false;
+    if (const auto progress = tls.secure(); progress != TlsSession::Progress::done)
+      return wait_or_end(progress), false;
     is_secured = true;
     flush();
     if (socket) handlers.on_secured(other.value());
@@ -72,7 +75,8 @@ struct TlsStream::Impl : std::enable_shared_from_this<Impl> {
     if (!socket || (!is_secured && !secure())) return;
     for (int delivered = 0; socket && delivered < messages_per_turn; ++delivered) {
       std::string_view message;
-      if (const auto progress = tls.read(message); progress != TlsSession::Progress::done) return wait_or_end(progress);
+      if (const auto progress = tls.read(message); progress != TlsSession::Progress::done)
+        return wait_or_end(progress);
       handlers.on_message(message);
     }
     loop.post([self = weak_from_this()] {

@@ -18,7 +18,8 @@ Hash name_of(const pb::SlotLink& link) {
 void hand_over(const Fd& port, LinkNote note, const Fd& socket) {
   iovec data{&note, sizeof note};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  msghdr message{
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
   cmsghdr* header = CMSG_FIRSTHDR(&message);
   *header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   const int fd = socket.get();
@@ -27,12 +28,15 @@ void hand_over(const Fd& port, LinkNote note, const Fd& socket) {
 }
 
 LinkCall::LinkCall(link::Loop& loop, const LinkKeyPair& keys, const link::Endpoint& called,
-                   const std::optional<link::Endpoint>& origin, const Hash& name, std::function<void(Fd)> done)
-    : finish_(loop, [this, done = std::move(done)]() mutable { std::exchange(done, nullptr)(std::move(socket_)); }),
-      dialer_(loop, keys, called, origin,
-              {.on_opened = [this, name] { dialer_.link().send(head_of(request_for(Request::LINK, {name, 0}))); },
-               .on_message = std::bind_front(&LinkCall::on_reply, this),
-               .on_lost = [](link::Dialer::Loss) {}}) {
+                   const std::optional<link::Endpoint>& origin, const Hash& name,
+                   std::function<void(Fd)> done)
+    : finish_(loop,
+              [this, done = std::move(done)]() mutable { std::exchange(done, nullptr)(std::move(socket_)); }),
+      dialer_(
+          loop, keys, called, origin,
+          {.on_opened = [this, name] { dialer_.link().send(head_of(request_for(Request::LINK, {name, 0}))); },
+           .on_message = std::bind_front(&LinkCall::on_reply, this),
+           .on_lost = [](link::Dialer::Loss) {}}) {
   finish_.set(Time::clock::now() + call_patience);
 }
 

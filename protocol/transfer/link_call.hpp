@@ -1,7 +1,7 @@
 // Makes the connection between two slots of a job, and hands its socket to a slot's process.
 //
-// The members at its ends meet on the bulk link, which shows each who the other is. They then leave the socket to
-// the two processes, which secure it again with a key of the job's.
+// The members at its ends meet on the bulk link, which shows each who the other is. They then leave the
+// socket to the two processes, which secure it again with a key of the job's.
 #pragma once
 
 #include "protocol/jobs/packet_frame.hpp"

@@ -131,25 +131,28 @@ class CommandLine {
     std::uint64_t wrong = 0;
     std::uint64_t violations = 0;
     std::uint64_t idle = 0;
+    std::uint64_t replays = 0;
+    std::uint64_t frames = 0;
     std::vector<std::uint64_t> failed;
     sweep(scenario_, sweep_, [&](std::uint64_t seed, const Outcome& outcome) {
       bar_.show("sweeping", ++seeds, sweep_.seeds);
       rounds += outcome.rounds.size();
       wrong += outcome.wrong;
+      replays += outcome.ranks_replayed;
+      frames += outcome.frames_on_links;
       if (outcome.rounds.empty()) ++idle;
       violations += outcome.violation_count;
       if (outcome.violation_count == 0) return;
       failed.push_back(seed);
       tell({outcome.violations.front()}, "run", seed);
     });
-    cli::print(
-        json_ ? fmt::format(
-                    R"({{"seeds": {}, "rounds": {}, "wrong": {}, "violations": {}, "failed_seeds": [{}]}})"
-                    "\n",
-                    seeds, rounds, wrong, violations, fmt::join(failed, ", "))
-              : fmt::format("{}, {}, {}, {} in {}\n", count_of(seeds, "seed"), count_of(rounds, "round"),
-                            count_of(wrong, "wrong answer"), count_of(violations, "violation"),
-                            count_of(failed.size(), "seed")));
+    cli::print(json_ ? fmt::format(R"({{"seeds": {}, "rounds": {}, "wrong": {}, "violations": {}, )"
+                                   R"("ranks_replayed": {}, "frames_on_links": {}, "failed_seeds": [{}]}})"
+                                   "\n",
+                                   seeds, rounds, wrong, violations, replays, frames, fmt::join(failed, ", "))
+                     : fmt::format("{}, {}, {}, {} in {}\n", count_of(seeds, "seed"),
+                                   count_of(rounds, "round"), count_of(wrong, "wrong answer"),
+                                   count_of(violations, "violation"), count_of(failed.size(), "seed")));
     if (idle > 0)
       cli::say(fmt::format("warning: {} answered no round, and so tested little", count_of(idle, "seed")));
     return failed.empty() ? 0 : 1;

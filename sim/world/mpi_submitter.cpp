@@ -80,7 +80,8 @@ Time MpiSubmitter::flush() {
 
 // Only the loss of the submitter itself, or a full disk, may fail a job.
 void MpiSubmitter::end(const std::string& problem) {
-  if (!problem.empty() && problem.find("out of reach") == std::string::npos && problem.find("no space left") == std::string::npos)
+  if (!problem.empty() && problem.find("out of reach") == std::string::npos &&
+      problem.find("no space left") == std::string::npos)
     world_.oracle.violation("a resilient job failed: {}", problem);
   if (problem.empty() && (first_rank_->steps_done() != steps_per_mpi_job || files_accepted_ != ranks_ - 1 ||
                           lines_ != std::int64_t{ranks_ - 1} * steps_per_mpi_job))

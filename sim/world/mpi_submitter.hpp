@@ -1,4 +1,5 @@
-// A simulated user of `mpirun --resilient`: the real hub and rank 0, and checks of what the workers print and hand in.
+// A simulated user of `mpirun --resilient`: the real hub and rank 0, and checks of what the workers print and
+// hand in.
 #pragma once
 
 #include "sim/world/world.hpp"

@@ -416,7 +416,8 @@ void PeerHost::act(action::WriteSlot& write) {
 void PeerHost::act(action::LinkSlot& order) {
   const auto* neighbour = std::get_if<WorkerId>(&order.other);
   if (std::holds_alternative<LinkKey>(order.other) && line().behind_nat) return;
-  if (!std::holds_alternative<link::Endpoint>(order.other)) ranks_.at(neighbour != nullptr ? *neighbour : order.process)->await_link(order.link);
+  if (!std::holds_alternative<link::Endpoint>(order.other))
+    ranks_.at(neighbour != nullptr ? *neighbour : order.process)->await_link(order.link);
   if (!std::holds_alternative<LinkKey>(order.other)) ranks_.at(order.process)->call(order.link);
 }
 

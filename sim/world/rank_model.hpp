@@ -1,7 +1,8 @@
 // A rank of a resilient job: the real endpoint, under a program that shows any wrong or repeated delivery.
 //
-// In each step rank 0 calls every worker. A worker reads the clock, sends the others a value that depends on that,
-// polls, takes theirs in the order of arrival, and reports all of it to rank 0, which compares the reports.
+// In each step rank 0 calls every worker. A worker reads the clock, sends the others a value that depends on
+// that, polls, takes theirs in the order of arrival, and reports all of it to rank 0, which compares the
+// reports.
 #pragma once
 
 #include "jobs/mpi/core/endpoint/endpoint.hpp"

@@ -42,9 +42,8 @@ class BlobServer {
     std::function<void(const LinkKey&, bool is_attached)> on_child = nullptr;
     std::function<void(const LinkKey&, std::string_view message)> on_passed_up = nullptr;
     // Set at a peer: what takes the socket of the link between slots that has this name. Null if none is due.
-    std::function<std::function<void(Fd)>(const LinkKey&, const Hash&)> link_taker = [](const LinkKey&, const Hash&) {
-      return nullptr;
-    };
+    std::function<std::function<void(Fd)>(const LinkKey&, const Hash&)> link_taker =
+        [](const LinkKey&, const Hash&) { return nullptr; };
   };
 
   // Throws if it cannot bind. The keeper must outlive the server.

@@ -33,6 +33,8 @@ TEST(Sim, AShortStormSweepHasNoViolation) {
   EXPECT_EQ(sweep.status, 0) << sweep.err;
   EXPECT_EQ(number_in(sweep.out, "seeds"), 100);
   EXPECT_GT(number_in(sweep.out, "rounds"), 10'000);
+  EXPECT_GT(number_in(sweep.out, "ranks_replayed"), 50);
+  EXPECT_GT(number_in(sweep.out, "frames_on_links"), 1'000);
 }
 
 TEST(Sim, OneSeedGivesOneHistory) {

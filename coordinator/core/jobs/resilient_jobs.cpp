@@ -96,7 +96,8 @@ void ResilientJobs::on_link_wanted(Session& session, pb::SlotLink link) {
   };
   Peer* caller = peer_of(link.caller());
   Peer* called = peer_of(link.called());
-  if (submitter_of(id) != &session || called == nullptr || (caller == nullptr && link.caller() != submitter_slot))
+  if (submitter_of(id) != &session || called == nullptr ||
+      (caller == nullptr && link.caller() != submitter_slot))
     return;
   const auto tell_peer = [&](const Peer& peer, const LinkKey& other) {
     link.set_link_key(other.str());

@@ -11,9 +11,9 @@
 namespace warmgrid::mpi {
 namespace {
 
-constexpr int most_kills = 5;                          // of one rank, by SIGKILL
-constexpr std::chrono::seconds hand_in_patience{5};    // of silence, once the job has failed
-constexpr std::size_t most_relayed_packets = 4096;     // that wait here
+constexpr int most_kills = 5;                        // of one rank, by SIGKILL
+constexpr std::chrono::seconds hand_in_patience{5};  // of silence, once the job has failed
+constexpr std::size_t most_relayed_packets = 4096;   // that wait here
 
 std::string last_line(std::string text) {
   text.erase(text.find_last_not_of('\n') + 1);
@@ -99,13 +99,16 @@ void Hub::on_report(const pb::SlotReport& report) {
   if (report.state() == pb::SlotReport::TAKEN) told_of_waiting_ = false;
   if (report.state() != pb::SlotReport::WAITING || report.cause().empty()) return;
   const auto is_placed = [](const Copy& other) { return !other.peer.empty(); };
-  if (has_enough(copy.rank, is_placed)) return warn_once(copy.rank, "has no shadow until another peer can take one");
+  if (has_enough(copy.rank, is_placed))
+    return warn_once(copy.rank, "has no shadow until another peer can take one");
   if (report.all_excluded()) return end({1, fmt::format("no peer of this grid can run rank {}", copy.rank)});
-  const bool is_alone = std::ranges::any_of(ranks_[copy.rank].copies, [&](Slot slot) { return is_placed(copies_.at(slot)); });
+  const bool is_alone =
+      std::ranges::any_of(ranks_[copy.rank].copies, [&](Slot slot) { return is_placed(copies_.at(slot)); });
   if (!std::exchange(told_of_waiting_, true))
-    say(fmt::format("rank {} is waiting{}: {}; see `warmgrid status`", copy.rank,
-                    is_alone ? " for a second copy to confirm its messages, since its peer is not trusted" : "",
-                    report.cause()));
+    say(fmt::format(
+        "rank {} is waiting{}: {}; see `warmgrid status`", copy.rank,
+        is_alone ? " for a second copy to confirm its messages, since its peer is not trusted" : "",
+        report.cause()));
 }
 
 // If so, the copy is gone.
@@ -114,16 +117,20 @@ bool Hub::blames_peer(Slot slot, Copy& copy, const pb::Ending& ending) {
   const bool had_begun = copy.stage >= Copy::joined;
   const std::string said = had_begun ? "" : last_line(copy.output[1].unprinted);
   if (copy.stage < Copy::welcomed ||
-      (!had_begun && status != 0 && (status == 126 || status == 127 || said.find("GLIBC_") != std::string::npos)))
+      (!had_begun && status != 0 &&
+       (status == 126 || status == 127 || said.find("GLIBC_") != std::string::npos)))
     return pass_over(slot, "the program does not start there: " + said), true;
   if (ending.peer_at_fault()) return pass_over(slot, "the rank " + ending.how()), true;
   if (status == 128 + SIGILL && !copy.has_finalized)
-    return pass_over(slot, "its processor lacks an instruction that the program uses, or the program hit a trap"), true;
+    return pass_over(slot,
+                     "its processor lacks an instruction that the program uses, or the program hit a trap"),
+           true;
   // A rank that has left by itself may return any status.
   const bool is_killed = status == 128 + SIGKILL && !(copy.has_finalized && copy.stage == Copy::left);
   if ((is_killed || !copy.has_handed_in) && ++ranks_[copy.rank].kills <= most_kills)
     return lose(slot, "it " + ending.how()), true;
-  if (!copy.has_handed_in) end({1, fmt::format("rank {}'s runner {} on {}", copy.rank, ending.how(), copy.peer)});
+  if (!copy.has_handed_in)
+    end({1, fmt::format("rank {}'s runner {} on {}", copy.rank, ending.how(), copy.peer)});
   return false;
 }
 
@@ -145,9 +152,13 @@ void Hub::finish(Slot slot, Copy& copy) {
   const auto has_ended = [](const Copy& other) { return other.stage == Copy::ended; };
   const bool is_complete = !outcome_ && (copy.has_finalized || !uses_mpi_);
   if (is_complete && !has_enough(copy.rank, has_ended)) return;
-  if (is_complete && !has_enough(copy.rank, [&](const Copy& other) { return has_ended(other) && other.files == copy.files; })) {
-    end({1, fmt::format("rank {}'s copies wrote different files: either the program is not deterministic, or a peer "
-                        "that is not trusted has lied", copy.rank)});
+  if (is_complete && !has_enough(copy.rank, [&](const Copy& other) {
+        return has_ended(other) && other.files == copy.files;
+      })) {
+    end({1, fmt::format(
+                "rank {}'s copies wrote different files: either the program is not deterministic, or a peer "
+                "that is not trusted has lied",
+                copy.rank)});
     return finish(slot, copy);
   }
   ranks_[copy.rank].done = true;
@@ -160,8 +171,10 @@ void Hub::keep_copies(int rank) {
   for (const Slot slot : std::set(ranks_[rank].copies)) {
     if (copies_.at(slot).has_finalized && copies_.at(slot).stage >= Copy::left) remove(slot);
   }
-  if (forgets_ && !has_enough(rank, [](const Copy& copy) { return copy.stage >= Copy::welcomed || !copy.peer.empty(); }))
-    return end({1, fmt::format("rank {} cannot be replayed, since the log was full: raise --log-limit", rank)});
+  if (forgets_ &&
+      !has_enough(rank, [](const Copy& copy) { return copy.stage >= Copy::welcomed || !copy.peer.empty(); }))
+    return end(
+        {1, fmt::format("rank {} cannot be replayed, since the log was full: raise --log-limit", rank)});
   while (!forgets_ && std::ssize(ranks_[rank].copies) < terms_.replicas) {
     ranks_[rank].copies.insert(++last_slot_);
     copies_.emplace(last_slot_, Copy{rank, {{terms_.job, submitter_slot}, last_slot_}});
@@ -171,7 +184,8 @@ void Hub::keep_copies(int rank) {
 
 // While any rank may still need a message, every rank must be there to send it, even one that is done.
 void Hub::reconcile() {
-  if (quitter_ && uses_mpi_) return end({1, fmt::format("rank {} exited without calling MPI_Finalize", *quitter_)});
+  if (quitter_ && uses_mpi_)
+    return end({1, fmt::format("rank {} exited without calling MPI_Finalize", *quitter_)});
   if (std::ranges::all_of(ranks_, &Rank::done)) {
     if (uses_mpi_ || terms_.is_mpi_program || status_ != 0) return end({status_});
     return end({1, "no rank called MPI_Init of MPICH's or Open MPI's shared library, so each ran by itself"});
@@ -183,11 +197,13 @@ void Hub::reconcile() {
   for (int rank = 1; rank < terms_.ranks; ++rank) {
     are_workers_done &= ranks_[rank].done;
     if (is_needed && (uses_mpi_ || !ranks_[rank].done)) keep_copies(rank);
-    while (!is_needed && ranks_[rank].done && !ranks_[rank].copies.empty()) remove(*ranks_[rank].copies.begin());
+    while (!is_needed && ranks_[rank].done && !ranks_[rank].copies.empty())
+      remove(*ranks_[rank].copies.begin());
   }
   if (are_workers_done && !is_needed) deliver_files();
   for (auto& [slot, copy] : copies_) {
-    if (outcome_ || is_needed || !copy.has_finalized || (slot == submitter_slot && !are_workers_done)) continue;
+    if (outcome_ || is_needed || !copy.has_finalized || (slot == submitter_slot && !are_workers_done))
+      continue;
     if (!std::exchange(copy.is_released, true)) give(slot, bytes_of(Release()));
   }
 }
@@ -214,7 +230,8 @@ Time Hub::close(Time now) {
   if (is_awaited && now < close_at_) return close_at_;
   deliver_files();
   if (!silent.empty())
-    say(fmt::format("any files that rank{} {} wrote have not come back", silent.size() > 1 ? "s" : "", fmt::join(silent, ", ")));
+    say(fmt::format("any files that rank{} {} wrote have not come back", silent.size() > 1 ? "s" : "",
+                    fmt::join(silent, ", ")));
   is_over_ = requests_changed_ = true;
   return never;
 }
@@ -229,7 +246,8 @@ void Hub::on_talk(pb::JobMessages& talk, Time now) {
       if (!is_over_ && copies_.contains(slot)) take(slot, copies_.at(slot), packet, now);
     }
   }
-  if (!talk.ended().empty()) end({1, fmt::format("job {} has ended: {}", raw(terms_.job), talk.ended())}, true);
+  if (!talk.ended().empty())
+    end({1, fmt::format("job {} has ended: {}", raw(terms_.job), talk.ended())}, true);
 }
 
 void Hub::on_own_packet(pb::Packet packet, Time now) {
@@ -289,7 +307,8 @@ Time Hub::flush(Time now) {
 void Hub::check_invariants() const {
   for (const auto& [slot, copy] : copies_) {
     invariant(ranks_[copy.rank].copies.contains(slot), "every copy is on its rank's list");
-    invariant(copy.choices_given <= ranks_[copy.rank].choice_count(), "a copy is given only what the log has");
+    invariant(copy.choices_given <= ranks_[copy.rank].choice_count(),
+              "a copy is given only what the log has");
   }
   for (const Rank& rank : ranks_)
     invariant(outcome_ || rank.done || !rank.copies.empty(), "every rank that is not done has a copy");

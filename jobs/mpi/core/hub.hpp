@@ -1,5 +1,5 @@
-// The middle of a resilient job. It keeps the ranks' choices, replaces the copies that are lost, and relays for
-// those that have no link. docs/mpi-design.md has the protocol.
+// The middle of a resilient job. It keeps the ranks' choices, replaces the copies that are lost, and relays
+// for those that have no link. docs/mpi-design.md has the protocol.
 //
 // Each rank but the first runs as one copy or several, each in a slot of its own. Rank 0 has the submitter's.
 #pragma once

@@ -1,5 +1,5 @@
-// Finds a rank that would have seen another's change to a file, if they had shared a file system. Logical times order
-// what messages order.
+// Finds a rank that would have seen another's change to a file, if they had shared a file system. Logical
+// times order what messages order.
 #pragma once
 
 #include <map>
@@ -17,7 +17,9 @@ class StaleReads {
     bool has_changed;  // in this rank's copy, by the end
     bool is_given;     // it went with the job
 
-    [[nodiscard]] bool has_written() const { return times.first_write != 0 && (has_changed || times.removal != 0); }
+    [[nodiscard]] bool has_written() const {
+      return times.first_write != 0 && (has_changed || times.removal != 0);
+    }
   };
   void add(Use use) { by_file_[use.times.hash].push_back(std::move(use)); }
 

@@ -8,7 +8,7 @@
 using warmgrid::mpi::Word;
 
 #define EXTENSION(name)
-#define CALL(name)                                                  \
+#define CALL(name)                                                                    \
   extern "C" [[gnu::weak, gnu::visibility("hidden")]] Word mpich_##name(const Word*); \
   extern "C" [[gnu::weak, gnu::visibility("hidden")]] Word openmpi_##name(const Word*);
 #include "mpi_calls.inc"
@@ -26,13 +26,15 @@ enum Call : std::uint32_t {
 #undef CALL
 };
 
-// No other rank can tell the order of these. Programs make them under locks of their own, such as Python's, where
-// waiting for another thread's logged turn would never end.
+// No other rank can tell the order of these. Programs make them under locks of their own, such as Python's,
+// where waiting for another thread's logged turn would never end.
 constexpr bool is_local_call(std::string_view name) {
   constexpr std::array starts = std::to_array<std::string_view>(
-      {"Comm_rank", "Comm_size", "Comm_remote_", "Comm_test_inter", "Comm_compare", "Comm_group", "Comm_get_attr", "Attr_get",
-       "Group_", "Topo_test", "Cartdim_get", "Cart_get", "Cart_rank", "Cart_coords", "Cart_shift", "Query_thread",
-       "Is_thread_main", "Get_processor_name", "Type_free", "Op_free", "Request_free"});
+      {"Comm_rank",    "Comm_size",      "Comm_remote_",       "Comm_test_inter", "Comm_compare",
+       "Comm_group",   "Comm_get_attr",  "Attr_get",           "Group_",          "Topo_test",
+       "Cartdim_get",  "Cart_get",       "Cart_rank",          "Cart_coords",     "Cart_shift",
+       "Query_thread", "Is_thread_main", "Get_processor_name", "Type_free",       "Op_free",
+       "Request_free"});
   return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); });
 }
 
@@ -70,7 +72,9 @@ RealLibrary find_library() {
     if (handle != nullptr && ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD) == handle)
       return {handle, ::dlsym(handle, "ompi_mpi_comm_world") != nullptr};
   }
-  stop_job(1, "uses an MPI library that --resilient does not know; it needs MPICH's libmpi.so.12 or Open MPI's libmpi.so.40");
+  stop_job(1,
+           "uses an MPI library that --resilient does not know; it needs MPICH's libmpi.so.12 or Open MPI's "
+           "libmpi.so.40");
 }
 
 const RealLibrary& real_library() {
@@ -83,7 +87,8 @@ constinit thread_local std::uint32_t running_call = 0;
 Word carry_out(std::uint32_t call, const Word* words) try {
   const auto binding = all_bindings[call].by_library[real_library().is_open_mpi ? 1 : 0];
   if (binding == nullptr)
-    stop_job(1, "called " + name_of_call(call) + ", which --resilient does not support; run the program with plain `warmgrid mpirun`");
+    stop_job(1, "called " + name_of_call(call) +
+                    ", which --resilient does not support; run the program with plain `warmgrid mpirun`");
   const std::uint32_t outer_call = std::exchange(running_call, call);
   const Line::Turn turn(Line::current(), !all_bindings[call].is_local);
   const Word result = binding(words);
@@ -101,7 +106,9 @@ Word carry_out(std::uint32_t call, const Word* words) try {
 
 std::uint32_t current_call() { return running_call; }
 
-std::string name_of_call(std::uint32_t call) { return call < all_bindings.size() ? all_bindings[call].name : "an unknown call"; }
+std::string name_of_call(std::uint32_t call) {
+  return call < all_bindings.size() ? all_bindings[call].name : "an unknown call";
+}
 
 void* find_real_symbol(const char* name) { return ::dlsym(real_library().handle, name); }
 
@@ -120,7 +127,7 @@ void* real_variable(const char* name) {
 // The Fortran bindings call the names with a P.
 #define WORDS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l
 #define FORWARD(call) return forward(call, std::array{a, b, c, d, e, f, g, h, i, j, k, l}.data())
-#define CALL(name)                                    \
+#define CALL(name)                                             \
   extern "C" Word PMPI_##name(WORDS) { FORWARD(call_##name); } \
   extern "C" [[gnu::alias("PMPI_" #name)]] Word MPI_##name(WORDS);
 #undef EXTENSION

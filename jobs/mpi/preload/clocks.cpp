@@ -26,7 +26,8 @@ timespec time_of(std::int64_t nanos) { return {nanos / nanos_a_second, nanos % n
 
 std::optional<Choice::What> kind_of(clockid_t clock) {
   if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) return Choice::realtime;
-  if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW || clock == CLOCK_MONOTONIC_COARSE || clock == CLOCK_BOOTTIME)
+  if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW || clock == CLOCK_MONOTONIC_COARSE ||
+      clock == CLOCK_BOOTTIME)
     return Choice::monotonic;
   if (clock == CLOCK_PROCESS_CPUTIME_ID) return Choice::process_time;
   return clock == CLOCK_THREAD_CPUTIME_ID ? std::optional(Choice::thread_time) : std::nullopt;
@@ -39,14 +40,15 @@ std::int64_t measure(Choice::What what, const SharedState& state) {
     const timeval& time = what == Choice::user_time ? usage.ru_utime : usage.ru_stime;
     return what == Choice::peak_memory ? usage.ru_maxrss << 20 : nanos_in({time.tv_sec, time.tv_usec * 1000});
   }
-  constexpr std::array clocks{CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID, CLOCK_THREAD_CPUTIME_ID};
+  constexpr std::array clocks{CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_PROCESS_CPUTIME_ID,
+                              CLOCK_THREAD_CPUTIME_ID};
   timespec time{};
   NEXT(clock_gettime)(clocks[what - Choice::realtime], &time);
   return nanos_in(time) + (what == Choice::monotonic ? state.monotonic_offset : 0);
 }
 
-// Before MPI_Init, any process of the rank may be the one that leads to it. Each place in the code has its own
-// sequence, since some libraries spin on a clock as they are loaded.
+// Before MPI_Init, any process of the rank may be the one that leads to it. Each place in the code has its
+// own sequence, since some libraries spin on a clock as they are loaded.
 std::int64_t early_reading(Choice::What what, std::int64_t measured, SharedState& state, const void* caller) {
   constexpr std::size_t places = 4096;  // within a page, where code lies alike on every PC
   constexpr std::uint16_t most_readings = 256;
@@ -62,7 +64,8 @@ std::int64_t early_reading(Choice::What what, std::int64_t measured, SharedState
     return measured;
   }
   while (cursor < state.early_readings) {
-    if (const Choice& reading = state.early_clock[cursor++]; reading.step == name) return static_cast<std::int64_t>(reading.value);
+    if (const Choice& reading = state.early_clock[cursor++]; reading.step == name)
+      return static_cast<std::int64_t>(reading.value);
   }
   return measured;
 }
@@ -80,8 +83,10 @@ std::int64_t logged_reading(Choice::What what, SharedState& state, const void* c
   clock.quick_readings = passed < 1000 ? clock.quick_readings + 1 : 0;
   // A rerun may have used less of the processor, and no clock of that may go back.
   if (what > Choice::monotonic) clock.bias = std::max(clock.bias, clock.shown - measured);
-  const std::int64_t own = what == Choice::monotonic ? std::max(measured, clock.shown) : measured + clock.bias;
-  const bool stands = own >= clock.shown && own - clock.shown < std::min<std::int64_t>(4 * clock.quick_readings, 32'000);
+  const std::int64_t own =
+      what == Choice::monotonic ? std::max(measured, clock.shown) : measured + clock.bias;
+  const bool stands =
+      own >= clock.shown && own - clock.shown < std::min<std::int64_t>(4 * clock.quick_readings, 32'000);
   Line* const line = Line::current();
   if (line == nullptr) return clock.shown = state.has_joined ? own : early_reading(what, own, state, caller);
   const std::optional<std::uint64_t> logged = line->read_clock(what, stands ? clock.shown : own);
@@ -114,7 +119,8 @@ class Deadline {
 double job_seconds() {
   SharedState* const state = shared_state();
   if (state == nullptr) return 0;
-  const std::int64_t now = replayed_state() != nullptr ? reading(Choice::monotonic, *state) : measure(Choice::monotonic, *state);
+  const std::int64_t now =
+      replayed_state() != nullptr ? reading(Choice::monotonic, *state) : measure(Choice::monotonic, *state);
   return static_cast<double>(now - state->welcome.began) / nanos_a_second;
 }
 
@@ -144,12 +150,15 @@ INTERPOSE(time_t, time, time_t* copy) {
 }
 
 INTERPOSE(int, timespec_get, timespec* time, int base) {
-  return base != TIME_UTC ? NEXT(timespec_get)(time, base) : interposed_clock_gettime(CLOCK_REALTIME, time) == 0 ? base : 0;
+  return base != TIME_UTC                                      ? NEXT(timespec_get)(time, base)
+         : interposed_clock_gettime(CLOCK_REALTIME, time) == 0 ? base
+                                                               : 0;
 }
 
 INTERPOSE(clock_t, clock, void) {
   SharedState* const state = replayed_state();
-  return state == nullptr ? NEXT(clock)() : reading(Choice::process_time, *state) / (nanos_a_second / CLOCKS_PER_SEC);
+  return state == nullptr ? NEXT(clock)()
+                          : reading(Choice::process_time, *state) / (nanos_a_second / CLOCKS_PER_SEC);
 }
 
 // The counts of faults and switches are left 0.
@@ -157,7 +166,8 @@ extern "C" int interposed_getrusage(int who, rusage* usage) {
   SharedState* const state = who != RUSAGE_CHILDREN && this_thread().is_main ? replayed_state() : nullptr;
   if (state == nullptr) return NEXT(getrusage)(who, usage);
   *usage = {};
-  for (const auto& [what, time] : {std::pair(Choice::user_time, &usage->ru_utime), {Choice::system_time, &usage->ru_stime}}) {
+  for (const auto& [what, time] :
+       {std::pair(Choice::user_time, &usage->ru_utime), {Choice::system_time, &usage->ru_stime}}) {
     const timespec used = time_of(reading(what, *state));
     *time = {used.tv_sec, used.tv_nsec / 1000};
   }
@@ -168,8 +178,11 @@ extern "C" int interposed_getrusage(int who, rusage* usage) {
 INTERPOSE(clock_t, times, tms* used) {
   SharedState* const state = replayed_state();
   if (state == nullptr) return NEXT(times)(used);
-  const auto ticks = [&](Choice::What what) { return reading(what, *state) / (nanos_a_second / ::sysconf(_SC_CLK_TCK)); };
-  if (used != nullptr) *used = {.tms_utime = ticks(Choice::user_time), .tms_stime = ticks(Choice::system_time)};
+  const auto ticks = [&](Choice::What what) {
+    return reading(what, *state) / (nanos_a_second / ::sysconf(_SC_CLK_TCK));
+  };
+  if (used != nullptr)
+    *used = {.tms_utime = ticks(Choice::user_time), .tms_stime = ticks(Choice::system_time)};
   return ticks(Choice::monotonic);
 }
 
@@ -179,12 +192,15 @@ INTERPOSE(int, clock_nanosleep, clockid_t clock, int flags, const timespec* time
 }
 
 // The condition's clock is not told, but no PC has been up for as long as the real time has run.
-INTERPOSE(int, pthread_cond_timedwait, pthread_cond_t* condition, pthread_mutex_t* mutex, const timespec* time) {
+INTERPOSE(int, pthread_cond_timedwait, pthread_cond_t* condition, pthread_mutex_t* mutex,
+          const timespec* time) {
   return NEXT(pthread_cond_timedwait)(condition, mutex, Deadline(time->tv_sec < nanos_a_second, time).get());
 }
 
-INTERPOSE(int, pthread_cond_clockwait, pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t clock, const timespec* time) {
-  return NEXT(pthread_cond_clockwait)(condition, mutex, clock, Deadline(clock == CLOCK_MONOTONIC, time).get());
+INTERPOSE(int, pthread_cond_clockwait, pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t clock,
+          const timespec* time) {
+  return NEXT(pthread_cond_clockwait)(condition, mutex, clock,
+                                      Deadline(clock == CLOCK_MONOTONIC, time).get());
 }
 
 INTERPOSE(int, pthread_mutex_clocklock, pthread_mutex_t* mutex, clockid_t clock, const timespec* time) {
@@ -196,9 +212,11 @@ INTERPOSE(int, sem_clockwait, sem_t* semaphore, clockid_t clock, const timespec*
 }
 
 // Runtimes reach these two calls by number.
-INTERPOSE(long, syscall, long number, long first, long second, long third, long fourth, long fifth, long sixth) {
+INTERPOSE(long, syscall, long number, long first, long second, long third, long fourth, long fifth,
+          long sixth) {
   if (number == SYS_getrandom && draw_random(reinterpret_cast<void*>(first), second)) return second;
-  const bool has_deadline = number == SYS_futex && (static_cast<int>(second) & ~FUTEX_PRIVATE_FLAG) == FUTEX_WAIT_BITSET;
+  const bool has_deadline =
+      number == SYS_futex && (static_cast<int>(second) & ~FUTEX_PRIVATE_FLAG) == FUTEX_WAIT_BITSET;
   const Deadline deadline(has_deadline, reinterpret_cast<const timespec*>(fourth));
   return NEXT(syscall)(number, first, second, third, reinterpret_cast<long>(deadline.get()), fifth, sixth);
 }

@@ -15,11 +15,13 @@ FileResult FileServer::close(std::uint64_t file) {
 }
 
 // Returns -1 with errno set, if it fails.
-FileResult FileServer::carry_out(const FileRequest& request, File& file, std::string_view data, std::string& reply) {
+FileResult FileServer::carry_out(const FileRequest& request, File& file, std::string_view data,
+                                 std::string& reply) {
   switch (request.what) {
     case FileRequest::read: {
       reply.resize(sizeof(FileResult) + std::clamp<std::int64_t>(request.bytes, 0, most_file_bytes));
-      const ssize_t size = ::pread(file.fd, &reply[sizeof(FileResult)], reply.size() - sizeof(FileResult), request.offset);
+      const ssize_t size =
+          ::pread(file.fd, &reply[sizeof(FileResult)], reply.size() - sizeof(FileResult), request.offset);
       reply.resize(sizeof(FileResult) + std::max<ssize_t>(size, 0));
       return size;
     }
@@ -37,7 +39,8 @@ FileResult FileServer::carry_out(const FileRequest& request, File& file, std::st
     case FileRequest::sync:
       return ::fdatasync(file.fd);
     case FileRequest::move_pointer:
-      return std::exchange(file.pointer, static_cast<std::int64_t>(std::uint64_t(file.pointer) + request.offset));
+      return std::exchange(file.pointer,
+                           static_cast<std::int64_t>(std::uint64_t(file.pointer) + request.offset));
     case FileRequest::set_pointer:
       return file.pointer = request.offset;
   }
@@ -49,7 +52,8 @@ std::string FileServer::answer(std::string_view request) {
   request.remove_prefix(request.copy(reinterpret_cast<char*>(&head), sizeof head));
   std::string reply(sizeof(FileResult), '\0');
   const auto file = files_.find(head.file);
-  FileResult result = file != files_.end() ? carry_out(head, file->second, request, reply) : (errno = EBADF, -1);
+  FileResult result =
+      file != files_.end() ? carry_out(head, file->second, request, reply) : (errno = EBADF, -1);
   if (result < 0) result = -errno;
   return reply.replace(0, sizeof result, bytes_of(result));
 }

@@ -1,4 +1,5 @@
-// The files that a process holds open for MPI-IO. Rank 0 reads and writes its own on behalf of the other ranks.
+// The files that a process holds open for MPI-IO. Rank 0 reads and writes its own on behalf of the other
+// ranks.
 #pragma once
 
 #include <map>
@@ -36,7 +37,8 @@ class FileServer {
     int fd = -1;
     std::int64_t pointer = 0;  // that its ranks share
   };
-  static FileResult carry_out(const FileRequest& request, File& file, std::string_view data, std::string& reply);
+  static FileResult carry_out(const FileRequest& request, File& file, std::string_view data,
+                              std::string& reply);
 
   std::map<std::uint64_t, File> files_;
 };

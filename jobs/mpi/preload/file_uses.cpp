@@ -21,7 +21,8 @@ std::optional<std::string> within_folder(const char* path) {
   if (path[0] == '/' && !std::string_view(path).starts_with(folder)) return std::nullopt;
   std::error_code ignored;
   const std::string whole = (fs::absolute(path, ignored) / "").lexically_normal();
-  if (!whole.starts_with(folder) || whole[folder.size()] != '/' || whole.find("/__pycache__/") != std::string::npos)
+  if (!whole.starts_with(folder) || whole[folder.size()] != '/' ||
+      whole.find("/__pycache__/") != std::string::npos)
     return std::nullopt;
   std::string relative = whole.substr(folder.size() + 1);
   if (!relative.empty()) relative.pop_back();
@@ -35,7 +36,8 @@ FileUse* use_of(const char* path, bool is_listing = false) {
   auto& uses = shared_state()->file_uses;
   for (std::size_t probe = 0; probe < most_probes; ++probe) {
     FileUse& use = uses[(hash / 2 + probe) % uses.size()];
-    if (std::uint64_t found = 0; std::atomic_ref(use.hash).compare_exchange_strong(found, hash) || found == hash) {
+    if (std::uint64_t found = 0;
+        std::atomic_ref(use.hash).compare_exchange_strong(found, hash) || found == hash) {
       relative->copy(use.path.data(), use.path.size() - 1);
       return &use;
     }
@@ -65,11 +67,13 @@ void note_writing(FileUse& use, const char* path, int flags) {
 
 void note_opening(const char* path, int flags) {
   const std::uint64_t now = logical_time();
-  if (shared_state() == nullptr || (now == 0 && (flags & O_APPEND) == 0) || (flags & O_DIRECTORY) != 0) return;
+  if (shared_state() == nullptr || (now == 0 && (flags & O_APPEND) == 0) || (flags & O_DIRECTORY) != 0)
+    return;
   FileUse* const use = use_of(path);
   if (use == nullptr) return;
   if ((flags & O_ACCMODE) != O_RDONLY) note_writing(*use, path, flags);
-  if ((flags & O_ACCMODE) != O_WRONLY && (flags & O_TRUNC) == 0) (use->is_rewritten != 0 ? use->looks : use->reads).add(now);
+  if ((flags & O_ACCMODE) != O_WRONLY && (flags & O_TRUNC) == 0)
+    (use->is_rewritten != 0 ? use->looks : use->reads).add(now);
 }
 
 void note_look(const char* path) {
@@ -93,8 +97,10 @@ void note_end_of_child() {
   if (logical_time() == 0) return;
   SharedState& state = *shared_state();
   const std::size_t known = state.children;
-  const bool is_new = known == 0 || (known < state.child_ends.size() && state.child_ends[known - 1].time != state.time);
-  state.child_ends[is_new ? state.children++ : known - 1] = {std::chrono::system_clock::now().time_since_epoch().count(), state.time};
+  const bool is_new =
+      known == 0 || (known < state.child_ends.size() && state.child_ends[known - 1].time != state.time);
+  state.child_ends[is_new ? state.children++ : known - 1] = {
+      std::chrono::system_clock::now().time_since_epoch().count(), state.time};
 }
 
 bool make_folders_for(const char* path) {

@@ -1,5 +1,5 @@
-// Notes which files of the job's folder a rank uses, and when. Each rank has its own copy of the folder, so the hub
-// must learn who only added to a file, and who read one without another's changes.
+// Notes which files of the job's folder a rank uses, and when. Each rank has its own copy of the folder, so
+// the hub must learn who only added to a file, and who read one without another's changes.
 #pragma once
 
 namespace warmgrid::mpi {

@@ -19,12 +19,13 @@ void* next_binding(const char* name, void* caller) {
 
 const FortranTypes& fortran_types() { return types; }
 
-#define KEEP_TYPES(name)                                                                                  \
-  INTERPOSE(void, name, int* a, int* b, int* c, int* d, int* e, int* f, int* g, int* h, int* i, int* j, int* k) { \
-    static void* const next = next_binding(#name, __builtin_return_address(0));                           \
-    types = {d, h};                                                                                       \
-    reinterpret_cast<decltype(&interposed_##name)>(next)(a, b, c, d, e, f, g, h, i, j, k);                \
-    types = {};                                                                                           \
+#define KEEP_TYPES(name)                                                                                \
+  INTERPOSE(void, name, int* a, int* b, int* c, int* d, int* e, int* f, int* g, int* h, int* i, int* j, \
+            int* k) {                                                                                   \
+    static void* const next = next_binding(#name, __builtin_return_address(0));                         \
+    types = {d, h};                                                                                     \
+    reinterpret_cast<decltype(&interposed_##name)>(next)(a, b, c, d, e, f, g, h, i, j, k);              \
+    types = {};                                                                                         \
   }
 KEEP_TYPES(mpi_alltoallw_)
 KEEP_TYPES(mpi_ialltoallw_)

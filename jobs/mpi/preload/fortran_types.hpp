@@ -1,5 +1,5 @@
-// Open MPI's Fortran MPI_Alltoallw converts as many datatypes as the real communicator has ranks, which is one. So the
-// caller's own arrays are kept for the binding.
+// Open MPI's Fortran MPI_Alltoallw converts as many datatypes as the real communicator has ranks, which is
+// one. So the caller's own arrays are kept for the binding.
 #pragma once
 
 namespace warmgrid::mpi {

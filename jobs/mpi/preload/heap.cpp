@@ -1,7 +1,7 @@
 // The library's own heap, to which the linker sends its calls of malloc.
 //
-// It allocates when messages happen to arrive. In the program's heap, or by mapping memory, that would move the
-// program's addresses from one run to the next. So a worker reserves one range at its first allocation.
+// It allocates when messages happen to arrive. In the program's heap, or by mapping memory, that would move
+// the program's addresses from one run to the next. So a worker reserves one range at its first allocation.
 #include <sys/mman.h>
 
 #include <bit>
@@ -33,19 +33,24 @@ class Heap {
     Part& part = parts_[order - least_order];
     if (part.free != nullptr) return --part.spare, std::exchange(part.free, *static_cast<void**>(part.free));
     if (part.used >> part_order != 0) return nullptr;
-    return range_ + (std::size_t(order - least_order) << part_order) + std::exchange(part.used, part.used + (std::size_t{1} << order));
+    return range_ + (std::size_t(order - least_order) << part_order) +
+           std::exchange(part.used, part.used + (std::size_t{1} << order));
   }
 
   // 0 if it is not ours.
   [[nodiscard]] std::size_t size_of(const void* block) const {
-    const std::size_t offset = reinterpret_cast<std::uintptr_t>(block) - reinterpret_cast<std::uintptr_t>(range_);
-    return range_ != nullptr && offset < range_bytes ? std::size_t{1} << (least_order + (offset >> part_order)) : 0;
+    const std::size_t offset =
+        reinterpret_cast<std::uintptr_t>(block) - reinterpret_cast<std::uintptr_t>(range_);
+    return range_ != nullptr && offset < range_bytes
+               ? std::size_t{1} << (least_order + (offset >> part_order))
+               : 0;
   }
 
   void release(void* block, std::size_t size) {
     const std::scoped_lock lock(mutex_);
     Part& part = parts_[std::countr_zero(size) - least_order];
-    if (++part.spare * size > most_spare_bytes && size >= least_returned) ::madvise(block, size, MADV_DONTNEED);
+    if (++part.spare * size > most_spare_bytes && size >= least_returned)
+      ::madvise(block, size, MADV_DONTNEED);
     *static_cast<void**>(block) = std::exchange(part.free, block);
   }
 
@@ -65,7 +70,8 @@ class Heap {
 
   void reserve() {
     if (shared_state() == nullptr || shared_state()->welcome.rank == 0) return;
-    void* const mapped = ::mmap(nullptr, range_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* const mapped = ::mmap(nullptr, range_bytes, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped == MAP_FAILED) return;
     ::madvise(mapped, range_bytes, MADV_NOHUGEPAGE);
     range_ = static_cast<char*>(mapped);

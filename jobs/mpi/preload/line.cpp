@@ -218,11 +218,13 @@ void Line::take_turn(Lock& lock, const std::function<bool()>& has_work) {
   turn_ = &thread;
 }
 
-Line::Turn::Turn(Line* line, bool is_logged) : line_(line != nullptr && line->allows_threads_ ? line : nullptr) {
+Line::Turn::Turn(Line* line, bool is_logged)
+    : line_(line != nullptr && line->allows_threads_ ? line : nullptr) {
   if (line_ == nullptr) return;
   Lock lock(line_->mutex_);
   if (line_->turn_ != &this_thread()) {
-    is_logged ? line_->take_turn(lock, [] { return true; }) : line_->await(lock, [&] { return line_->turn_ == nullptr; });
+    is_logged ? line_->take_turn(lock, [] { return true; })
+              : line_->await(lock, [&] { return line_->turn_ == nullptr; });
     line_->turn_ = &this_thread();
   }
   ++line_->depth_;

@@ -19,9 +19,10 @@ constinit std::atomic<bool> has_started_thread = false;
 SharedState* map_shared_state() {
   const int error = errno;
   struct stat facts{};
-  void* const mapped = ::fstat(shared_state_fd, &facts) == 0 && facts.st_size == sizeof(SharedState)
-                           ? ::mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED, shared_state_fd, 0)
-                           : MAP_FAILED;
+  void* const mapped =
+      ::fstat(shared_state_fd, &facts) == 0 && facts.st_size == sizeof(SharedState)
+          ? ::mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED, shared_state_fd, 0)
+          : MAP_FAILED;
   errno = error;
   return mapped != MAP_FAILED ? static_cast<SharedState*>(mapped) : nullptr;
 }
@@ -52,11 +53,14 @@ void* run_thread(void* given) {
 // Such a pool only computes, and NumPy starts one whenever it is imported.
 bool is_part_of_blas(void* (*routine)(void*)) {
   Dl_info place{};
-  return ::dladdr(reinterpret_cast<void*>(routine), &place) != 0 && std::strstr(place.dli_fname, "openblas") != nullptr;
+  return ::dladdr(reinterpret_cast<void*>(routine), &place) != 0 &&
+         std::strstr(place.dli_fname, "openblas") != nullptr;
 }
 
 void on_forked() {
-  thread_state = {.is_inside = thread_state.is_inside, .is_main = true, .id = mixed(thread_state.id, thread_state.children) | 1U};
+  thread_state = {.is_inside = thread_state.is_inside,
+                  .is_main = true,
+                  .id = mixed(thread_state.id, thread_state.children) | 1U};
   main_thread = &thread_state;
 }
 
@@ -91,11 +95,14 @@ void become_main_thread() {
   thread.is_main = true;
 }
 
-INTERPOSE(int, pthread_create, pthread_t* thread, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument) {
+INTERPOSE(int, pthread_create, pthread_t* thread, const pthread_attr_t* attributes, void* (*routine)(void*),
+          void* argument) {
   ThreadState& parent = this_thread();
   if (!parent.is_inside && !is_part_of_blas(routine)) has_started_thread = true;
   auto* start = new ThreadStart{
-      routine, argument, {.is_inside = parent.is_inside, .id = mixed(parent.id, parent.is_inside ? 0 : ++parent.children) | 1U}};
+      routine,
+      argument,
+      {.is_inside = parent.is_inside, .id = mixed(parent.id, parent.is_inside ? 0 : ++parent.children) | 1U}};
   const int error = NEXT(pthread_create)(thread, attributes, run_thread, start);
   if (error != 0) delete start;
   return error;

@@ -1,5 +1,5 @@
-// What the library knows of the process and the thread that it is called in. It is loaded into wrapper scripts
-// too, and may be called before any constructor has run.
+// What the library knows of the process and the thread that it is called in. It is loaded into wrapper
+// scripts too, and may be called before any constructor has run.
 #pragma once
 
 #include <dlfcn.h>
@@ -45,8 +45,8 @@ inline std::uint64_t mixed(std::uint64_t one, std::uint64_t other) {
 
 inline std::uint64_t hash_of_text(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-// What the library leaves on the stack and in registers depends on timing, and would show in the program's unset
-// padding.
+// What the library leaves on the stack and in registers depends on timing, and would show in the program's
+// unset padding.
 template <std::size_t bytes>
 [[gnu::noinline, gnu::zero_call_used_regs("all")]] void scrub_stack() {
   std::array<char, bytes> below;
@@ -77,13 +77,13 @@ inline void* next_symbol(std::atomic<void*>& cache, const char* name) {
 }
 
 // Defines a function of the C library's. The headers may declare that name otherwise, so ours has another.
-#define INTERPOSE(type, name, ...)                          \
+#define INTERPOSE(type, name, ...)                           \
   extern "C" type interposed_##name(__VA_ARGS__) asm(#name); \
   extern "C" type interposed_##name(__VA_ARGS__)
 // The C library's own.
-#define NEXT(name)                                                                \
-  ([] {                                                                           \
-    static constinit std::atomic<void*> next = nullptr;                           \
+#define NEXT(name)                                                                   \
+  ([] {                                                                              \
+    static constinit std::atomic<void*> next = nullptr;                              \
     return reinterpret_cast<decltype(&interposed_##name)>(next_symbol(next, #name)); \
   }())
 

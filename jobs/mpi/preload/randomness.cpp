@@ -16,7 +16,8 @@ constinit std::array<std::atomic<bool>, 1024> were_random_devices{};
 bool is_random_device(int fd) {
   if (fd < 0 || fd >= std::ssize(were_random_devices) || !were_random_devices[fd]) return false;
   struct stat facts{};
-  return ::fstat(fd, &facts) == 0 && S_ISCHR(facts.st_mode) && (facts.st_rdev == makedev(1, 8) || facts.st_rdev == makedev(1, 9));
+  return ::fstat(fd, &facts) == 0 && S_ISCHR(facts.st_mode) &&
+         (facts.st_rdev == makedev(1, 8) || facts.st_rdev == makedev(1, 9));
 }
 
 bool draw_items(void* into, std::size_t size, std::size_t count, FILE* file) {
@@ -30,20 +31,24 @@ bool draw_random(void* into, std::size_t size) {
   if (state == nullptr) return false;
   const std::array<std::uint64_t, 3> nonce{this_thread().id, this_thread().draws++};
   return inside<2048>([&] {
-    return ::crypto_stream_xchacha20(static_cast<unsigned char*>(into), size, reinterpret_cast<const unsigned char*>(nonce.data()),
+    return ::crypto_stream_xchacha20(static_cast<unsigned char*>(into), size,
+                                     reinterpret_cast<const unsigned char*>(nonce.data()),
                                      state->welcome.seed.data()) == 0;
   });
 }
 
 void note_descriptor(int fd, const char* path) {
-  if (fd >= 0 && fd < std::ssize(were_random_devices)) were_random_devices[fd] = std::string_view(path).ends_with("random");
+  if (fd >= 0 && fd < std::ssize(were_random_devices))
+    were_random_devices[fd] = std::string_view(path).ends_with("random");
 }
 
 INTERPOSE(ssize_t, getrandom, void* into, std::size_t size, unsigned flags) {
   return draw_random(into, size) ? static_cast<ssize_t>(size) : NEXT(getrandom)(into, size, flags);
 }
 
-INTERPOSE(int, getentropy, void* into, std::size_t size) { return interposed_getrandom(into, size, 0) < 0 ? -1 : 0; }
+INTERPOSE(int, getentropy, void* into, std::size_t size) {
+  return interposed_getrandom(into, size, 0) < 0 ? -1 : 0;
+}
 
 INTERPOSE(void, arc4random_buf, void* into, std::size_t size) {
   if (!draw_random(into, size)) NEXT(arc4random_buf)(into, size);
@@ -66,7 +71,8 @@ extern "C" std::uint32_t random_device_value() asm("_ZNSt13random_device9_M_getv
 extern "C" std::uint32_t random_device_value() { return interposed_arc4random(); }
 
 INTERPOSE(ssize_t, read, int fd, void* into, std::size_t size) {
-  return is_random_device(fd) && draw_random(into, size) ? static_cast<ssize_t>(size) : NEXT(read)(fd, into, size);
+  return is_random_device(fd) && draw_random(into, size) ? static_cast<ssize_t>(size)
+                                                         : NEXT(read)(fd, into, size);
 }
 
 INTERPOSE(ssize_t, __read_chk, int fd, void* into, std::size_t size, std::size_t room) {
@@ -77,8 +83,11 @@ INTERPOSE(std::size_t, fread, void* into, std::size_t size, std::size_t count, F
   return draw_items(into, size, count, file) ? count : NEXT(fread)(into, size, count, file);
 }
 
-INTERPOSE(std::size_t, __fread_chk, void* into, std::size_t room, std::size_t size, std::size_t count, FILE* file) {
-  return size * count <= room && draw_items(into, size, count, file) ? count : NEXT(__fread_chk)(into, room, size, count, file);
+INTERPOSE(std::size_t, __fread_chk, void* into, std::size_t room, std::size_t size, std::size_t count,
+          FILE* file) {
+  return size * count <= room && draw_items(into, size, count, file)
+             ? count
+             : NEXT(__fread_chk)(into, room, size, count, file);
 }
 
 }  // namespace warmgrid::mpi

@@ -1,4 +1,5 @@
-// A worker's random bytes come from a secret seed of its rank's, so a rerun draws the same and none is logged.
+// A worker's random bytes come from a secret seed of its rank's, so a rerun draws the same and none is
+// logged.
 #pragma once
 
 #include <cstddef>

@@ -21,7 +21,7 @@ using Progress = link::TlsSession::Progress;
 
 constexpr std::uint64_t hub_event = UINT64_MAX;  // a link's has its slot
 constexpr std::uint64_t interruption_event = UINT64_MAX - 1;
-constexpr std::size_t write_bytes = 48 << 10;    // worth a system call
+constexpr std::size_t write_bytes = 48 << 10;  // worth a system call
 constexpr std::size_t most_unsent = 128 << 10;
 constexpr int dead_link_milliseconds = 5000;
 
@@ -45,7 +45,8 @@ Sockets::Link::~Link() {
 
 Progress Sockets::Link::secure(const Secret& key) {
   if (!tls)
-    tls.emplace(socket_, link::TlsSession::Keys{is_caller_ ? "rank" : "", [key](std::string_view) { return key; }},
+    tls.emplace(socket_,
+                link::TlsSession::Keys{is_caller_ ? "rank" : "", [key](std::string_view) { return key; }},
                 sizeof(FragmentHead) + fragment_bytes);
   const Progress progress = tls->secure();
   return tls->flush() ? progress : Progress::ended;
@@ -87,7 +88,9 @@ void Sockets::read_hub(const OnPacket& on_packet) {
   const ssize_t size = ::recv(hub_fd, chunk.data(), chunk.size(), MSG_DONTWAIT);
   if (size == 0 || (size < 0 && errno != EINTR && errno != EAGAIN)) lose_hub();
   from_hub_.append(chunk.data(), std::max<ssize_t>(size, 0));
-  take_frames(from_hub_, [&](const PacketFrame&, std::string_view head, std::string_view body) { on_packet(head, body); });
+  take_frames(from_hub_, [&](const PacketFrame&, std::string_view head, std::string_view body) {
+    on_packet(head, body);
+  });
 }
 
 void Sockets::to_link(Slot slot, std::string_view head, std::string_view body) {
@@ -127,13 +130,15 @@ void Sockets::flush(Endpoint& endpoint) {
 void Sockets::read_link(Slot slot, Endpoint& endpoint) {
   Link& link = *links_.at(slot);
   Progress progress = Progress::done;
-  for (std::string_view frame; (progress = link.tls->read(frame)) == Progress::done;) endpoint.on_frame(slot, frame);
+  for (std::string_view frame; (progress = link.tls->read(frame)) == Progress::done;)
+    endpoint.on_frame(slot, frame);
   link.is_broken |= progress == Progress::ended;
   if (link.is_broken) unflushed_.insert(slot);
 }
 
 void Sockets::wait(Events& events, int milliseconds) const {
-  events.count = std::max(::epoll_wait(events_, events.all.data(), static_cast<int>(events.all.size()), milliseconds), 0);
+  events.count = std::max(
+      ::epoll_wait(events_, events.all.data(), static_cast<int>(events.all.size()), milliseconds), 0);
 }
 
 void Sockets::interrupt() const { ::eventfd_write(interruption_, 1); }
@@ -163,7 +168,8 @@ void Sockets::take_sockets() {
     LinkNote note{};
     iovec data{&note, sizeof note};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-    msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+    msghdr message{
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
     const ssize_t size = ::recvmsg(links_fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size == 0 || (size < 0 && errno != EAGAIN)) watch(handshakes_, EPOLL_CTL_DEL, links_fd, hub_event);
     if (size <= 0) return;
@@ -172,7 +178,8 @@ void Sockets::take_sockets() {
     std::memcpy(&socket, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof socket);
     socket = lifted(socket);
     ::fcntl(socket, F_SETFL, O_NONBLOCK);
-    ::setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &dead_link_milliseconds, sizeof dead_link_milliseconds);
+    ::setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &dead_link_milliseconds,
+                 sizeof dead_link_milliseconds);
     close_link(unsecured_, note.other, handshakes_);
     unsecured_[note.other] = std::make_unique<Link>(socket, note.is_caller != 0);
     epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.u64 = note.other}};
@@ -183,13 +190,16 @@ void Sockets::take_sockets() {
 // A socket may come before the news of the rank at its other end.
 bool Sockets::shake_hands(Endpoint& endpoint) {
   Events events;
-  if (::epoll_wait(handshakes_, events.all.data(), static_cast<int>(events.all.size()), 0) > 0) take_sockets();
+  if (::epoll_wait(handshakes_, events.all.data(), static_cast<int>(events.all.size()), 0) > 0)
+    take_sockets();
   bool has_opened = false;
   for (auto next = unsecured_.begin(); next != unsecured_.end();) {
     const Slot slot = next->first;
     Link& link = *next++->second;
     const Member* member = endpoint.member(slot);
-    const Progress progress = member != nullptr ? link.secure(member->key) : link.tls ? Progress::ended : Progress::waits;
+    const Progress progress = member != nullptr ? link.secure(member->key)
+                              : link.tls        ? Progress::ended
+                                                : Progress::waits;
     if (progress == Progress::ended) close_link(unsecured_, slot, handshakes_);
     if (progress != Progress::done) continue;
     watch(handshakes_, EPOLL_CTL_DEL, link.socket(), slot);

@@ -82,7 +82,7 @@ std::int64_t Buffer::items_a_call() const { return INT_MAX / item_bytes_; }
 std::string_view Buffer::pack(std::string& storage) const {
   constexpr std::size_t used = 10;
   static const std::array padded{MPI_LONG_DOUBLE, MPI_LONG_DOUBLE_INT, MPI_C_LONG_DOUBLE_COMPLEX,
-                          MPI_CXX_LONG_DOUBLE_COMPLEX};
+                                 MPI_CXX_LONG_DOUBLE_COMPLEX};
   const std::string_view bytes = pack_as_it_is(storage);
   if (LDBL_MANT_DIG != 64 || item_bytes_ < 16 || std::ranges::count(padded, type_) == 0) return bytes;
   storage = std::string(bytes);
@@ -99,7 +99,8 @@ std::string_view Buffer::pack_as_it_is(std::string& storage) const {
     const Buffer piece = part(first, std::min(items_a_call(), count_ - first));
     int position = 0;
     piece.with_address([&](char* at, int count, MPI_Datatype type) {
-      return REAL(Pack)(at, count, type, storage.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position, MPI_COMM_SELF);
+      return REAL(Pack)(at, count, type, storage.data() + first * item_bytes_,
+                        static_cast<int>(piece.bytes()), &position, MPI_COMM_SELF);
     });
   }
   return storage;
@@ -113,7 +114,8 @@ void Buffer::unpack(std::string_view bytes) const {
     const Buffer piece = part(first, std::min(items_a_call(), whole - first));
     int position = 0;
     piece.with_address([&](char* at, int count, MPI_Datatype type) {
-      return REAL(Unpack)(bytes.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position, at, count, type, MPI_COMM_SELF);
+      return REAL(Unpack)(bytes.data() + first * item_bytes_, static_cast<int>(piece.bytes()), &position, at,
+                          count, type, MPI_COMM_SELF);
     });
   }
   bytes.remove_prefix(whole * item_bytes_);

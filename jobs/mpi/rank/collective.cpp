@@ -25,17 +25,20 @@ void broadcast(Schedule& schedule, void* at, Count count, MPI_Datatype type, int
 }
 
 // A gather, or its reverse. Each block crosses the root's line once whatever the route, so it goes straight.
-void around_root(Schedule& schedule, bool gathers, int root, const Blocks& blocks, const void* own, std::int64_t count,
-                 MPI_Datatype type) {
+void around_root(Schedule& schedule, bool gathers, int root, const Blocks& blocks, const void* own,
+                 std::int64_t count, MPI_Datatype type) {
   const Communicator& comm = schedule.comm;
   const Role role = role_in(comm, root);
   if (role == Role::other)
-    gathers ? schedule.send(comm.partners()[root], {own, count, type}) : schedule.receive(comm.partners()[root], {own, count, type});
+    gathers ? schedule.send(comm.partners()[root], {own, count, type})
+            : schedule.receive(comm.partners()[root], {own, count, type});
   for (int rank = 0; role == Role::root && rank < std::ssize(comm.partners()); ++rank) {
     if (comm.is_inter() || rank != root)
-      gathers ? schedule.receive(comm.partners()[rank], blocks(rank)) : schedule.send(comm.partners()[rank], blocks(rank));
+      gathers ? schedule.receive(comm.partners()[rank], blocks(rank))
+              : schedule.send(comm.partners()[rank], blocks(rank));
     else if (own != MPI_IN_PLACE)
-      gathers ? schedule.copy({own, count, type}, blocks(root)) : schedule.copy(blocks(root), {own, count, type});
+      gathers ? schedule.copy({own, count, type}, blocks(root))
+              : schedule.copy(blocks(root), {own, count, type});
   }
 }
 
@@ -52,58 +55,61 @@ void exchange(Schedule& schedule, const Blocks& out, const Blocks& in) {
   }
 }
 
-void gather_to_all(Schedule& schedule, const void* out, std::int64_t count, MPI_Datatype type, const Blocks& blocks) {
-  if (schedule.comm.is_inter()) return exchange(schedule, [&](int) { return Buffer(out, count, type); }, blocks);
+void gather_to_all(Schedule& schedule, const void* out, std::int64_t count, MPI_Datatype type,
+                   const Blocks& blocks) {
+  if (schedule.comm.is_inter())
+    return exchange(schedule, [&](int) { return Buffer(out, count, type); }, blocks);
   if (out != MPI_IN_PLACE) schedule.copy({out, count, type}, blocks(schedule.comm.rank));
   plan_allgather(schedule, schedule.comm.members, blocks);
 }
 
 template <class Count, class>
-void gather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
-            MPI_Datatype in_type, int root) {
+void gather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+            Count in_count, MPI_Datatype in_type, int root) {
   around_root(schedule, true, root, even_blocks(in, in_count, in_type), out, out_count, out_type);
 }
 
 template <class Count, class Start>
-void gatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
-             const Start* starts, MPI_Datatype in_type, int root) {
+void gatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+             const Count* counts, const Start* starts, MPI_Datatype in_type, int root) {
   around_root(schedule, true, root, uneven_blocks(in, counts, starts, in_type), out, out_count, out_type);
 }
 
 template <class Count, class>
-void scatter(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
-             MPI_Datatype in_type, int root) {
+void scatter(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+             Count in_count, MPI_Datatype in_type, int root) {
   around_root(schedule, false, root, even_blocks(out, out_count, out_type), in, in_count, in_type);
 }
 
 template <class Count, class Start>
-void scatterv(Schedule& schedule, const void* out, const Count* counts, const Start* starts, MPI_Datatype out_type, void* in,
-              Count in_count, MPI_Datatype in_type, int root) {
+void scatterv(Schedule& schedule, const void* out, const Count* counts, const Start* starts,
+              MPI_Datatype out_type, void* in, Count in_count, MPI_Datatype in_type, int root) {
   around_root(schedule, false, root, uneven_blocks(out, counts, starts, out_type), in, in_count, in_type);
 }
 
 template <class Count, class>
-void allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
-               MPI_Datatype in_type) {
+void allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+               Count in_count, MPI_Datatype in_type) {
   gather_to_all(schedule, out, out_count, out_type, even_blocks(in, in_count, in_type));
 }
 
 template <class Count, class Start>
-void allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
-                const Start* starts, MPI_Datatype in_type) {
+void allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+                const Count* counts, const Start* starts, MPI_Datatype in_type) {
   gather_to_all(schedule, out, out_count, out_type, uneven_blocks(in, counts, starts, in_type));
 }
 
 template <class Count, class>
-void alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count,
-              MPI_Datatype in_type) {
+void alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+              Count in_count, MPI_Datatype in_type) {
   const Blocks into = even_blocks(in, in_count, in_type);
   exchange(schedule, out == MPI_IN_PLACE ? into : even_blocks(out, out_count, out_type), into);
 }
 
 template <class Count, class Start>
-void alltoallv(Schedule& schedule, const void* out, const Count* out_counts, const Start* out_starts, MPI_Datatype out_type,
-               void* in, const Count* in_counts, const Start* in_starts, MPI_Datatype in_type) {
+void alltoallv(Schedule& schedule, const void* out, const Count* out_counts, const Start* out_starts,
+               MPI_Datatype out_type, void* in, const Count* in_counts, const Start* in_starts,
+               MPI_Datatype in_type) {
   const Blocks into = uneven_blocks(in, in_counts, in_starts, in_type);
   exchange(schedule, out == MPI_IN_PLACE ? into : uneven_blocks(out, out_counts, out_starts, out_type), into);
 }
@@ -112,7 +118,7 @@ template <class Count, class Offset>
 void alltoallw(Schedule& schedule, const void* out, const Count* out_counts, const Offset* out_offsets,
                const MPI_Datatype* out_types, void* in, const Count* in_counts, const Offset* in_offsets,
                const MPI_Datatype* in_types) {
-  #ifdef OPEN_MPI
+#ifdef OPEN_MPI
   std::array<std::vector<MPI_Datatype>, 2> converted_types;
   if (const FortranTypes& given = fortran_types(); given.received != nullptr) {
     for (int rank = 0; rank < std::ssize(schedule.comm.partners()); ++rank) {
@@ -124,13 +130,15 @@ void alltoallw(Schedule& schedule, const void* out, const Count* out_counts, con
   }
 #endif
   const Blocks into = typed_blocks(in, in_counts, in_offsets, in_types);
-  exchange(schedule, out == MPI_IN_PLACE ? into : typed_blocks(out, out_counts, out_offsets, out_types), into);
+  exchange(schedule, out == MPI_IN_PLACE ? into : typed_blocks(out, out_counts, out_offsets, out_types),
+           into);
 }
 
 }  // namespace
 
 Role role_in(const Communicator& comm, int root) {
-  if (comm.is_inter() && (root == MPI_ROOT || root == MPI_PROC_NULL)) return root == MPI_ROOT ? Role::root : Role::none;
+  if (comm.is_inter() && (root == MPI_ROOT || root == MPI_PROC_NULL))
+    return root == MPI_ROOT ? Role::root : Role::none;
   comm.check_rank(root, MPI_ERR_ROOT);
   return !comm.is_inter() && root == comm.rank ? Role::root : Role::other;
 }
@@ -165,8 +173,10 @@ void plan_allgather(Schedule& schedule, const Group& group, const Blocks& blocks
   const int own = own_position_in(group);
   for (int distance = 1; distance < size; distance *= 2) {
     const int count = std::min(distance, size - distance);
-    for (int i = 0; i < count; ++i) schedule.send(group[(own + size - distance) % size], blocks((own + i) % size));
-    for (int i = 0; i < count; ++i) schedule.receive(group[(own + distance) % size], blocks((own + distance + i) % size));
+    for (int i = 0; i < count; ++i)
+      schedule.send(group[(own + size - distance) % size], blocks((own + i) % size));
+    for (int i = 0; i < count; ++i)
+      schedule.receive(group[(own + distance) % size], blocks((own + distance + i) % size));
   }
 }
 

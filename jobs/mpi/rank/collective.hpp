@@ -19,7 +19,9 @@ Blocks uneven_blocks(const void* at, const Count* counts, const Start* starts, M
 
 template <class Count, class Offset>
 Blocks typed_blocks(const void* at, const Count* counts, const Offset* offsets, const MPI_Datatype* types) {
-  return [=](int rank) { return Buffer(static_cast<const char*>(at) + offsets[rank], counts[rank], types[rank]); };
+  return [=](int rank) {
+    return Buffer(static_cast<const char*>(at) + offsets[rank], counts[rank], types[rank]);
+  };
 }
 
 // These three involve the ranks of `group` alone.

@@ -48,10 +48,12 @@ MPI_Comm split(MPI_Comm parent, int colour, int key, Topology topology) {
   const std::shared_ptr<Communicator> among = the_rank().communicators.at(parent);
   Communicator made = divided(among, colour, key);
   made.topology = std::move(topology);
-  return colour == MPI_UNDEFINED || made.is_inter() != among->is_inter() ? MPI_COMM_NULL : adopt(parent, std::move(made));
+  return colour == MPI_UNDEFINED || made.is_inter() != among->is_inter() ? MPI_COMM_NULL
+                                                                         : adopt(parent, std::move(made));
 }
 
-TAKE_OVER(Intercomm_create, MPI_Comm comm, int leader, MPI_Comm bridge, int other_leader, int tag, MPI_Comm* made) {
+TAKE_OVER(Intercomm_create, MPI_Comm comm, int leader, MPI_Comm bridge, int other_leader, int tag,
+          MPI_Comm* made) {
   return guarded(comm, [&] {
     Schedule schedule(comm);
     Communicator& local = schedule.comm;
@@ -70,9 +72,10 @@ TAKE_OVER(Intercomm_create, MPI_Comm comm, int leader, MPI_Comm bridge, int othe
     }
     plan_broadcast(schedule, local.members, leader, Buffer::of(&other, 1));
     schedule.run();
-    const Group remote(other.members.begin(), other.members.begin() + std::min<std::uint64_t>(other.size, most_ranks));
-    require(std::ranges::all_of(remote, [](int rank) { return rank >= 0 && rank < the_rank().line.size(); }), MPI_ERR_COMM,
-            "the other group has a rank that the job has not");
+    const Group remote(other.members.begin(),
+                       other.members.begin() + std::min<std::uint64_t>(other.size, most_ranks));
+    require(std::ranges::all_of(remote, [](int rank) { return rank >= 0 && rank < the_rank().line.size(); }),
+            MPI_ERR_COMM, "the other group has a rank that the job has not");
     *made = adopt(comm, {.members = local.members, .context = own.context + other.context, .remote = remote});
   });
 }
@@ -81,7 +84,8 @@ TAKE_OVER(Intercomm_merge, MPI_Comm comm, int high, MPI_Comm* made) {
   return guarded(comm, [&] {
     const std::shared_ptr<Communicator> both = the_rank().communicators.at(comm);
     require(both->is_inter(), MPI_ERR_COMM, "the call is for an intercommunicator");
-    const auto all = std::make_shared<Communicator>(Communicator{.members = both->everyone(), .context = both->next_context()});
+    const auto all = std::make_shared<Communicator>(
+        Communicator{.members = both->everyone(), .context = both->next_context()});
     *made = adopt(comm, divided(all, 0, high != 0 ? 1 : 0));
   });
 }
@@ -134,14 +138,19 @@ TAKE_OVER(Comm_create, MPI_Comm comm, MPI_Group handle, MPI_Comm* made) {
   return guarded(comm, [&] {
     const Group& group = the_rank().groups.at(handle);
     const int position = own_position_in(group);
-    *made = split(comm, position == MPI_UNDEFINED ? position : communicator(comm).is_inter() ? 0 : group[0], position);
+    *made = split(comm,
+                  position == MPI_UNDEFINED       ? position
+                  : communicator(comm).is_inter() ? 0
+                                                  : group[0],
+                  position);
   });
 }
 
 TAKE_OVER(Comm_create_group, MPI_Comm comm, MPI_Group handle, int tag, MPI_Comm* made) {
   return guarded(comm, [&] {
     const Group& group = the_rank().groups.at(handle);
-    const std::uint64_t call = mixed(mixed(~communicator(comm).context, tag), hash_of_text(bytes_of_all(group)));
+    const std::uint64_t call =
+        mixed(mixed(~communicator(comm).context, tag), hash_of_text(bytes_of_all(group)));
     *made = own_position_in(group) == MPI_UNDEFINED
                 ? MPI_COMM_NULL
                 : adopt(comm, {.members = group, .context = mixed(call, ++the_rank().groups_formed[call])});

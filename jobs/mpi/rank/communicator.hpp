@@ -38,8 +38,8 @@ struct Communicator {
   Group remote = {};  // of an intercommunicator
   std::uint64_t collective_calls = 0;
 
-  // Each collective call has one of its own, and so has each communicator that it makes. They are 64-bit hashes, so
-  // that the ranks need not agree on one that is unused.
+  // Each collective call has one of its own, and so has each communicator that it makes. They are 64-bit
+  // hashes, so that the ranks need not agree on one that is unused.
   std::uint64_t next_context() { return mixed(context, ++collective_calls); }
 
   [[nodiscard]] int size() const { return static_cast<int>(members.size()); }
@@ -56,7 +56,9 @@ struct Communicator {
   void check_rank(int other, int code = MPI_ERR_RANK) const {
     require(other >= 0 && other < std::ssize(partners()), code, "a rank is outside the communicator");
   }
-  void require_intra() const { require(!is_inter(), MPI_ERR_COMM, "the call is not for an intercommunicator"); }
+  void require_intra() const {
+    require(!is_inter(), MPI_ERR_COMM, "the call is not for an intercommunicator");
+  }
 };
 
 // Collective over `parent`. Those who give the same colour get one communicator, in the order of their keys.

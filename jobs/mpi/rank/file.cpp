@@ -22,17 +22,20 @@ struct Opened {
 
 // Only what came with the job can be the same file on a peer.
 bool is_unchanged(const std::string& name, const struct stat& facts) {
-  const bool is_the_systems = std::ranges::any_of(std::array{"/usr/", "/etc/", "/proc/", "/sys/", "/dev/", "/lib", "/bin/"},
-                                                  [&](const char* folder) { return name.starts_with(folder); });
-  return !is_the_systems && facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec <= shared_state()->sent_at;
+  const bool is_the_systems =
+      std::ranges::any_of(std::array{"/usr/", "/etc/", "/proc/", "/sys/", "/dev/", "/lib", "/bin/"},
+                          [&](const char* folder) { return name.starts_with(folder); });
+  return !is_the_systems &&
+         facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec <= shared_state()->sent_at;
 }
 
 }  // namespace
 
 Mistake file_mistake(int error, const std::string& name) {
-  const std::map<int, int> classes{{ENOENT, MPI_ERR_NO_SUCH_FILE}, {EEXIST, MPI_ERR_FILE_EXISTS}, {EACCES, MPI_ERR_ACCESS},
-                                   {EBADF, MPI_ERR_ACCESS}, {ENOSPC, MPI_ERR_NO_SPACE}, {EDQUOT, MPI_ERR_QUOTA},
-                                   {EROFS, MPI_ERR_READ_ONLY}, {EISDIR, MPI_ERR_BAD_FILE}, {ENAMETOOLONG, MPI_ERR_BAD_FILE}};
+  const std::map<int, int> classes{
+      {ENOENT, MPI_ERR_NO_SUCH_FILE}, {EEXIST, MPI_ERR_FILE_EXISTS}, {EACCES, MPI_ERR_ACCESS},
+      {EBADF, MPI_ERR_ACCESS},        {ENOSPC, MPI_ERR_NO_SPACE},    {EDQUOT, MPI_ERR_QUOTA},
+      {EROFS, MPI_ERR_READ_ONLY},     {EISDIR, MPI_ERR_BAD_FILE},    {ENAMETOOLONG, MPI_ERR_BAD_FILE}};
   return {classes.contains(error) ? classes.at(error) : MPI_ERR_IO, name + ": " + std::strerror(error)};
 }
 
@@ -47,35 +50,41 @@ FileResult File::checked(FileResult result) const {
 
 int File::open_here() const {
   int flags = (mode & MPI_MODE_RDONLY) != 0 ? O_RDONLY : (mode & MPI_MODE_WRONLY) != 0 ? O_WRONLY : O_RDWR;
-flags |= ((mode & MPI_MODE_CREATE) != 0 ? O_CREAT : 0) | ((mode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
-note_opening(name_.c_str(), flags);
+  flags |= ((mode & MPI_MODE_CREATE) != 0 ? O_CREAT : 0) | ((mode & MPI_MODE_EXCL) != 0 ? O_EXCL : 0);
+  note_opening(name_.c_str(), flags);
   return ::open(name_.c_str(), flags | O_CLOEXEC, 0666);
 }
 
 File::File(const std::shared_ptr<Communicator>& parent, std::string name, int given_mode)
-    : comm(std::make_shared<Communicator>(Communicator{parent->members, parent->rank, parent->next_context()})),
+    : comm(std::make_shared<Communicator>(
+          Communicator{parent->members, parent->rank, parent->next_context()})),
       mode(given_mode),
       name_(std::move(name)),
       id_(comm->context) {
   parent->require_intra();
   const int access = mode & (MPI_MODE_RDONLY | MPI_MODE_WRONLY | MPI_MODE_RDWR);
-  require(std::has_single_bit<unsigned>(access) && (access != MPI_MODE_RDONLY || (mode & (MPI_MODE_CREATE | MPI_MODE_EXCL)) == 0),
+  require(std::has_single_bit<unsigned>(access) &&
+              (access != MPI_MODE_RDONLY || (mode & (MPI_MODE_CREATE | MPI_MODE_EXCL)) == 0),
           MPI_ERR_AMODE, "the access mode contradicts itself");
   Line& line = the_rank().line;
   const int holder = position_in(comm->members, 0);
   if (holder == MPI_UNDEFINED && comm->size() > 1 && access != MPI_MODE_RDONLY)
-    stop_job(1, "opened " + name_ + " for writing with other workers but without rank 0, which --resilient does not support");
+    stop_job(1, "opened " + name_ +
+                    " for writing with other workers but without rank 0, which --resilient does not support");
   is_here_ = holder == MPI_UNDEFINED || line.rank() == 0;
   meet(comm);
   int fd = is_here_ ? open_here() : -1;
   Opened opened{.error = is_here_ && fd < 0 ? errno : 0};
   struct stat facts{};
   if (::fstat(fd, &facts) == 0) opened = {0, facts.st_size, line.rank() == 0 && is_unchanged(name_, facts)};
-  const auto keep = [&] { return line.with_files([&](FileServer& files) { return files.add(id_, fd), true; }); };
+  const auto keep = [&] {
+    return line.with_files([&](FileServer& files) { return files.add(id_, fd), true; });
+  };
   reads_here_ = fd >= 0 && keep();
   if (holder != MPI_UNDEFINED) opened = gathered(comm, opened)[holder];
   checked(-opened.error);
-  if (!is_here_ && access == MPI_MODE_RDONLY && opened.is_unchanged != 0 && ::stat(name_.c_str(), &facts) == 0 && facts.st_size == opened.size) {
+  if (!is_here_ && access == MPI_MODE_RDONLY && opened.is_unchanged != 0 &&
+      ::stat(name_.c_str(), &facts) == 0 && facts.st_size == opened.size) {
     fd = open_here();
     reads_here_ = fd >= 0 && keep();
   }
@@ -96,12 +105,16 @@ void File::collect(std::deque<Reply>& replies, std::size_t left, const OnReply& 
   for (; replies.size() > left; replies.pop_front()) {
     const Reply& reply = replies.front();
     if (reply.receive) the_rank().matcher.await(*reply.receive);
-    const std::string_view bytes = std::string_view(reply.bytes).substr(0, reply.receive ? reply.receive->matched->total : reply.bytes.size());
-    on_reply(items_in<FileResult>(bytes.substr(0, sizeof(FileResult))).at(0), bytes.substr(sizeof(FileResult)));
+    const std::string_view bytes =
+        std::string_view(reply.bytes)
+            .substr(0, reply.receive ? reply.receive->matched->total : reply.bytes.size());
+    on_reply(items_in<FileResult>(bytes.substr(0, sizeof(FileResult))).at(0),
+             bytes.substr(sizeof(FileResult)));
   }
 }
 
-void File::request(FileRequest head, std::string_view data, std::deque<Reply>& replies, const OnReply& on_reply) {
+void File::request(FileRequest head, std::string_view data, std::deque<Reply>& replies,
+                   const OnReply& on_reply) {
   head.file = id_;
   const std::string bytes = std::string(bytes_of(head)).append(data);
   Reply& reply = replies.emplace_back();
@@ -109,7 +122,8 @@ void File::request(FileRequest head, std::string_view data, std::deque<Reply>& r
     reply.bytes = the_rank().line.with_files([&](FileServer& files) { return files.answer(bytes); });
   } else {
     reply.bytes.resize(sizeof(FileResult) + (head.what == FileRequest::read ? head.bytes : 0));
-    reply.receive = the_rank().matcher.post({file_reply_context, 0, 0}, Buffer::of(reply.bytes.data(), reply.bytes.size()));
+    reply.receive = the_rank().matcher.post({file_reply_context, 0, 0},
+                                            Buffer::of(reply.bytes.data(), reply.bytes.size()));
     the_rank().matcher.send(0, file_request_context, 0, Buffer::of(bytes.data(), bytes.size()));
   }
   collect(replies, reply.receive ? most_unanswered : 0, on_reply);
@@ -117,7 +131,9 @@ void File::request(FileRequest head, std::string_view data, std::deque<Reply>& r
 
 FileResult File::ask(FileRequest::What what, std::int64_t number) {
   if (what == FileRequest::move_pointer && comm->size() > 1 && position_in(comm->members, 0) == MPI_UNDEFINED)
-    stop_job(1, "used the shared pointer of a file that rank 0 has not opened, which --resilient does not support");
+    stop_job(
+        1,
+        "used the shared pointer of a file that rank 0 has not opened, which --resilient does not support");
   FileResult answer = 0;
   const OnReply on_reply = [&](FileResult result, std::string_view) { answer = result; };
   std::deque<Reply> replies;
@@ -149,10 +165,14 @@ std::int64_t File::read(std::int64_t offset, const Buffer& buffer) {
     done += static_cast<std::int64_t>(data.copy(into + done, buffer.bytes() - done));
   };
   std::deque<Reply> replies;
-  view.for_each_stretch(offset * view.unit_bytes(), static_cast<std::int64_t>(buffer.bytes()), [&](std::int64_t place, std::int64_t bytes) {
-    for (std::int64_t at = 0; at < bytes; at += most_file_bytes)
-      request({.what = FileRequest::read, .offset = place + at, .bytes = std::min(bytes - at, most_file_bytes)}, {}, replies, on_reply);
-  });
+  view.for_each_stretch(offset * view.unit_bytes(), static_cast<std::int64_t>(buffer.bytes()),
+                        [&](std::int64_t place, std::int64_t bytes) {
+                          for (std::int64_t at = 0; at < bytes; at += most_file_bytes)
+                            request({.what = FileRequest::read,
+                                     .offset = place + at,
+                                     .bytes = std::min(bytes - at, most_file_bytes)},
+                                    {}, replies, on_reply);
+                        });
   collect(replies, 0, on_reply);
   checked(worst);
   buffer.unpack(std::string_view(storage).substr(0, done));
@@ -165,11 +185,13 @@ std::int64_t File::write(std::int64_t offset, const Buffer& buffer) {
   FileResult worst = 0;
   const OnReply on_reply = [&](FileResult result, std::string_view) { worst = std::min(worst, result); };
   std::deque<Reply> replies;
-  view.for_each_stretch(offset * view.unit_bytes(), std::ssize(rest), [&](std::int64_t place, std::int64_t bytes) {
-    for (std::int64_t at = 0; at < bytes; at += most_file_bytes)
-      request({.what = FileRequest::write, .offset = place + at}, rest.substr(at, std::min(bytes - at, most_file_bytes)), replies, on_reply);
-    rest.remove_prefix(bytes);
-  });
+  view.for_each_stretch(
+      offset * view.unit_bytes(), std::ssize(rest), [&](std::int64_t place, std::int64_t bytes) {
+        for (std::int64_t at = 0; at < bytes; at += most_file_bytes)
+          request({.what = FileRequest::write, .offset = place + at},
+                  rest.substr(at, std::min(bytes - at, most_file_bytes)), replies, on_reply);
+        rest.remove_prefix(bytes);
+      });
   collect(replies, 0, on_reply);
   checked(worst);
   return static_cast<std::int64_t>(buffer.bytes());

@@ -1,8 +1,9 @@
 // A file that is open for MPI-IO.
 //
-// If rank 0 is among those that open it, it is rank 0's file, and the others send their reads and writes there as
-// messages. They are then replayed like any others, so each write happens once. A worker reads its own copy if the
-// file has not changed since the job began, and a worker that is alone uses its own copy for everything.
+// If rank 0 is among those that open it, it is rank 0's file, and the others send their reads and writes
+// there as messages. They are then replayed like any others, so each write happens once. A worker reads its
+// own copy if the file has not changed since the job began, and a worker that is alone uses its own copy for
+// everything.
 #pragma once
 
 #include "jobs/mpi/rank/file_view.hpp"
@@ -44,7 +45,7 @@ class File {
 
   std::string name_;
   std::uint64_t id_;
-  bool is_here_ = false;    // all is done in this process
+  bool is_here_ = false;  // all is done in this process
   bool reads_here_ = false;
 };
 

@@ -50,8 +50,9 @@ std::int64_t offset_for(File& file, Place place, std::int64_t units) {
   if (place == Place::own_pointer) return file.pointer;
   if (place == Place::shared_pointer) return file.ask(FileRequest::move_pointer, units);
   const std::vector<std::int64_t> all = gathered(file.comm, units);
-  return std::accumulate(all.begin(), all.begin() + file.comm->rank,
-                         file.ask_together(FileRequest::move_pointer, std::accumulate(all.begin(), all.end(), std::int64_t{0})));
+  return std::accumulate(
+      all.begin(), all.begin() + file.comm->rank,
+      file.ask_together(FileRequest::move_pointer, std::accumulate(all.begin(), all.end(), std::int64_t{0})));
 }
 
 // The forms of a read or a write. `Offset` is there if the place is given.
@@ -64,18 +65,23 @@ struct Transfer {
     if (place == Place::own_pointer) file.pointer += bytes / file.view.unit_bytes();
     return bytes;
   }
-  static int blocking(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type, MPI_Status* status) {
-    return with_file(handle, [&](File& file) { set_status(status, 0, 0, move(file, given..., {at, count, type})); });
+  static int blocking(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type,
+                      MPI_Status* status) {
+    return with_file(handle,
+                     [&](File& file) { set_status(status, 0, 0, move(file, given..., {at, count, type})); });
   }
   // Many programs count on it to order the ranks, as the usual libraries do.
-  static int together(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type, MPI_Status* status) {
+  static int together(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type,
+                      MPI_Status* status) {
     const int code = blocking(handle, given..., at, count, type, status);
     if (find_file(handle) != nullptr && writes) meet(find_file(handle)->comm);
     return code;
   }
-  static int immediate(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type, MPI_Request* request) {
+  static int immediate(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type,
+                       MPI_Request* request) {
     return with_file(handle, [&](File& file) {
-      *request = the_rank().requests.add({.file_bytes = static_cast<std::uint64_t>(move(file, given..., {at, count, type}))});
+      *request = the_rank().requests.add(
+          {.file_bytes = static_cast<std::uint64_t>(move(file, given..., {at, count, type}))});
     });
   }
   static int begin(MPI_File handle, Offset... given, void* at, Count count, MPI_Datatype type) {
@@ -88,7 +94,10 @@ int end_transfer(MPI_File handle, void*, MPI_Status* status) {
 }
 
 std::int64_t sought(File& file, std::int64_t now, MPI_Offset offset, int whence) {
-  const std::int64_t from = whence == MPI_SEEK_SET ? 0 : whence == MPI_SEEK_CUR ? now : file.view.units_before(file.ask(FileRequest::get_size));
+  const std::int64_t from = whence == MPI_SEEK_SET ? 0
+                            : whence == MPI_SEEK_CUR
+                                ? now
+                                : file.view.units_before(file.ask(FileRequest::get_size));
   require(from + offset >= 0, MPI_ERR_ARG, "the position is before the view");
   return from + offset;
 }
@@ -101,26 +110,26 @@ MPI_Datatype copy_of(const Buffer& holder) {
 
 }  // namespace
 
-#define BIND_TRANSFER(name, form, writes, place, ...)                               \
+#define BIND_TRANSFER(name, form, writes, place, ...)                                     \
   BIND(File_##name, Transfer<writes, Place::place, int __VA_OPT__(, ) __VA_ARGS__>::form) \
   BIND(File_##name##_c, Transfer<writes, Place::place, MPI_Count __VA_OPT__(, ) __VA_ARGS__>::form)
-#define BIND_TRANSFERS(verb, writes)                                      \
-  BIND_TRANSFER(verb, blocking, writes, own_pointer)                      \
-  BIND_TRANSFER(verb##_all, together, writes, own_pointer)                \
-  BIND_TRANSFER(verb##_all_begin, begin, writes, own_pointer)             \
-  BIND_TRANSFER(i##verb, immediate, writes, own_pointer)                  \
-  BIND_TRANSFER(i##verb##_all, immediate, writes, own_pointer)            \
-  BIND_TRANSFER(verb##_at, blocking, writes, given, MPI_Offset)           \
-  BIND_TRANSFER(verb##_at_all, together, writes, given, MPI_Offset)       \
-  BIND_TRANSFER(verb##_at_all_begin, begin, writes, given, MPI_Offset)    \
-  BIND_TRANSFER(i##verb##_at, immediate, writes, given, MPI_Offset)       \
-  BIND_TRANSFER(i##verb##_at_all, immediate, writes, given, MPI_Offset)   \
-  BIND_TRANSFER(verb##_shared, blocking, writes, shared_pointer)          \
-  BIND_TRANSFER(i##verb##_shared, immediate, writes, shared_pointer)      \
-  BIND_TRANSFER(verb##_ordered, together, writes, ordered)                \
-  BIND_TRANSFER(verb##_ordered_begin, begin, writes, ordered)             \
-  BIND(File_##verb##_all_end, end_transfer)                               \
-  BIND(File_##verb##_at_all_end, end_transfer)                            \
+#define BIND_TRANSFERS(verb, writes)                                    \
+  BIND_TRANSFER(verb, blocking, writes, own_pointer)                    \
+  BIND_TRANSFER(verb##_all, together, writes, own_pointer)              \
+  BIND_TRANSFER(verb##_all_begin, begin, writes, own_pointer)           \
+  BIND_TRANSFER(i##verb, immediate, writes, own_pointer)                \
+  BIND_TRANSFER(i##verb##_all, immediate, writes, own_pointer)          \
+  BIND_TRANSFER(verb##_at, blocking, writes, given, MPI_Offset)         \
+  BIND_TRANSFER(verb##_at_all, together, writes, given, MPI_Offset)     \
+  BIND_TRANSFER(verb##_at_all_begin, begin, writes, given, MPI_Offset)  \
+  BIND_TRANSFER(i##verb##_at, immediate, writes, given, MPI_Offset)     \
+  BIND_TRANSFER(i##verb##_at_all, immediate, writes, given, MPI_Offset) \
+  BIND_TRANSFER(verb##_shared, blocking, writes, shared_pointer)        \
+  BIND_TRANSFER(i##verb##_shared, immediate, writes, shared_pointer)    \
+  BIND_TRANSFER(verb##_ordered, together, writes, ordered)              \
+  BIND_TRANSFER(verb##_ordered_begin, begin, writes, ordered)           \
+  BIND(File_##verb##_all_end, end_transfer)                             \
+  BIND(File_##verb##_at_all_end, end_transfer)                          \
   BIND(File_##verb##_ordered_end, end_transfer)
 
 BIND_TRANSFERS(read, false)
@@ -150,17 +159,21 @@ TAKE_OVER(File_delete, const char* name, MPI_Info) {
   });
 }
 
-TAKE_OVER(File_set_view, MPI_File handle, MPI_Offset start, MPI_Datatype unit, MPI_Datatype tile, const char* representation, MPI_Info) {
+TAKE_OVER(File_set_view, MPI_File handle, MPI_Offset start, MPI_Datatype unit, MPI_Datatype tile,
+          const char* representation, MPI_Info) {
   if (::strcasecmp(representation, "native") != 0 && ::strcasecmp(representation, "internal") != 0)
-    stop_job(1, std::string("called MPI_File_set_view with \"") + representation + "\", which --resilient does not support");
+    stop_job(1, std::string("called MPI_File_set_view with \"") + representation +
+                    "\", which --resilient does not support");
   return with_file(handle, [&](File& file) {
-    if (start == MPI_DISPLACEMENT_CURRENT) start = file.view.place_of(file.ask_together(FileRequest::move_pointer, 0) * file.view.unit_bytes());
+    if (start == MPI_DISPLACEMENT_CURRENT)
+      start = file.view.place_of(file.ask_together(FileRequest::move_pointer, 0) * file.view.unit_bytes());
     file.view = FileView(start, unit, tile);
     file.pointer = file.ask_together(FileRequest::set_pointer, 0);
   });
 }
 
-TAKE_OVER(File_get_view, MPI_File handle, MPI_Offset* start, MPI_Datatype* unit, MPI_Datatype* tile, char* representation) {
+TAKE_OVER(File_get_view, MPI_File handle, MPI_Offset* start, MPI_Datatype* unit, MPI_Datatype* tile,
+          char* representation) {
   return with_file(handle, [&](const File& file) {
     *start = file.view.start;
     *unit = copy_of(file.view.unit);
@@ -191,7 +204,8 @@ TAKE_OVER(File_seek, MPI_File handle, MPI_Offset offset, int whence) {
 
 TAKE_OVER(File_seek_shared, MPI_File handle, MPI_Offset offset, int whence) {
   return with_file(handle, [&](File& file) {
-    file.ask_together(FileRequest::set_pointer, sought(file, file.ask_together(FileRequest::move_pointer, 0), offset, whence));
+    file.ask_together(FileRequest::set_pointer,
+                      sought(file, file.ask_together(FileRequest::move_pointer, 0), offset, whence));
   });
 }
 
@@ -204,7 +218,8 @@ TAKE_OVER(File_get_position_shared, MPI_File handle, MPI_Offset* offset) {
 }
 
 TAKE_OVER(File_get_byte_offset, MPI_File handle, MPI_Offset offset, MPI_Offset* place) {
-  return with_file(handle, [&](const File& file) { *place = file.view.place_of(offset * file.view.unit_bytes()); });
+  return with_file(handle,
+                   [&](const File& file) { *place = file.view.place_of(offset * file.view.unit_bytes()); });
 }
 
 TAKE_OVER(File_get_type_extent, MPI_File, MPI_Datatype type, MPI_Aint* extent) {
@@ -224,7 +239,8 @@ TAKE_OVER(File_get_amode, MPI_File handle, int* mode) {
 // A long write goes in parts, between which another rank's may come.
 TAKE_OVER(File_set_atomicity, MPI_File handle, int flag) {
   return with_file(handle, [&](const File& file) {
-    if (flag != 0 && file.comm->size() > 1) stop_job(1, "asked MPI_File_set_atomicity for atomic mode, which --resilient does not support");
+    if (flag != 0 && file.comm->size() > 1)
+      stop_job(1, "asked MPI_File_set_atomicity for atomic mode, which --resilient does not support");
     find_file(handle)->is_atomic = flag != 0;
   });
 }
@@ -257,8 +273,12 @@ TAKE_OVER(File_call_errhandler, MPI_File handle, int code) {
   return MPI_SUCCESS;
 }
 
-TAKE_OVER_AS(MPI_Fint, File_c2f, MPI_File handle) { return find_file(handle) != nullptr ? static_cast<MPI_Fint>(converted<Word>(handle)) : 0; }
+TAKE_OVER_AS(MPI_Fint, File_c2f, MPI_File handle) {
+  return find_file(handle) != nullptr ? static_cast<MPI_Fint>(converted<Word>(handle)) : 0;
+}
 
-TAKE_OVER_AS(MPI_File, File_f2c, MPI_Fint number) { return number == 0 ? MPI_FILE_NULL : converted<MPI_File>(static_cast<Word>(number)); }
+TAKE_OVER_AS(MPI_File, File_f2c, MPI_Fint number) {
+  return number == 0 ? MPI_FILE_NULL : converted<MPI_File>(static_cast<Word>(number));
+}
 
 }  // namespace warmgrid::mpi::WARMGRID_MPI

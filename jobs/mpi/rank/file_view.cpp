@@ -23,9 +23,11 @@ void FileView::find_runs() {
   MPI_Count span = 0;
   check(REAL(Type_get_true_extent_x)(tile.type(), &lower, &span));
   if (std::cmp_equal(span, tile.bytes())) return runs_.push_back({0, lower, span});
-  void* const mapped = ::mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* const mapped =
+      ::mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(mapped != MAP_FAILED, MPI_ERR_NO_MEM, "the filetype is too long");
-  const std::shared_ptr<char> marks(static_cast<char*>(mapped), [span](char* memory) { ::munmap(memory, span); });
+  const std::shared_ptr<char> marks(static_cast<char*>(mapped),
+                                    [span](char* memory) { ::munmap(memory, span); });
   ::madvise(mapped, span, MADV_NOHUGEPAGE);
   Buffer(marks.get() - lower, 1, tile.type()).unpack(std::string(tile.bytes(), '\1'));
   const std::int64_t page = ::getpagesize();
@@ -34,7 +36,8 @@ void FileView::find_runs() {
   std::int64_t seen = 0;
   for (std::int64_t at = 0; at < span; at += (are_touched[at / page] & 1U) != 0 ? 1 : page) {
     if ((are_touched[at / page] & 1U) == 0 || marks.get()[at] == 0) continue;
-    if (runs_.empty() || runs_.back().place + runs_.back().bytes != lower + at) runs_.push_back({seen, lower + at, 0});
+    if (runs_.empty() || runs_.back().place + runs_.back().bytes != lower + at)
+      runs_.push_back({seen, lower + at, 0});
     ++runs_.back().bytes;
     ++seen;
   }
@@ -43,7 +46,8 @@ void FileView::find_runs() {
 
 const FileView::Run& FileView::run_with(std::int64_t seen) const {
   require(!runs_.empty() && seen >= 0, MPI_ERR_ARG, "the offset is outside the view");
-  return *std::prev(std::ranges::upper_bound(runs_, seen % static_cast<std::int64_t>(tile.bytes()), {}, &Run::seen));
+  return *std::prev(
+      std::ranges::upper_bound(runs_, seen % static_cast<std::int64_t>(tile.bytes()), {}, &Run::seen));
 }
 
 std::int64_t FileView::place_of(std::int64_t seen) const {
@@ -54,7 +58,8 @@ std::int64_t FileView::place_of(std::int64_t seen) const {
 
 std::int64_t FileView::units_before(std::int64_t place) const {
   if (runs_.empty()) return 0;
-  const std::int64_t most = (place / std::max<MPI_Count>(extent_, 1) + 1) * static_cast<std::int64_t>(tile.bytes()) / unit_bytes();
+  const std::int64_t most =
+      (place / std::max<MPI_Count>(extent_, 1) + 1) * static_cast<std::int64_t>(tile.bytes()) / unit_bytes();
   std::int64_t units = 0;
   for (std::int64_t step = std::int64_t{1} << 62; step > 0; step /= 2) {
     if (step <= most - units && place_of((units + step - 1) * unit_bytes()) < place) units += step;

@@ -18,7 +18,8 @@ class FileView {
   // How many units lie before this place.
   [[nodiscard]] std::int64_t units_before(std::int64_t place) const;
   // Calls `take` for each stretch of the file that has these bytes, in order.
-  void for_each_stretch(std::int64_t seen, std::int64_t bytes, const std::function<void(std::int64_t place, std::int64_t bytes)>& take) const;
+  void for_each_stretch(std::int64_t seen, std::int64_t bytes,
+                        const std::function<void(std::int64_t place, std::int64_t bytes)>& take) const;
 
   std::int64_t start;
   Buffer unit;  // these two hold the types

@@ -54,7 +54,9 @@ int position_in(const Group& group, int world_rank) {
 
 int own_position_in(const Group& group) { return position_in(group, the_rank().line.rank()); }
 
-MPI_Group add_group(Group group) { return group.empty() ? MPI_GROUP_EMPTY : the_rank().groups.add(std::move(group)); }
+MPI_Group add_group(Group group) {
+  return group.empty() ? MPI_GROUP_EMPTY : the_rank().groups.add(std::move(group));
+}
 
 TAKE_OVER(Comm_remote_group, MPI_Comm comm, MPI_Group* made) {
   return make_group(made, [&] { return communicator(comm).remote; });
@@ -103,8 +105,7 @@ TAKE_OVER(Group_size, MPI_Group group, int* size) {
 }
 
 TAKE_OVER(Group_rank, MPI_Group group, int* rank) {
-  return guarded(MPI_COMM_WORLD,
-                 [&] { *rank = own_position_in(group_at(group)); });
+  return guarded(MPI_COMM_WORLD, [&] { *rank = own_position_in(group_at(group)); });
 }
 
 TAKE_OVER(Group_translate_ranks, MPI_Group from, int count, const int ranks[], MPI_Group to,

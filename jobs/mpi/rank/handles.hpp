@@ -13,7 +13,8 @@ namespace warmgrid::mpi::WARMGRID_MPI {
 template <class Handle, class Object>
 class Handles {
  public:
-  Handles(Handle (*make)(), int code, const char* complaint) : make_(make), code_(code), complaint_(complaint) {}
+  Handles(Handle (*make)(), int code, const char* complaint)
+      : make_(make), code_(code), complaint_(complaint) {}
 
   Handle add(Object object) {
     if (spare.empty()) spare.push_back(make_());

@@ -1,7 +1,7 @@
 // How an MPI call is taken over, and how the real MPI library underneath is reached.
 //
-// This folder is compiled once for MPICH and once for Open MPI. Each rank is a singleton of the real library, which
-// keeps the datatypes, operators, attributes and error handlers.
+// This folder is compiled once for MPICH and once for Open MPI. Each rank is a singleton of the real library,
+// which keeps the datatypes, operators, attributes and error handlers.
 #pragma once
 
 #include <mpi.h>
@@ -20,9 +20,9 @@
 
 // Open MPI's predefined handles are addresses in a library that may be opened long after this one.
 #undef OMPI_PREDEFINED_GLOBAL
-#define OMPI_PREDEFINED_GLOBAL(type, global)                                 \
-  ([] {                                                                      \
-    static const auto predefined = static_cast<type>(real_variable(#global));    \
+#define OMPI_PREDEFINED_GLOBAL(type, global)                                  \
+  ([] {                                                                       \
+    static const auto predefined = static_cast<type>(real_variable(#global)); \
     return predefined;                                                        \
   }())
 
@@ -35,7 +35,7 @@
   type call_##name(__VA_ARGS__);      \
   BIND(name, call_##name)             \
   type call_##name(__VA_ARGS__)
-#define TAKE_OVER(name, ...)                                                           \
+#define TAKE_OVER(name, ...)                                                             \
   static_assert(std::is_same_v<decltype(PMPI_##name), int(__VA_ARGS__)>, "as in mpi.h"); \
   TAKE_OVER_AS(int, name, __VA_ARGS__)
 

@@ -58,7 +58,8 @@ void Matcher::fill(Message& message, std::string_view body) {
   if (receive == nullptr || receive->done || message.arrived < message.envelope.total) return;
   receive->buffer.unpack(message.bytes);
   receive->done = true;
-  if (message.envelope.total > room) receive->mistake = {MPI_ERR_TRUNCATE, "a message is longer than its buffer"};
+  if (message.envelope.total > room)
+    receive->mistake = {MPI_ERR_TRUNCATE, "a message is longer than its buffer"};
   want(message.envelope.source, -1);
   if (receive->then) sequels_.push_back(std::exchange(receive->then, nullptr));
 }
@@ -70,12 +71,11 @@ void Matcher::join(Message& message, std::shared_ptr<Receive> receive) {
   message.receive = std::move(receive);
   message.arrived = 0;
   fill(message, std::exchange(message.bytes, {}));
-  if (envelope.receipt != 0)
-    send(envelope.source, receipt_context, envelope.receipt, {nullptr, 0, MPI_BYTE});
+  if (envelope.receipt != 0) send(envelope.source, receipt_context, envelope.receipt, {nullptr, 0, MPI_BYTE});
 }
 
-// Only the source has been checked. The rest may be a volunteer's invention. A reply about a file can come amid a
-// long message.
+// Only the source has been checked. The rest may be a volunteer's invention. A reply about a file can come
+// amid a long message.
 void Matcher::take(const Envelope& envelope, std::string_view body) {
   std::shared_ptr<Message> message;
   if (envelope.context != file_reply_context) message = std::move(arriving_.at(envelope.source));
@@ -123,7 +123,8 @@ std::shared_ptr<Receive> Matcher::post(const Pattern& pattern, const Buffer& buf
 }
 
 void Matcher::cancel(Receive& receive) {
-  if (receive.pattern.context == receipt_context || posted_.remove_if([&](const auto& other) { return other.get() == &receive; }) == 0)
+  if (receive.pattern.context == receipt_context ||
+      posted_.remove_if([&](const auto& other) { return other.get() == &receive; }) == 0)
     return;
   receive.done = receive.cancelled = true;
   want(receive.pattern.source, -1);
@@ -131,7 +132,8 @@ void Matcher::cancel(Receive& receive) {
 
 bool Matcher::settle(const std::function<bool()>& is_done, bool waits, std::optional<int> probed) {
   const auto includes = [this, &probed](int source) {
-    return wanted_.contains(source) || wanted_.contains(MPI_ANY_SOURCE) || probed == source || probed == MPI_ANY_SOURCE;
+    return wanted_.contains(source) || wanted_.contains(MPI_ANY_SOURCE) || probed == source ||
+           probed == MPI_ANY_SOURCE;
   };
   const auto wanted = [&] {
     const int first = probed.value_or(wanted_.empty() ? line_.rank() : wanted_.begin()->first);

@@ -32,15 +32,16 @@ struct Message {
   std::shared_ptr<Receive> receive;
 };
 
-// A send is done at once: the log is its buffer. A fragment is taken only when a call waits or polls, and only from
-// a source that some receive wants. If there is just one, nothing need be logged.
+// A send is done at once: the log is its buffer. A fragment is taken only when a call waits or polls, and
+// only from a source that some receive wants. If there is just one, nothing need be logged.
 class Matcher {
  public:
   explicit Matcher(Line& line) : line_(line), arriving_(line.size()) {}
 
   void send(int destination, std::uint64_t context, int tag, const Buffer& buffer, int receipt = 0);
   // Returns what is done once a receive has matched the message.
-  std::shared_ptr<Receive> send_for_receipt(int destination, std::uint64_t context, int tag, const Buffer& buffer);
+  std::shared_ptr<Receive> send_for_receipt(int destination, std::uint64_t context, int tag,
+                                            const Buffer& buffer);
 
   std::shared_ptr<Receive> post(const Pattern& pattern, const Buffer& buffer);
   void cancel(Receive& receive);

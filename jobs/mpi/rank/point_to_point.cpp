@@ -56,7 +56,8 @@ bool probe(int source, int tag, MPI_Comm handle, bool waits, MPI_Message* messag
   }
   const Pattern pattern = pattern_of(*comm, source, tag);
   Matcher& matcher = the_rank().matcher;
-  if (!matcher.settle([&] { return matcher.find(pattern, false) != nullptr; }, waits, pattern.source)) return false;
+  if (!matcher.settle([&] { return matcher.find(pattern, false) != nullptr; }, waits, pattern.source))
+    return false;
   const std::shared_ptr<Message> found = matcher.find(pattern, message != nullptr);
   const Envelope& envelope = found->envelope;
   set_status(status, position_in(comm->partners(), envelope.source), envelope.tag, envelope.total);
@@ -67,13 +68,21 @@ bool probe(int source, int tag, MPI_Comm handle, bool waits, MPI_Message* messag
 template <class Count, bool synchronous>
 struct Sends {
   static int blocking(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
-    return guarded(comm, [&] { start_send({at, count, type}, to, tag, comm, synchronous).finish(MPI_STATUS_IGNORE); });
+    return guarded(
+        comm, [&] { start_send({at, count, type}, to, tag, comm, synchronous).finish(MPI_STATUS_IGNORE); });
   }
-  static int immediate(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request* request) {
-    return guarded(comm, [&] { *request = the_rank().requests.add(start_send({at, count, type}, to, tag, comm, synchronous)); });
+  static int immediate(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
+                       MPI_Request* request) {
+    return guarded(comm, [&] {
+      *request = the_rank().requests.add(start_send({at, count, type}, to, tag, comm, synchronous));
+    });
   }
-  static int persistent(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request* request) {
-    return guarded(comm, [&] { *request = add_persistent(std::bind_front(start_send, Buffer(at, count, type), to, tag, comm, synchronous)); });
+  static int persistent(const void* at, Count count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
+                        MPI_Request* request) {
+    return guarded(comm, [&] {
+      *request =
+          add_persistent(std::bind_front(start_send, Buffer(at, count, type), to, tag, comm, synchronous));
+    });
   }
 };
 
@@ -87,8 +96,11 @@ int receive(void* at, Count count, MPI_Datatype type, int from, int tag, MPI_Com
 }
 
 template <class Count, class End>
-int prepare_receive(void* at, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm, End* request) {
-  return guarded(comm, [&] { *request = add_persistent(std::bind_front(start_receive, Buffer(at, count, type), from, tag, comm)); });
+int prepare_receive(void* at, Count count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
+                    End* request) {
+  return guarded(comm, [&] {
+    *request = add_persistent(std::bind_front(start_receive, Buffer(at, count, type), from, tag, comm));
+  });
 }
 
 template <class Count, class End>
@@ -97,8 +109,8 @@ int receive_probed(void* at, Count count, MPI_Datatype type, MPI_Message* messag
 }
 
 template <class Count, class End>
-int send_and_receive(const void* out, Count out_count, MPI_Datatype out_type, int to, int out_tag, void* in, Count in_count,
-                     MPI_Datatype in_type, int from, int in_tag, MPI_Comm comm, End* end) {
+int send_and_receive(const void* out, Count out_count, MPI_Datatype out_type, int to, int out_tag, void* in,
+                     Count in_count, MPI_Datatype in_type, int from, int in_tag, MPI_Comm comm, End* end) {
   return guarded(comm, [&] {
     start_send({out, out_count, out_type}, to, out_tag, comm, false);
     conclude(start_receive({in, in_count, in_type}, from, in_tag, comm), end);
@@ -106,14 +118,15 @@ int send_and_receive(const void* out, Count out_count, MPI_Datatype out_type, in
 }
 
 template <class Count, class End>
-int send_and_replace(void* at, Count count, MPI_Datatype type, int to, int out_tag, int from, int in_tag, MPI_Comm comm, End* end) {
+int send_and_replace(void* at, Count count, MPI_Datatype type, int to, int out_tag, int from, int in_tag,
+                     MPI_Comm comm, End* end) {
   return send_and_receive(at, count, type, to, out_tag, at, count, type, from, in_tag, comm, end);
 }
 
 }  // namespace
 
-#define BIND_SEND(name, form, synchronous)     \
-  BIND(name, Sends<int, synchronous>::form)    \
+#define BIND_SEND(name, form, synchronous)  \
+  BIND(name, Sends<int, synchronous>::form) \
   BIND(name##_c, Sends<MPI_Count, synchronous>::form)
 #define BIND_SENDS(name, immediate_name, synchronous) \
   BIND_SEND(name, blocking, synchronous)              \

@@ -10,13 +10,28 @@ namespace {
 // The real library must need no network and no launcher. A name with no value is taken away.
 const std::initializer_list<std::pair<const char*, const char*>> singleton_variables{
     {"UCX_TLS", "self"},
-    {"FI_PROVIDER", "tcp"}, {"HWLOC_HIDE_ERRORS", "2"}, {"HWLOC_SYNTHETIC", "package:1 core:1 pu:1"},
+    {"FI_PROVIDER", "tcp"},
+    {"HWLOC_HIDE_ERRORS", "2"},
+    {"HWLOC_SYNTHETIC", "package:1 core:1 pu:1"},
     {"MPIR_CVAR_ENABLE_GPU", "0"},
-    {"OMPI_MCA_ess", "singleton"}, {"OMPI_MCA_ess_singleton_isolated", "1"}, {"OMPI_MCA_pml", "ob1"},
-    {"OMPI_MCA_btl", "self"}, {"OMPI_MCA_mtl", "^ofi,psm,psm2"}, {"OMPI_MCA_osc", "pt2pt"}, {"OMPI_MCA_plm", "isolated"},
-    {"OMPI_MCA_if", "^posix_ipv4,linux_ipv6"}, {"OMPI_MCA_oob", "^tcp"}, {"OMPI_MCA_orte_create_session_dirs", "0"},
-    {"PMI_FD", nullptr}, {"PMI_PORT", nullptr}, {"PMI_RANK", nullptr}, {"PMI_SIZE", nullptr},
-    {"PMIX_NAMESPACE", nullptr}, {"PMIX_RANK", nullptr}, {"SLURM_JOBID", nullptr}, {"SLURM_STEP_ID", nullptr}};
+    {"OMPI_MCA_ess", "singleton"},
+    {"OMPI_MCA_ess_singleton_isolated", "1"},
+    {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "self"},
+    {"OMPI_MCA_mtl", "^ofi,psm,psm2"},
+    {"OMPI_MCA_osc", "pt2pt"},
+    {"OMPI_MCA_plm", "isolated"},
+    {"OMPI_MCA_if", "^posix_ipv4,linux_ipv6"},
+    {"OMPI_MCA_oob", "^tcp"},
+    {"OMPI_MCA_orte_create_session_dirs", "0"},
+    {"PMI_FD", nullptr},
+    {"PMI_PORT", nullptr},
+    {"PMI_RANK", nullptr},
+    {"PMI_SIZE", nullptr},
+    {"PMIX_NAMESPACE", nullptr},
+    {"PMIX_RANK", nullptr},
+    {"SLURM_JOBID", nullptr},
+    {"SLURM_STEP_ID", nullptr}};
 #ifdef MPICH_VERSION
 constexpr std::pair newest_standard(5, 0);  // whose calls this library knows
 #else
@@ -28,7 +43,9 @@ Rank* running = nullptr;
 int thread_level = MPI_THREAD_SINGLE;
 const ThreadState* first_thread = nullptr;
 
-void set_variable(const char* name, const char* value) { value != nullptr ? ::setenv(name, value, 1) : ::unsetenv(name); }
+void set_variable(const char* name, const char* value) {
+  value != nullptr ? ::setenv(name, value, 1) : ::unsetenv(name);
+}
 
 void start_real_mpi(int* argc, char*** argv, int required) {
   std::map<const char*, std::optional<std::string>> before;
@@ -37,7 +54,8 @@ void start_real_mpi(int* argc, char*** argv, int required) {
     before[name] = own != nullptr ? std::optional(own) : std::nullopt;
     set_variable(name, value);
   }
-  if (REAL(Init_thread)(argc, argv, required, &thread_level) != MPI_SUCCESS) stop_job(1, "cannot start its MPI library");
+  if (REAL(Init_thread)(argc, argv, required, &thread_level) != MPI_SUCCESS)
+    stop_job(1, "cannot start its MPI library");
   for (const auto& [name, value] : before) set_variable(name, value ? value->c_str() : nullptr);
 }
 
@@ -45,7 +63,8 @@ int begin(int* argc, char*** argv, int required) {
   std::pair<int, int> standard;
   REAL(Get_version)(&standard.first, &standard.second);
   if (standard > newest_standard)
-    stop_job(1, "uses a library of MPI " + std::to_string(standard.first) + '.' + std::to_string(standard.second) +
+    stop_job(1, "uses a library of MPI " + std::to_string(standard.first) + '.' +
+                    std::to_string(standard.second) +
                     ", which has calls that this warmgrid does not know; upgrade warmgrid");
   if (std::exchange(first_thread, &this_thread()) != nullptr) stop_job(1, "called MPI_Init twice");
   Line::open([&] { start_real_mpi(argc, argv, required); }, required == MPI_THREAD_MULTIPLE);
@@ -71,7 +90,9 @@ MPI_Group idle_group() {
 
 }  // namespace
 
-void fail_in_call(const Mistake& mistake) { stop_job(1, "failed in " + name_of_call(current_call()) + ": " + mistake.text); }
+void fail_in_call(const Mistake& mistake) {
+  stop_job(1, "failed in " + name_of_call(current_call()) + ": " + mistake.text);
+}
 
 int report(MPI_Comm comm, const Mistake& mistake) {
   if (!the_rank().communicators.has(comm)) comm = MPI_COMM_WORLD;
@@ -99,7 +120,8 @@ Rank::Rank()
 
 Rank& the_rank() {
   if (running == nullptr || Line::current() == nullptr)
-    stop_job(1, "called " + name_of_call(current_call()) + " before MPI_Init, after MPI_Finalize or in a child process");
+    stop_job(1, "called " + name_of_call(current_call()) +
+                    " before MPI_Init, after MPI_Finalize or in a child process");
   return *running;
 }
 
@@ -163,7 +185,8 @@ BIND(Attr_get, call_Comm_get_attr)
 TAKE_OVER_AS(int, Fortran_comm_get_attr, MPI_Comm comm, int key, void* value, int* found, int form) {
   *found = 0;
   if (key == MPI_UNIVERSE_SIZE || key == MPI_UNIVERSE_SIZE + 1) return MPI_SUCCESS;
-  return reinterpret_cast<decltype(&call_Fortran_comm_get_attr)>(real_symbol("MPII_Comm_get_attr"))(comm, key, value, found, form);
+  return reinterpret_cast<decltype(&call_Fortran_comm_get_attr)>(real_symbol("MPII_Comm_get_attr"))(
+      comm, key, value, found, form);
 }
 
 }  // namespace warmgrid::mpi::WARMGRID_MPI

@@ -35,10 +35,11 @@ struct Rank {
   Line& line = *Line::current();
   Matcher matcher{line};
   // The handle of each is that of a real communicator of one process, which keeps its attributes.
-  Handles<MPI_Comm, std::shared_ptr<Communicator>> communicators{nullptr, MPI_ERR_COMM, "the communicator is null or freed"};
+  Handles<MPI_Comm, std::shared_ptr<Communicator>> communicators{nullptr, MPI_ERR_COMM,
+                                                                 "the communicator is null or freed"};
   Handles<MPI_Group, Group> groups;
   Handles<MPI_Request, Request> requests;
-  Handles<MPI_Request, Probed> probed;  // a message's handle is a request's, converted
+  Handles<MPI_Request, Probed> probed;                   // a message's handle is a request's, converted
   std::map<std::uint64_t, std::uint64_t> groups_formed;  // how often, by the hash of the call
 };
 

@@ -1,5 +1,5 @@
-// Reductions and scans. Floating-point sums depend on their brackets, and these are the ones that MPICH's usual
-// algorithms set.
+// Reductions and scans. Floating-point sums depend on their brackets, and these are the ones that MPICH's
+// usual algorithms set.
 #include <bit>
 #include <climits>
 #include <numeric>
@@ -16,7 +16,12 @@ constexpr std::uint64_t long_allreduce_bytes = 64 << 10;
 class Reduction {
  public:
   Reduction(Schedule& schedule, const Buffer& own, MPI_Op op)
-      : schedule_(schedule), group_(schedule.comm.members), rank_(schedule.comm.rank), op_(op), sum_(own.spare()), other_(own.spare()) {
+      : schedule_(schedule),
+        group_(schedule.comm.members),
+        rank_(schedule.comm.rank),
+        op_(op),
+        sum_(own.spare()),
+        other_(own.spare()) {
     require(op != MPI_OP_NULL, MPI_ERR_OP, "the operator is null");
     held_ = held_operators().hold(op);
     schedule.copy(own, sum_);
@@ -80,7 +85,8 @@ class Reduction {
       if (partner >= std::ssize(group_)) continue;
       schedule_.send(group_[partner], sum_);
       add_from(partner, partner < rank_, 0, sum_.count());
-      if (partner < rank_) std::exchange(has_own, true) ? combine(other_, result) : schedule_.copy(other_, result);
+      if (partner < rank_)
+        std::exchange(has_own, true) ? combine(other_, result) : schedule_.copy(other_, result);
     }
   }
 
@@ -88,7 +94,8 @@ class Reduction {
   // Neighbours first, until a power of two is left. Returns those ranks.
   std::vector<int> fold_pairs() {
     const int paired = 2 * static_cast<int>(group_.size() - std::bit_floor(group_.size()));
-    if (rank_ < paired) rank_ % 2 == 0 ? add_from(rank_ + 1, false, 0, sum_.count()) : schedule_.send(group_[rank_ - 1], sum_);
+    if (rank_ < paired)
+      rank_ % 2 == 0 ? add_from(rank_ + 1, false, 0, sum_.count()) : schedule_.send(group_[rank_ - 1], sum_);
     std::vector<int> leaves;
     for (int rank = 0; rank < std::ssize(group_); rank += rank < paired ? 2 : 1) leaves.push_back(rank);
     return leaves;
@@ -104,7 +111,8 @@ class Reduction {
     schedule_.then([left, right, op = op_, held = held_] {
       for (std::int64_t first = 0; first < right.count(); first += INT_MAX) {
         const int count = static_cast<int>(std::min<std::int64_t>(right.count() - first, INT_MAX));
-        check(REAL(Reduce_local)(left.part(first, count).at(), right.part(first, count).at(), count, right.type(), op));
+        check(REAL(Reduce_local)(left.part(first, count).at(), right.part(first, count).at(), count,
+                                 right.type(), op));
       }
     });
   }
@@ -134,7 +142,8 @@ Buffer sum_at_first(Schedule& schedule, const Buffer& own, MPI_Op op) {
 }
 
 template <class Count, class>
-void reduce(Schedule& schedule, const void* out, void* in, Count count, MPI_Datatype type, MPI_Op op, int root) {
+void reduce(Schedule& schedule, const void* out, void* in, Count count, MPI_Datatype type, MPI_Op op,
+            int root) {
   const Communicator& comm = schedule.comm;
   const Role role = role_in(comm, root);
   if (role == Role::none) return;
@@ -142,7 +151,8 @@ void reduce(Schedule& schedule, const void* out, void* in, Count count, MPI_Data
   Reduction reduction(schedule, input(out, in, count, type), op);
   const int holder = reduction.to_one(comm.is_inter() ? 0 : root);
   if (role == Role::root)
-    holder == root ? schedule.copy(reduction.sum(), {in, count, type}) : schedule.receive(comm.members[holder], {in, count, type});
+    holder == root ? schedule.copy(reduction.sum(), {in, count, type})
+                   : schedule.receive(comm.members[holder], {in, count, type});
   else if (holder == comm.rank)
     schedule.send(comm.partners()[root], reduction.sum());
 }
@@ -157,18 +167,23 @@ void allreduce(Schedule& schedule, const void* out, void* in, Count count, MPI_D
 }
 
 template <class Count, class>
-void reduce_scatter(Schedule& schedule, const void* out, void* in, const Count* counts, MPI_Datatype type, MPI_Op op) {
+void reduce_scatter(Schedule& schedule, const void* out, void* in, const Count* counts, MPI_Datatype type,
+                    MPI_Op op) {
   const Communicator& comm = schedule.comm;
-  const Buffer sum = sum_at_first(schedule, input(out, in, std::accumulate(counts, counts + comm.size(), std::int64_t{0}), type), op);
+  const Buffer sum = sum_at_first(
+      schedule, input(out, in, std::accumulate(counts, counts + comm.size(), std::int64_t{0}), type), op);
   if (comm.rank != 0) return schedule.receive(comm.members[0], {in, counts[comm.rank], type});
   schedule.copy(sum.part(0, counts[0]), {in, counts[0], type});
   std::int64_t first = counts[0];
-  for (int rank = 1; rank < comm.size(); first += counts[rank++]) schedule.send(comm.members[rank], sum.part(first, counts[rank]));
+  for (int rank = 1; rank < comm.size(); first += counts[rank++])
+    schedule.send(comm.members[rank], sum.part(first, counts[rank]));
 }
 
 template <class Count, class Start>
-void reduce_scatter_block(Schedule& schedule, const void* out, void* in, Count count, MPI_Datatype type, MPI_Op op) {
-  reduce_scatter<Count, Start>(schedule, out, in, std::vector<Count>(schedule.comm.size(), count).data(), type, op);
+void reduce_scatter_block(Schedule& schedule, const void* out, void* in, Count count, MPI_Datatype type,
+                          MPI_Op op) {
+  reduce_scatter<Count, Start>(schedule, out, in, std::vector<Count>(schedule.comm.size(), count).data(),
+                               type, op);
 }
 
 template <class Count, class>
@@ -180,7 +195,8 @@ void scan(Schedule& schedule, const void* out, void* in, Count count, MPI_Dataty
 template <class Count, class>
 void exscan(Schedule& schedule, const void* out, void* in, Count count, MPI_Datatype type, MPI_Op op) {
   schedule.comm.require_intra();
-  Reduction(schedule, input(out, in, count, type), op).scan({in, schedule.comm.rank == 0 ? 0 : count, type}, false);
+  Reduction(schedule, input(out, in, count, type), op)
+      .scan({in, schedule.comm.rank == 0 ? 0 : count, type}, false);
 }
 
 }  // namespace

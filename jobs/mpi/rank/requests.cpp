@@ -83,7 +83,8 @@ class Completion {
     if (active(handles_[i]) == nullptr) return set_empty(status);
     Request& request = the_rank().requests.at(handles_[i]);
     const Mistake* mistake = request.describe(status);
-    if (with_error && status != MPI_STATUS_IGNORE) status->MPI_ERROR = mistake != nullptr ? mistake->code : MPI_SUCCESS;
+    if (with_error && status != MPI_STATUS_IGNORE)
+      status->MPI_ERROR = mistake != nullptr ? mistake->code : MPI_SUCCESS;
     if (mistake != nullptr && !mistake_) std::tie(mistake_, blamed) = std::pair(*mistake, request.handle);
     if (keeps) return;
     request.active = false;
@@ -126,10 +127,12 @@ void set_status(MPI_Status* status, int source, int tag, std::uint64_t bytes, bo
 
 const Mistake* Request::describe(MPI_Status* status) const {
   if (!receives || !awaited || awaited->cancelled) {
-    set_status(status, receives && !awaited ? MPI_PROC_NULL : MPI_ANY_SOURCE, MPI_ANY_TAG, file_bytes, awaited && awaited->cancelled);
+    set_status(status, receives && !awaited ? MPI_PROC_NULL : MPI_ANY_SOURCE, MPI_ANY_TAG, file_bytes,
+               awaited && awaited->cancelled);
   } else {
     const Envelope& envelope = *awaited->matched;
-    set_status(status, position_in(comm->partners(), envelope.source), envelope.tag, std::min(envelope.total, awaited->buffer.bytes()));
+    set_status(status, position_in(comm->partners(), envelope.source), envelope.tag,
+               std::min(envelope.total, awaited->buffer.bytes()));
   }
   return awaited && awaited->mistake ? &*awaited->mistake : nullptr;
 }
@@ -175,19 +178,26 @@ TAKE_OVER(Testsome, int count, MPI_Request requests[], int* done, int indices[],
 }
 
 TAKE_OVER(Request_get_status, MPI_Request request, int* flag, MPI_Status* status) {
-  return complete(1, &request, false, [&](Completion& call) { call.keeps = true, *flag = call.all(status, false); });
+  return complete(1, &request, false,
+                  [&](Completion& call) { call.keeps = true, *flag = call.all(status, false); });
 }
 
-TAKE_OVER_AS(int, Request_get_status_all, int count, MPI_Request requests[], int* flag, MPI_Status statuses[]) {
-  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, *flag = call.all(statuses); });
+TAKE_OVER_AS(int, Request_get_status_all, int count, MPI_Request requests[], int* flag,
+             MPI_Status statuses[]) {
+  return complete(count, requests, false,
+                  [&](Completion& call) { call.keeps = true, *flag = call.all(statuses); });
 }
 
-TAKE_OVER_AS(int, Request_get_status_any, int count, MPI_Request requests[], int* index, int* flag, MPI_Status* status) {
-  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, *flag = call.any(index, status); });
+TAKE_OVER_AS(int, Request_get_status_any, int count, MPI_Request requests[], int* index, int* flag,
+             MPI_Status* status) {
+  return complete(count, requests, false,
+                  [&](Completion& call) { call.keeps = true, *flag = call.any(index, status); });
 }
 
-TAKE_OVER_AS(int, Request_get_status_some, int count, MPI_Request requests[], int* done, int indices[], MPI_Status statuses[]) {
-  return complete(count, requests, false, [&](Completion& call) { call.keeps = true, call.some(done, indices, statuses); });
+TAKE_OVER_AS(int, Request_get_status_some, int count, MPI_Request requests[], int* done, int indices[],
+             MPI_Status statuses[]) {
+  return complete(count, requests, false,
+                  [&](Completion& call) { call.keeps = true, call.some(done, indices, statuses); });
 }
 
 TAKE_OVER(Startall, int count, MPI_Request handles[]) {

@@ -30,7 +30,8 @@ void Schedule::run() {
   }
 }
 
-void Schedule::go_on(const std::shared_ptr<Schedule>& schedule, std::size_t next, const std::shared_ptr<Receive>& end) {
+void Schedule::go_on(const std::shared_ptr<Schedule>& schedule, std::size_t next,
+                     const std::shared_ptr<Receive>& end) {
   std::shared_ptr<Receive> awaited;
   try {
     if (!end->mistake) awaited = schedule->advance(next);

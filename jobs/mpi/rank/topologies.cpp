@@ -107,32 +107,41 @@ bool is_unweighted(const int* weights) {
 }
 
 template <class Count, class>
-void neighbour_allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count, MPI_Datatype in_type) {
-  exchange_with_neighbours(schedule, [&](int) { return Buffer(out, out_count, out_type); }, even_blocks(in, in_count, in_type));
+void neighbour_allgather(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type,
+                         void* in, Count in_count, MPI_Datatype in_type) {
+  exchange_with_neighbours(
+      schedule, [&](int) { return Buffer(out, out_count, out_type); }, even_blocks(in, in_count, in_type));
 }
 
 template <class Count, class Start>
-void neighbour_allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, const Count* counts,
-                          const Start* starts, MPI_Datatype in_type) {
-  exchange_with_neighbours(schedule, [&](int) { return Buffer(out, out_count, out_type); }, uneven_blocks(in, counts, starts, in_type));
+void neighbour_allgatherv(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type,
+                          void* in, const Count* counts, const Start* starts, MPI_Datatype in_type) {
+  exchange_with_neighbours(
+      schedule, [&](int) { return Buffer(out, out_count, out_type); },
+      uneven_blocks(in, counts, starts, in_type));
 }
 
 template <class Count, class>
-void neighbour_alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in, Count in_count, MPI_Datatype in_type) {
-  exchange_with_neighbours(schedule, even_blocks(out, out_count, out_type), even_blocks(in, in_count, in_type));
+void neighbour_alltoall(Schedule& schedule, const void* out, Count out_count, MPI_Datatype out_type, void* in,
+                        Count in_count, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, even_blocks(out, out_count, out_type),
+                           even_blocks(in, in_count, in_type));
 }
 
 template <class Count, class Start>
-void neighbour_alltoallv(Schedule& schedule, const void* out, const Count* out_counts, const Start* out_starts, MPI_Datatype out_type,
-                         void* in, const Count* in_counts, const Start* in_starts, MPI_Datatype in_type) {
-  exchange_with_neighbours(schedule, uneven_blocks(out, out_counts, out_starts, out_type), uneven_blocks(in, in_counts, in_starts, in_type));
+void neighbour_alltoallv(Schedule& schedule, const void* out, const Count* out_counts,
+                         const Start* out_starts, MPI_Datatype out_type, void* in, const Count* in_counts,
+                         const Start* in_starts, MPI_Datatype in_type) {
+  exchange_with_neighbours(schedule, uneven_blocks(out, out_counts, out_starts, out_type),
+                           uneven_blocks(in, in_counts, in_starts, in_type));
 }
 
 template <class Count, class>
-void neighbour_alltoallw(Schedule& schedule, const void* out, const Count* out_counts, const MPI_Aint* out_offsets,
-                         const MPI_Datatype* out_types, void* in, const Count* in_counts, const MPI_Aint* in_offsets,
-                         const MPI_Datatype* in_types) {
-  exchange_with_neighbours(schedule, typed_blocks(out, out_counts, out_offsets, out_types), typed_blocks(in, in_counts, in_offsets, in_types));
+void neighbour_alltoallw(Schedule& schedule, const void* out, const Count* out_counts,
+                         const MPI_Aint* out_offsets, const MPI_Datatype* out_types, void* in,
+                         const Count* in_counts, const MPI_Aint* in_offsets, const MPI_Datatype* in_types) {
+  exchange_with_neighbours(schedule, typed_blocks(out, out_counts, out_offsets, out_types),
+                           typed_blocks(in, in_counts, in_offsets, in_types));
 }
 
 struct Edge {
@@ -143,17 +152,21 @@ struct Edge {
 
 // Every rank learns every edge, and keeps its own.
 Adjacency own_edges(MPI_Comm comm, const std::vector<Edge>& given) {
-  const std::vector<std::int64_t> counts = gathered(the_rank().communicators.at(comm), std::int64_t{std::ssize(given)});
+  const std::vector<std::int64_t> counts =
+      gathered(the_rank().communicators.at(comm), std::int64_t{std::ssize(given)});
   Schedule schedule(comm);
   std::vector<std::vector<Edge>> all(counts.begin(), counts.end());
   all[schedule.comm.rank] = given;
-  plan_allgather(schedule, schedule.comm.members, [&](int rank) { return Buffer::of(all[rank].data(), all[rank].size()); });
+  plan_allgather(schedule, schedule.comm.members,
+                 [&](int rank) { return Buffer::of(all[rank].data(), all[rank].size()); });
   schedule.run();
   Adjacency around;
   for (const Edge& edge : all | std::views::join) {
     for (const int end : {edge.from, edge.to}) schedule.comm.check_rank(end);
-    if (edge.to == schedule.comm.rank) around.sources.push_back(edge.from), around.source_weights.push_back(edge.weight);
-    if (edge.from == schedule.comm.rank) around.destinations.push_back(edge.to), around.destination_weights.push_back(edge.weight);
+    if (edge.to == schedule.comm.rank)
+      around.sources.push_back(edge.from), around.source_weights.push_back(edge.weight);
+    if (edge.from == schedule.comm.rank)
+      around.destinations.push_back(edge.to), around.destination_weights.push_back(edge.weight);
   }
   return around;
 }
@@ -278,13 +291,14 @@ TAKE_OVER(Dist_graph_create_adjacent, MPI_Comm comm, int in_count, const int sou
   });
 }
 
-TAKE_OVER(Dist_graph_create, MPI_Comm comm, int count, const int sources[], const int degrees[], const int destinations[],
-          const int weights[], MPI_Info, int, MPI_Comm* made) {
+TAKE_OVER(Dist_graph_create, MPI_Comm comm, int count, const int sources[], const int degrees[],
+          const int destinations[], const int weights[], MPI_Info, int, MPI_Comm* made) {
   return guarded(comm, [&] {
     std::vector<Edge> edges;
     for (int node = 0; node < count; ++node) {
       for (int i = 0; i < degrees[node]; ++i)
-        edges.push_back({sources[node], destinations[edges.size()], is_unweighted(weights) ? 1 : weights[edges.size()]});
+        edges.push_back(
+            {sources[node], destinations[edges.size()], is_unweighted(weights) ? 1 : weights[edges.size()]});
     }
     Adjacency around = own_edges(comm, edges);
     around.weighted = !is_unweighted(weights);

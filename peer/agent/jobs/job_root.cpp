@@ -13,7 +13,9 @@ namespace {
 
 using TreeFile = pb::Tree::File;
 
-std::pair<std::int64_t, std::int64_t> times_of(const std::filesystem::path& path) { return {modified_at(path), changed_at(path)}; }
+std::pair<std::int64_t, std::int64_t> times_of(const std::filesystem::path& path) {
+  return {modified_at(path), changed_at(path)};
+}
 
 bool is_within_any(const std::string& path, const std::set<std::string>& folders) {
   return std::ranges::any_of(folders, [&](const std::string& folder) { return is_within(path, folder); });

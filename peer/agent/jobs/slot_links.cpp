@@ -63,7 +63,8 @@ std::function<void(Fd)> SlotLinks::taker(const LinkKey& key, const Hash& name) {
   const auto found = awaited_.find(name);
   if (found == awaited_.end() || found->second.key != key) return nullptr;
   return [this, end = awaited_.extract(found).mapped().end](Fd socket) {
-    loop_.post([this, end, held = std::make_shared<Fd>(std::move(socket))] { keep(end, false, std::move(*held)); });
+    loop_.post(
+        [this, end, held = std::make_shared<Fd>(std::move(socket))] { keep(end, false, std::move(*held)); });
   };
 }
 

@@ -29,13 +29,14 @@ SlotManager::SlotManager(const std::filesystem::path& folder, Parts parts)
     : folder_(std::filesystem::absolute(folder / "run")),
       the_(std::move(parts)),
       cache_(folder / "job-files"),
-      trim_timer_(the_.loop, [this] {
-        helper_.post([this] {
-          cache_.trim();
-          the_.environments.trim();
-        });
-        trim_timer_.set(Time::clock::now() + trim_period);
-      }),
+      trim_timer_(the_.loop,
+                  [this] {
+                    helper_.post([this] {
+                      cache_.trim();
+                      the_.environments.trim();
+                    });
+                    trim_timer_.set(Time::clock::now() + trim_period);
+                  }),
       links_(the_.loop, the_.keys.link, [this](WorkerId id, LinkNote note, const Fd& socket) {
         const auto slot = slots_.find(id);
         if (slot == slots_.end() || !slot->second->process) return false;

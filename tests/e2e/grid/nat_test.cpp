@@ -1,8 +1,8 @@
 // Peers behind routers that translate addresses, as those of homes do.
 #include <nlohmann/json.hpp>
 
-#include "tests/jobs/mpi/running_job.hpp"
 #include "tests/e2e/grid/hub_grid.hpp"
+#include "tests/jobs/mpi/running_job.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -72,7 +72,8 @@ class Nat : public HubGrid {
     ASSERT_TRUE(eventually([&] { return peers_in("ready") == 2; }));
     const std::string program = built("tests/bin/calls_program");
     const Finished native = run({"env", "-C", grid_.files().path(), "mpiexec.mpich", "-n", "3", program});
-    RunningJob job(hub_.inside(from_work_folder(grid_, {"mpirun", "--resilient", "-n", "3", program, "non-blocking"})));
+    RunningJob job(
+        hub_.inside(from_work_folder(grid_, {"mpirun", "--resilient", "-n", "3", program, "non-blocking"})));
     job.await("non-blocking, rank 2");
     halfway();
     grid_.files().write("work/go", "");
@@ -127,7 +128,10 @@ TEST_F(Nat, RanksBehindTwoRoutersGetALinkAndOutliveItsSilentEnd) {
 TEST_F(Nat, WithRandomPortsRanksAreRelayed) {
   add_pc(add_router("masquerade fully-random"));
   add_pc(add_router("masquerade fully-random"));
-  run_ranks([&] { EXPECT_TRUE(eventually([&] { return path_of_first() == "relayed" || status().at("peers").at(1).at("path") == "relayed"; })); });
+  run_ranks([&] {
+    EXPECT_TRUE(eventually(
+        [&] { return path_of_first() == "relayed" || status().at("peers").at(1).at("path") == "relayed"; }));
+  });
 }
 
 TEST_F(Nat, PeersBehindOneRouterUseTheirOwnNetwork) {

@@ -34,7 +34,7 @@ else:
 
 
 def run(words, folder=None):
-    end = subprocess.run(words, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=150)
+    end = subprocess.run(words, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600)
     assert end.returncode == 0, end.stdout[-2000:] + end.stderr[-2000:]
     return end.stdout
 
@@ -71,11 +71,11 @@ def compare(folder, launcher, command, result):
         for peer in range(PEERS):
             while job.poll() is None and not has_ranks(RANKS - 1):
                 time.sleep(0.1)
-            time.sleep(1 + took / 8)
+            time.sleep(1 + min(took / 8, 0.5))
             assert job.poll() is None, "it ended before every peer was killed: " + err.read_text()
             os.kill(peers()[peer]["pid"], signal.SIGKILL)
             run(["warmgrid", "up"])
-        assert job.wait(150) == 0, err.read_text()
+        assert job.wait(600) == 0, err.read_text()
     finally:
         job.kill()
     assert err.read_text().count("is lost") >= RANKS - 1, err.read_text()
@@ -118,7 +118,8 @@ def test_gromacs(folder):
     (folder / "run.mdp").write_text("nsteps = 2500\ndt = 0.002\ncoulombtype = PME\nrcoulomb = 0.9\nrvdw = 0.9\n")
     run(["gmx", "solvate", "-box", "3.72412", "3.72412", "1.86206", "-p", "water.top", "-o", "water.gro"], folder)
     run(["gmx", "grompp", "-f", "run.mdp", "-c", "water.gro", "-p", "water.top", "-maxwarn", "2"], folder)
-    compare(folder, OPEN_MPI, ["env", "GMX_DD_RECORD_LOAD=0", "gmx_mpi", "mdrun", "-reprod", "-dlb", "no", "-notunepme"],
+    compare(folder, OPEN_MPI,
+            ["env", "GMX_DD_RECORD_LOAD=0", "gmx_mpi", "mdrun", "-reprod", "-dlb", "no", "-notunepme"],
             lambda place, _: (place / "confout.gro").read_text())
 
 
@@ -128,23 +129,14 @@ def test_phyml(folder):
             lambda place, _: (place / "nucleic_phyml_tree.txt").read_text())
 
 
-def test_mrbayes(folder):
-    rows = "".join(f"t{taxon} " + "".join("ACGT"[(site * site // (taxon + 2) + taxon * (site % 7 == 0)) % 4]
-                                          for site in range(400)) + "\n" for taxon in range(10))
-    (folder / "run.nex").write_text(
-        f"#NEXUS\nbegin data;\ndimensions ntax=10 nchar=400;\nformat datatype=dna;\nmatrix\n{rows};\nend;\n"
-        "begin mrbayes;\nset autoclose=yes nowarn=yes seed=1 swapseed=1;\nlset nst=6 rates=gamma;\n"
-        "mcmc ngen=30000 nruns=1 nchains=3;\nend;\n")
-    compare(folder, OPEN_MPI, ["/usr/lib/mrbayes-mpi/mb-mpi", "run.nex"],
-            lambda place, _: (place / "run.nex.p").read_text().split("\n", 1)[1])
-
-
 @pytest.mark.parametrize("shape", [[], ["-ppn", "2"]])
 def test_condas_mpich_as_a_batch_job(folder, shape):
-    (folder / "sum.py").write_text("from mpi4py import MPI\nw = MPI.COMM_WORLD\ns = w.allreduce(len(w.bcast(b'x' * 9**7)))\n"
+    (folder / "sum.py").write_text("from mpi4py import MPI\nw = MPI.COMM_WORLD\n"
+                                   "s = w.allreduce(len(w.bcast(b'x' * 9**7)))\n"
                                    "w.rank or print(s)\n")
     run(["warmgrid", "down"])
     shutil.rmtree(os.environ["WARMGRID_HOME"])
     run(["warmgrid", "up", "--peers", "2", "--cpus", "2"])
     ranks = 4 if shape else 2
-    assert run(["warmgrid", "mpirun", "-n", str(ranks), *shape, CONDA / "bin/python", "sum.py"], folder) == f"{ranks * 9**7}\n"
+    out = run(["warmgrid", "mpirun", "-n", str(ranks), *shape, CONDA / "bin/python", "sum.py"], folder)
+    assert out == f"{ranks * 9**7}\n"

@@ -1,4 +1,5 @@
-// Makes the calls that random_program does not. Rank 0 prints a digest of what each rank got from each group of them.
+// Makes the calls that random_program does not. Rank 0 prints a digest of what each rank got from each group
+// of them.
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -58,7 +59,8 @@ static void without_blocking(void) {
   MPI_Ibarrier(MPI_COMM_WORLD, &requests[7]);
   // They must go on while a rank waits for something else.
   MPI_Wait(&requests[7 - rank % 2 * 6], MPI_STATUS_IGNORE);
-  MPI_Sendrecv(&own, 1, MPI_LONG, (rank + 1) % size, 0, &got[3], 1, MPI_LONG, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Sendrecv(&own, 1, MPI_LONG, (rank + 1) % size, 0, &got[3], 1, MPI_LONG, MPI_ANY_SOURCE, 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   MPI_Waitall(8, requests, (MPI_Status[8]){0});
   MPI_Op_free(&op);
   MPI_Barrier(copy);
@@ -85,7 +87,8 @@ static void persistently(void) {
   long all[most_ranks] = {0};
   for (int i = 0; i < size; ++i) counts[i] = 1, starts[i] = size - 1 - i;
   MPI_Allgatherv_c(&own, 1, MPI_LONG, all, counts, starts, MPI_LONG, MPI_COMM_WORLD);
-  MPI_Sendrecv_replace_c(all, 2, MPI_LONG, (rank + 1) % size, 0, (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Sendrecv_replace_c(all, 2, MPI_LONG, (rank + 1) % size, 0, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
   note(all, sizeof all);
 #endif
 }
@@ -144,7 +147,8 @@ static void in_files(void) {
   MPI_Offset bytes = 0;
   int count = 0;
   for (int i = 0; i < rows * columns; ++i) block[i] = i * size + rank;
-  MPI_Type_create_subarray(2, (int[]){rows, columns * size}, (int[]){rows, columns}, (int[]){0, columns * rank}, MPI_ORDER_C, MPI_INT, &stripe);
+  MPI_Type_create_subarray(2, (int[]){rows, columns * size}, (int[]){rows, columns},
+                           (int[]){0, columns * rank}, MPI_ORDER_C, MPI_INT, &stripe);
   MPI_Type_commit(&stripe);
   MPI_Error_class(MPI_File_open(MPI_COMM_WORLD, "absent", MPI_MODE_RDONLY, MPI_INFO_NULL, &file), &count);
   note(&(int){count == MPI_ERR_NO_SUCH_FILE}, sizeof count);

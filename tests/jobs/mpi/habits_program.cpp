@@ -1,5 +1,6 @@
-// Workers with the habits of real programs. They send whatever the system tells them, so a rerun that is told otherwise
-// is caught. Rank 0 waits for a file "go" halfway. The argument names what the workers do with files.
+// Workers with the habits of real programs. They send whatever the system tells them, so a rerun that is told
+// otherwise is caught. Rank 0 waits for a file "go" halfway. The argument names what the workers do with
+// files.
 #include <fcntl.h>
 #include <mpi.h>
 #include <sys/random.h>
@@ -36,9 +37,16 @@ struct Answer {
   const std::vector<char> small(100 + step);
   const std::vector<char> large(300'000);
   reply.mark = reply.end = 'x';
-  reply.facts = {::getpid(), early, std::time(nullptr), std::clock(), usage.ru_utime.tv_usec,
-                 std::chrono::steady_clock::now().time_since_epoch().count(), std::random_device()(),
-                 reinterpret_cast<long>(small.data()), reinterpret_cast<long>(large.data()), reinterpret_cast<long>(&reply)};
+  reply.facts = {::getpid(),
+                 early,
+                 std::time(nullptr),
+                 std::clock(),
+                 usage.ru_utime.tv_usec,
+                 std::chrono::steady_clock::now().time_since_epoch().count(),
+                 std::random_device()(),
+                 reinterpret_cast<long>(small.data()),
+                 reinterpret_cast<long>(large.data()),
+                 reinterpret_cast<long>(&reply)};
   if (::getrandom(&reply.facts[10], sizeof(long), 0) < 0) std::abort();
   std::ifstream("/dev/urandom").read(reinterpret_cast<char*>(&reply.facts[11]), sizeof(long));
   std::thread([&] { reply.facts[12] = std::random_device()(); }).join();

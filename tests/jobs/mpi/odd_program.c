@@ -47,7 +47,8 @@ static void try_sockets(void) {
   const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
   struct ifconf interfaces = {0};
   printf("connect %d\n", connect(own, &nowhere, sizeof nowhere) != 0 && errno == EPERM);
-  printf("fast open %d\n", sendto(own, "", 0, MSG_FASTOPEN, &nowhere, sizeof nowhere) != 0 && errno == EOPNOTSUPP);
+  printf("fast open %d\n",
+         sendto(own, "", 0, MSG_FASTOPEN, &nowhere, sizeof nowhere) != 0 && errno == EOPNOTSUPP);
   printf("interfaces %d\n", ioctl(own, SIOCGIFCONF, &interfaces) != 0);
   printf("listen %d\n", listen(own, 1) != 0);
 }

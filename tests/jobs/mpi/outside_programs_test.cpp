@@ -63,8 +63,8 @@ TEST_F(OutsidePrograms, Pi3f90ReadsItsInputOnRankZero) {
 
 TEST_F(OutsidePrograms, TheFortran2008BindingsWork) {
   for (const char* compiler : {"mpifort.mpich", "mpifort.openmpi"})
-EXPECT_EQ(resilient("run -n 4 " + compiled(compiler, SOURCE_FOLDER "/f08_program.f90")).out,
-            "4 3 302 305 308 1230\n");
+    EXPECT_EQ(resilient("run -n 4 " + compiled(compiler, SOURCE_FOLDER "/f08_program.f90")).out,
+              "4 3 302 305 308 1230\n");
 }
 
 TEST_F(OutsidePrograms, NetpipeFindsEveryMessageIntact) {

@@ -1,4 +1,5 @@
-// What real programs do under `warmgrid mpirun --resilient`, on both MPIs: habits, files, wrappers and rarer calls.
+// What real programs do under `warmgrid mpirun --resilient`, on both MPIs: habits, files, wrappers and rarer
+// calls.
 #include <fcntl.h>
 
 #include "protocol/messages/limits.hpp"
@@ -18,7 +19,9 @@ class Habits : public Resilient {
     if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   }
 
-  [[nodiscard]] std::string in_folder(const std::string& name) const { return read_file(grid_.files() / "work" / name, MiB); }
+  [[nodiscard]] std::string in_folder(const std::string& name) const {
+    return read_file(grid_.files() / "work" / name, MiB);
+  }
   void go_on() const { grid_.files().write("work/go", ""); }
 
   // Both workers are lost at once, while rank 0 waits.
@@ -51,7 +54,8 @@ TEST_P(OnEachMpi, ARerunIsToldWhatTheFirstRunWasAndItsFilesComeBackOnce) {
   EXPECT_EQ(in_folder("log"), "start 12");
   EXPECT_EQ(in_folder("same") + in_folder("contested") + in_folder("contested.rank-2"), "alike12");
   EXPECT_EQ(in_folder("rank-2.tmp/scratch") + in_folder("rank-1.hidden1"), "21");
-  for (const char* absent : {"doomed", ".hidden1", "same.rank-2"}) EXPECT_FALSE(std::filesystem::exists(grid_.files() / "work" / absent)) << absent;
+  for (const char* absent : {"doomed", ".hidden1", "same.rank-2"})
+    EXPECT_FALSE(std::filesystem::exists(grid_.files() / "work" / absent)) << absent;
   EXPECT_THAT(end.err, HasSubstr("rank 2's contested is contested.rank-2"));
 }
 
@@ -73,9 +77,11 @@ TEST_P(OnEachMpi, TheRarerCallsGiveWhatTheMpiGives) {
 }
 
 TEST_P(OnEachMpi, AWrapperScriptLeadsToTheProgram) {
-  const std::string script = grid_.files().write(
-      "work/wrap.sh", "#!/bin/bash\nexec 3>/dev/null\nSEED=$(date +%N)$RANDOM\necho \"$PMI_RANK of $PMI_SIZE, $SEED\"\nstdbuf -oL " +
-                          habits_ + GetParam() + " && echo done >after-$OMPI_COMM_WORLD_RANK\n");
+  const std::string script =
+      grid_.files().write("work/wrap.sh",
+                          "#!/bin/bash\nexec 3>/dev/null\nSEED=$(date +%N)$RANDOM\necho \"$PMI_RANK of "
+                          "$PMI_SIZE, $SEED\"\nstdbuf -oL " +
+                              habits_ + GetParam() + " && echo done >after-$OMPI_COMM_WORLD_RANK\n");
   std::filesystem::permissions(script, std::filesystem::perms::owner_all);
   const Finished end = with_losses({"./wrap.sh"}, "halfway");
   EXPECT_EQ(end.status, 0) << end.err;
@@ -109,17 +115,19 @@ if world.rank == 0:
 TEST_F(Habits, ReadingAFileThatAnotherRankWroteIsAnError) {
   go_on();
   grid_.files().write("work/result1", "0");
-    const Finished end = run(mpirun(2, {habits_, "read-back"}));
+  const Finished end = run(mpirun(2, {habits_, "read-back"}));
   EXPECT_EQ(end.status, 1);
   EXPECT_THAT(end.err, HasSubstr("rank 0 read result1 without what rank 1 had written to it"));
 }
 
 TEST_F(Habits, EveryWayOfMissingAnotherRanksChangeIsAnError) {
   grid_.files().write("work/files_program.py", read_file(SOURCE_FOLDER "/files_program.py", MiB));
-  const std::map<std::string, std::string> errors{
-      {"rewritten", "rank 1 read given without what rank 0"}, {"deleted", "rank 1 read given without what rank 0"},
-      {"sought", "rank 1 read given without what rank 0"},    {"listed", "rank 0 listed the folder of part after rank 1"},
-      {"0", "rank 1 read given without what rank 0"},         {"1", "rank 0 read given without what rank 1"}};
+  const std::map<std::string, std::string> errors{{"rewritten", "rank 1 read given without what rank 0"},
+                                                  {"deleted", "rank 1 read given without what rank 0"},
+                                                  {"sought", "rank 1 read given without what rank 0"},
+                                                  {"listed", "rank 0 listed the folder of part after rank 1"},
+                                                  {"0", "rank 1 read given without what rank 0"},
+                                                  {"1", "rank 0 read given without what rank 1"}};
   for (const auto& [how, error] : errors) {
     grid_.files().write("work/given", "old");
     const Finished end = run(mpirun(2, {"/usr/bin/python3", "files_program.py", how}));
@@ -130,12 +138,15 @@ TEST_F(Habits, EveryWayOfMissingAnotherRanksChangeIsAnError) {
 
 TEST_F(Habits, FilesThatAreResetOrRenamedComeBackAsTheyEnded) {
   grid_.files().write("work/files_program.py", read_file(SOURCE_FOLDER "/files_program.py", MiB));
-  for (const std::string name : {"removed", "rotated", "cut", "given", "restart"}) grid_.files().write("work/" + name, "old");
-  set_modified(open_file(grid_.files().write("work/twin", "new"), O_RDONLY).get(), modified_at(grid_.files() / "work/given"));
+  for (const std::string name : {"removed", "rotated", "cut", "given", "restart"})
+    grid_.files().write("work/" + name, "old");
+  set_modified(open_file(grid_.files().write("work/twin", "new"), O_RDONLY).get(),
+               modified_at(grid_.files() / "work/given"));
   const Finished end = run(mpirun(2, {"/usr/bin/python3", "files_program.py", "harmless"}));
   EXPECT_EQ(end.status, 0) << end.err;
   for (const char* name : {"removed", "rotated", "cut"}) EXPECT_EQ(in_folder(name), "new and longer") << name;
-  EXPECT_EQ(in_folder("rotated.old") + in_folder("given") + in_folder("restart") + in_folder("out/1"), "oldnewnewpart");
+  EXPECT_EQ(in_folder("rotated.old") + in_folder("given") + in_folder("restart") + in_folder("out/1"),
+            "oldnewnewpart");
 }
 
 // Python makes its local calls with its lock held.
@@ -183,7 +194,9 @@ TEST_F(Habits, AnOwnersLimitOnBandwidthCutsARanksSocketsAndNothingIsLost) {
   pc.start();
   RunningJob job(mpirun(2, {habits_}));
   job.await("halfway");
-  const auto has_link = [&] { return run({"ss", "-Htnp"}).out.find(fmt::format("pid={},", job.first_rank())) != std::string::npos; };
+  const auto has_link = [&] {
+    return run({"ss", "-Htnp"}).out.find(fmt::format("pid={},", job.first_rank())) != std::string::npos;
+  };
   ASSERT_TRUE(eventually(has_link));
   pc.prefer("bandwidth = '1MiB/s'");
   ASSERT_TRUE(eventually(std::not_fn(has_link)));

@@ -27,9 +27,10 @@ class Resilient : public testing::Test {
 
   // What the MPI's own launcher makes it print. `program` is one of the tests'.
   [[nodiscard]] std::string natively(int ranks, Words program) const {
-    const Words launcher = program[0].ends_with("_openmpi")
-                               ? Words{"mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"}
-                               : Words{"mpiexec.mpich"};
+    const Words launcher =
+        program[0].ends_with("_openmpi")
+            ? Words{"mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"}
+            : Words{"mpiexec.mpich"};
     std::filesystem::create_directories(grid_.files() / "native");
     program.insert(program.begin(), {"-n", std::to_string(ranks)});
     program.insert(program.begin(), launcher.begin(), launcher.end());

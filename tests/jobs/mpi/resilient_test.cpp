@@ -109,7 +109,9 @@ TEST_F(Resilient, WhatEndsAJobIsNamed) {
       {"abort", 7, "rank 2 called MPI_Abort with code 7"},
       {"crash", 139, "rank 2 was killed by SIGSEGV on peer-"},
       {"quit", 1, "rank 2 exited without calling MPI_Finalize"},
-      {"port", 1, "rank 2 called MPI_Open_port, which --resilient does not support; run the program with plain `warmgrid mpirun`"},
+      {"port", 1,
+       "rank 2 called MPI_Open_port, which --resilient does not support; run the program with plain "
+       "`warmgrid mpirun`"},
       {"bad-rank", 1, "rank 2 failed in MPI_Send: a rank is outside the communicator"},
       {"illegal", 1, "passing over peer-4: its processor lacks an instruction"}};
   for (const auto& [what, status, message] : cases) {
@@ -121,7 +123,8 @@ TEST_F(Resilient, WhatEndsAJobIsNamed) {
 }
 
 TEST_F(Resilient, UnsuitableProgramsAreRefusedWithTheReason) {
-  const std::string window = grid_.files().write("p.c", "int MPI_Win_create(void);\nint main(int n) { return n > 1 && MPI_Win_create(); }\n");
+  const std::string window = grid_.files().write(
+      "p.c", "int MPI_Win_create(void);\nint main(int n) { return n > 1 && MPI_Win_create(); }\n");
   const std::string alone = grid_.files().write("s.c", "int main(void) { return 0; }\n");
   ASSERT_EQ(run({"cc", window, "-o", grid_.files() / "window", "-l:libmpich.so.12"}).status, 0);
   ASSERT_EQ(run({"cc", "-static", alone, "-o", grid_.files() / "static"}).status, 0);
@@ -140,7 +143,8 @@ TEST_F(Resilient, UnsuitableProgramsAreRefusedWithTheReason) {
 TEST_F(Resilient, ARankThatIsHandedSocketsCanPointNoneElsewhere) {
   if (!grid_.peer(1).sandboxed) GTEST_SKIP() << "no sandbox can be had here";
   EXPECT_EQ(run(mpirun(2, {odd_, "sockets"})).out, "connect 1\nfast open 1\ninterfaces 1\nlisten 1\n");
-  EXPECT_THAT(run(mpirun(2, {"--no-links", odd_, "sockets"})).out, testing::ContainsRegex("connect 0\n.*listen 0"));
+  EXPECT_THAT(run(mpirun(2, {"--no-links", odd_, "sockets"})).out,
+              testing::ContainsRegex("connect 0\n.*listen 0"));
 }
 
 TEST_F(Resilient, RanksSeeTheFolderWithoutWhatIsPrivate) {
@@ -237,7 +241,9 @@ INSTANTIATE_TEST_SUITE_P(Seeded, RandomPrograms,
 
 TEST_P(RandomPrograms, AgreeWithTheirOwnMpiWithAndWithoutKills) {
   const int ranks = 3 + GetParam() % 3;
-  const Words program{built(GetParam() % 4 < 2 ? "tests/bin/random_program" : "tests/bin/random_program_openmpi"), std::to_string(GetParam()), "160"};
+  const Words program{
+      built(GetParam() % 4 < 2 ? "tests/bin/random_program" : "tests/bin/random_program_openmpi"),
+      std::to_string(GetParam()), "160"};
   const std::string expected = natively(ranks, program);
   ASSERT_EQ(occurrences(expected, "rank "), ranks) << expected;
   EXPECT_EQ(run(mpirun(ranks, program)).out, expected);

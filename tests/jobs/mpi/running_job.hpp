@@ -38,7 +38,9 @@ class RunningJob : public Process {
       fail("\"{}\" did not appear: {}{}", text, out(), err());
   }
 
-  [[nodiscard]] pid_t first_rank() const { return std::stoi(run({"pgrep", "-P", std::to_string(pid())}).out); }
+  [[nodiscard]] pid_t first_rank() const {
+    return std::stoi(run({"pgrep", "-P", std::to_string(pid())}).out);
+  }
 
   // Rank 0 stands still meanwhile, so that the job cannot end first.
   void during(const std::function<void()>& fault) const {

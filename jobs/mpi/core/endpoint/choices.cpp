@@ -4,7 +4,9 @@ namespace warmgrid::mpi {
 namespace {
 
 // Steps wrap around.
-bool is_before(std::uint32_t step, std::uint32_t other) { return static_cast<std::int32_t>(step - other) < 0; }
+bool is_before(std::uint32_t step, std::uint32_t other) {
+  return static_cast<std::int32_t>(step - other) < 0;
+}
 
 }  // namespace
 
@@ -33,7 +35,8 @@ void UnsafeChoices::merge(const Choices& head, std::string_view body) {
   Known& known = ranks_[head.rank];
   if (head.first > known.end()) forget_before(known, head.first);
   if (known.end() - head.first >= body.size() / sizeof(Choice)) return;
-  const std::vector<Choice> fresh = items_in<Choice>(body.substr((known.end() - head.first) * sizeof(Choice)));
+  const std::vector<Choice> fresh =
+      items_in<Choice>(body.substr((known.end() - head.first) * sizeof(Choice)));
   known.rest.insert(known.rest.end(), fresh.begin(), fresh.end());
   held_ += fresh.size();
   ++version_;
@@ -49,8 +52,9 @@ template <class Send>
 void UnsafeChoices::send_from(int rank, std::uint64_t& cursor, Send send) const {
   const Known& known = ranks_[rank];
   for (cursor = std::max(cursor, known.stable); cursor < known.end();) {
-    const std::span part = std::span(known.rest).subspan(
-        cursor - known.stable, std::min<std::uint64_t>(known.end() - cursor, choices_per_packet));
+    const std::span part = std::span(known.rest)
+                               .subspan(cursor - known.stable,
+                                        std::min<std::uint64_t>(known.end() - cursor, choices_per_packet));
     send(bytes_of(Choices{.rank = rank, .first = cursor}), bytes_of_all(part));
     cursor += part.size();
   }

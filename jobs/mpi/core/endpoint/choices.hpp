@@ -1,8 +1,8 @@
 // The outcomes that a rerun cannot compute: making or following one's own, and keeping them all safe.
 //
 // A choice goes to the hub's log in its own time. Until it is known to be there, it also goes ahead of every
-// message that may depend on it, from rank to rank. So whoever depends on a lost rank's choice has a copy, and
-// no send waits for the hub. This is causal logging.
+// message that may depend on it, from rank to rank. So whoever depends on a lost rank's choice has a copy,
+// and no send waits for the hub. This is causal logging.
 #pragma once
 
 #include <deque>
@@ -46,8 +46,8 @@ class UnsafeChoices {
   std::uint64_t version_ = 0;
 };
 
-// Each kind of choice is a sequence of its own within a step. So a rerun that reads a clock once more, or once
-// less, is in step again after its next message.
+// Each kind of choice is a sequence of its own within a step. So a rerun that reads a clock once more, or
+// once less, is in step again after its next message.
 class Chooser {
  public:
   Chooser(Carrier& carrier, UnsafeChoices& unsafe, const Start& start)

@@ -14,7 +14,8 @@ constexpr int longest_joint_run = 64;
 
 }  // namespace
 
-Endpoint::Endpoint(Carrier& carrier, const Start& start, std::function<std::unique_ptr<LogStorage>()> open_log)
+Endpoint::Endpoint(Carrier& carrier, const Start& start,
+                   std::function<std::unique_ptr<LogStorage>()> open_log)
     : start_(start), space_{std::move(open_log)}, routes_(carrier, start) {}
 
 const Member* Endpoint::member(Slot slot) {
@@ -86,7 +87,8 @@ Endpoint::Pull Endpoint::pull(const Wanted& wanted, bool waits) {
     last_poll_ = routes_.now;
     if (choice == 0 && !waits) return Pull::failed;
     if (choice == 0) continue;
-    if (choice > std::uint64_t(start_.size) || !wanted.includes(static_cast<int>(choice) - 1)) return Pull::diverged;
+    if (choice > std::uint64_t(start_.size) || !wanted.includes(static_cast<int>(choice) - 1))
+      return Pull::diverged;
     chosen_ = static_cast<int>(choice) - 1;
     failing_polls_ = 0;
   }
@@ -111,11 +113,13 @@ void Endpoint::bound_log() {
   if (is_log_full()) outbox_.trim(true);
   if (!is_log_full()) return;
   outbox_.probe();
-  stuck_since_ = std::exchange(bytes_when_stuck_, space_.bytes) > space_.bytes ? routes_.now
-                                                                               : stuck_since.value_or(routes_.now);
+  stuck_since_ = std::exchange(bytes_when_stuck_, space_.bytes) > space_.bytes
+                     ? routes_.now
+                     : stuck_since.value_or(routes_.now);
   if (routes_.now < *stuck_since_ + full_log_patience) return;
   stuck_since_.reset();
-  routes_.carrier.to_hub(bytes_of(Stop()), "has filled its log with messages that nobody receives; raise --log-limit");
+  routes_.carrier.to_hub(bytes_of(Stop()),
+                         "has filled its log with messages that nobody receives; raise --log-limit");
 }
 
 void Endpoint::finalize(std::uint64_t waited_nanos) {
@@ -128,8 +132,9 @@ void Endpoint::say_farewell() {
   if (start_.is_rerun != 0 && !outbox_.probe()) return;
   Farewell farewell = *std::exchange(farewell_, std::nullopt);
   if (const int rank = outbox_.overtaken_by(); rank >= 0)
-    return routes_.carrier.to_hub(bytes_of(Stop()), "is not deterministic: it called MPI_Finalize before it had sent rank " +
-                                                        std::to_string(rank) + " all that its first run did");
+    return routes_.carrier.to_hub(bytes_of(Stop()),
+                                  "is not deterministic: it called MPI_Finalize before it had sent rank " +
+                                      std::to_string(rank) + " all that its first run did");
   chooser.close_runs();
   unsafe_.report(false);
   farewell.peak_log_bytes = peak_log_bytes_;

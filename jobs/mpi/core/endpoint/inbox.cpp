@@ -30,8 +30,9 @@ bool Inbox::agrees(const Route& route, const FragmentHead& head, std::string_vie
   if (head.envelope.source != route.member.rank) return false;
   if (route.fragments < source.fragments()) {
     const std::uint64_t at = route.fragments * sizeof head.digest;
-    return at < source.digests.start() || source.digests.item_at<std::uint64_t>(at) ==
-                                              (head.digest != 0 ? head.digest : digest_of(head.envelope, body));
+    return at < source.digests.start() ||
+           source.digests.item_at<std::uint64_t>(at) ==
+               (head.digest != 0 ? head.digest : digest_of(head.envelope, body));
   }
   if (head.digest != 0 || body.size() != head.size) return false;
   const std::uint64_t ahead = route.fragments - source.fragments();
@@ -42,10 +43,12 @@ bool Inbox::agrees(const Route& route, const FragmentHead& head, std::string_vie
     return true;
   }
   Unconfirmed& first = source.unconfirmed[ahead];
-  if (bytes_of(first.fragment.envelope) != bytes_of(head.envelope) || first.fragment.body != body) return false;
+  if (bytes_of(first.fragment.envelope) != bytes_of(head.envelope) || first.fragment.body != body)
+    return false;
   if (first.peer == route.member.peer && route.member.is_trusted == 0) return true;
   first.peer = confirmed;
-  for (; !source.unconfirmed.empty() && source.unconfirmed.front().peer == confirmed; source.unconfirmed.pop_front())
+  for (; !source.unconfirmed.empty() && source.unconfirmed.front().peer == confirmed;
+       source.unconfirmed.pop_front())
     accept(source, std::move(source.unconfirmed.front().fragment));
   return true;
 }
@@ -56,7 +59,8 @@ void Inbox::on_fragment(Route& route, const FragmentHead& head, std::string_view
   if (!agrees(route, head, body)) {
     has_diverged = true;
     return routes_.carrier.to_hub(bytes_of(Diverged{.slot = route.member.slot}),
-                                  "message " + std::to_string(route.messages) + " to rank " + std::to_string(self_) + ", sent by " +
+                                  "message " + std::to_string(route.messages) + " to rank " +
+                                      std::to_string(self_) + ", sent by " +
                                       routes_.carrier.call_name(head.envelope.call));
   }
   ++route.fragments;
@@ -72,7 +76,8 @@ void Inbox::flush() {
     if (route == nullptr) return true;
     const Source& source = sources_[route->member.rank];
     const std::uint64_t ahead = route->received - std::min(route->received, source.accepted);
-    if (ahead > routes_.window(true) || (source.ready_bytes > routes_.window(true) && !is_unbounded)) return false;
+    if (ahead > routes_.window(true) || (source.ready_bytes > routes_.window(true) && !is_unbounded))
+      return false;
     route->told = route->received;
     routes_.send(*route, bytes_of(Ack{.received = route->received, .accepted = source.accepted}));
     return true;

@@ -1,5 +1,5 @@
-// What a rank is sent. It accepts each fragment once, from whichever copies of its sender, and checks that all
-// copies send the same.
+// What a rank is sent. It accepts each fragment once, from whichever copies of its sender, and checks that
+// all copies send the same.
 #pragma once
 
 #include <deque>

@@ -23,9 +23,30 @@ using Slot = std::uint32_t;
 using Secret = std::array<unsigned char, 32>;
 
 enum class Kind : std::uint32_t {
-  hello, welcome, file, file_uses, quit,
-  join, start, members, sync, synced, stable, relayed, link_wanted, log_full, drop, diverged, farewell, release,
-  left, stop, choices, fragment, ack, probe
+  hello,
+  welcome,
+  file,
+  file_uses,
+  quit,
+  join,
+  start,
+  members,
+  sync,
+  synced,
+  stable,
+  relayed,
+  link_wanted,
+  log_full,
+  drop,
+  diverged,
+  farewell,
+  release,
+  left,
+  stop,
+  choices,
+  fragment,
+  ack,
+  probe
 };
 
 template <Kind which>
@@ -47,8 +68,8 @@ struct Hello {
   std::int64_t monotonic = 0;
 };
 
-// What every copy of a rank is told alike. The body has the clock readings from before MPI_Init, if a copy has
-// come that far.
+// What every copy of a rank is told alike. The body has the clock readings from before MPI_Init, if a copy
+// has come that far.
 struct Welcome {
   Kind kind = Kind::welcome;
   std::int32_t rank = 0;
@@ -86,7 +107,7 @@ struct FileUse {
   std::uint64_t first_write = 0;
   std::uint64_t removal = 0;  // unless it was made again
   Span reads = {};
-  Span looks = {};  // which do not count if the rank writes the file
+  Span looks = {};                  // which do not count if the rank writes the file
   std::int64_t changed_before = 0;  // the file's change time at the first write
   std::uint64_t given_hash = 0;     // of what it held then, if that added to it
   std::uint64_t is_rewritten = 0;   // and not only added to
@@ -171,7 +192,14 @@ struct Choice {
   enum What : std::uint16_t {
     source,  // of the fragment that was taken, plus 1; 0 for a poll that failed
     turn,    // the thread that went on
-    realtime, monotonic, process_time, thread_time, user_time, system_time, peak_memory, kinds
+    realtime,
+    monotonic,
+    process_time,
+    thread_time,
+    user_time,
+    system_time,
+    peak_memory,
+    kinds
   };
   std::uint64_t value = 0;
   std::uint32_t step = 0;  // how often the main thread had sent or taken something
