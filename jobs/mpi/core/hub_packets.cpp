@@ -204,8 +204,8 @@ void Hub::choose(const Copy& copy, const Choices& head, std::string_view body) {
 }
 
 void Hub::on_synced(Slot slot, Copy& copy, std::uint32_t number) {
-  std::vector<std::uint64_t> counts;
-  for (const Rank& rank : ranks_) counts.push_back(rank.choice_count());
+  std::vector<std::uint64_t> counts(ranks_.size());
+  std::ranges::transform(ranks_, counts.begin(), &Rank::choice_count);
   give(slot, bytes_of(Stable()), bytes_of_all(counts));
   if (number != copy.asked) return;
   copy.synced = number;

@@ -214,10 +214,10 @@ INTERPOSE(int, sem_clockwait, sem_t* semaphore, clockid_t clock, const timespec*
 // Runtimes reach these two calls by number.
 INTERPOSE(long, syscall, long number, long first, long second, long third, long fourth, long fifth,
           long sixth) {
-  if (number == SYS_getrandom && draw_random(reinterpret_cast<void*>(first), second)) return second;
+  if (number == SYS_getrandom && draw_random(std::bit_cast<void*>(first), second)) return second;
   const bool has_deadline =
       number == SYS_futex && (static_cast<int>(second) & ~FUTEX_PRIVATE_FLAG) == FUTEX_WAIT_BITSET;
-  const Deadline deadline(has_deadline, reinterpret_cast<const timespec*>(fourth));
+  const Deadline deadline(has_deadline, std::bit_cast<const timespec*>(fourth));
   return NEXT(syscall)(number, first, second, third, reinterpret_cast<long>(deadline.get()), fifth, sixth);
 }
 

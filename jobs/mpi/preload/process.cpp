@@ -33,7 +33,7 @@ void identify(ThreadState& thread) {
   thread.is_main = ::gettid() == ::getpid();
   if (thread.is_main) main_thread = &thread;
   const bool is_first = thread.is_main && state != nullptr && ::getppid() == state->launcher;
-  const std::string_view program = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
+  const std::string_view program = std::bit_cast<const char*>(::getauxval(AT_EXECFN));
   thread.id = mixed(is_first ? 0 : ::gettid(), hash_of_text(program.substr(program.rfind('/') + 1))) | 1U;
 }
 

@@ -44,7 +44,7 @@ namespace warmgrid::mpi::WARMGRID_MPI {
 template <class To, class From>
 To converted(From value) {
   if constexpr (std::is_pointer_v<To> || std::is_pointer_v<From>)
-    return reinterpret_cast<To>(value);
+    return reinterpret_cast<To>(value);  // NOLINT(performance-no-int-to-ptr)
   else
     return static_cast<To>(value);
 }

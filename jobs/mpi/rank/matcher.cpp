@@ -28,7 +28,8 @@ void Matcher::send(int destination, std::uint64_t context, int tag, const Buffer
 }
 
 void Matcher::want(int source, int change) {
-  if ((wanted_[source] += change) == 0) wanted_.erase(source);
+  wanted_[source] += change;
+  if (wanted_[source] == 0) wanted_.erase(source);
 }
 
 // One collective's next steps may finish another's.

@@ -132,9 +132,11 @@ int send_and_replace(void* at, Count count, MPI_Datatype type, int to, int out_t
   BIND_SEND(name, blocking, synchronous)              \
   BIND_SEND(immediate_name, immediate, synchronous)   \
   BIND_SEND(name##_init, persistent, synchronous)
+// NOLINTBEGIN(bugprone-macro-parentheses): it names a template.
 #define BIND_RECEIVE(name, function, End) \
   BIND(name, function<int, End>)          \
   BIND(name##_c, function<MPI_Count, End>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 BIND_SENDS(Send, Isend, false)
 BIND_SENDS(Bsend, Ibsend, false)

@@ -80,8 +80,10 @@ struct Forms<plan> {
   BIND(immediate_name##suffix, Forms<__VA_ARGS__>::immediate) \
   BIND(name##_init##suffix, Forms<__VA_ARGS__>::persistent)
 // `plan` is a template of the types of counts and of displacements.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define COLLECTIVE(name, immediate_name, plan)       \
   BIND_FORMS(name, immediate_name, , plan<int, int>) \
   BIND_FORMS(name, immediate_name, _c, plan<MPI_Count, MPI_Aint>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace warmgrid::mpi::WARMGRID_MPI
