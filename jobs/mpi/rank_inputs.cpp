@@ -55,6 +55,11 @@ RankInputs::RankInputs(const Words& command, bool checks_calls) {
   if (!file)
     fail_input("cannot run {}: there is no such program, or it is not executable", printable(command[0]));
   file_ = *file;
+  if (const std::string text = shell_text(file_);
+      text.starts_with("#!") && text[text.find_first_of("\r\n")] == '\r')
+    fail_input(
+        "{} has carriage returns at its line ends, so Linux cannot start it; save it with LF line ends",
+        printable(command[0]));
   script_.mutable_batch()->set_folder(fs::current_path());
   if (const char* home = std::getenv("HOME")) script_.set_home(home);
   pb::Script::Run& run = *script_.add_runs();

@@ -90,6 +90,12 @@ TEST_P(OnEachMpi, AWrapperScriptLeadsToTheProgram) {
   EXPECT_EQ(in_folder("after-2"), "done\n");
 }
 
+TEST_F(Habits, AWrapperWithWindowsLineEndsIsRefused) {
+  std::filesystem::permissions(grid_.files().write("work/wrap.sh", "#!/bin/sh\r\n" + habits_ + "\r\n"),
+                               std::filesystem::perms::owner_all);
+  EXPECT_THAT(run(mpirun(2, {"./wrap.sh"})).err, HasSubstr("./wrap.sh has carriage returns"));
+}
+
 TEST_F(Habits, PythonsSeedsClocksAndSetsAreReplayed) {
   grid_.files().write("work/farm.py", R"(import os, random, time, uuid
 from mpi4py import MPI
