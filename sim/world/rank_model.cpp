@@ -120,6 +120,7 @@ void RankModel::on_packet(const pb::Packet& packet) {
 }
 
 void RankModel::run() {
+  if (!endpoint_) return;
   while (phase_ < Phase::resting && (endpoint_->start().rank == 0 ? advance_master() : advance_worker())) {
     if (step_ <= steps_per_mpi_job) continue;
     endpoint_->finalize(0);

@@ -25,6 +25,7 @@ pb::JobOrder simulated_job(const DriverHost& user, Time now, std::optional<pb::B
   }
   pb::JobGrant grant;
   grant.set_orders(orders.SerializeAsString());
+  grant.set_links(!batch);
   grant.set_nonce(fmt::format("{} {} {}", seconds, status, now.time_since_epoch().count()));
   grant.set_expires(unix_time_at(now + std::chrono::days{90}));
   *order.mutable_proof() = sign_job(user.credentials(), grant);
