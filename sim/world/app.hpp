@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <set>
 
 #include "protocol/messages/ids.hpp"
 #include "sim/world/random.hpp"
@@ -46,9 +47,11 @@ inline std::string state_bytes(std::uint64_t value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-inline std::string state_after(std::uint64_t updates, ShardIndex shard) {
+inline std::string state_after(std::uint64_t updates, ShardIndex shard,
+                               const std::set<std::uint64_t>& skipped = {}) {
   std::uint64_t value = shard;
-  for (std::uint64_t salt = 1; salt <= updates; ++salt) value = updated(value, salt);
+  for (std::uint64_t salt = 1; salt <= updates; ++salt)
+    value = skipped.contains(salt) ? value : updated(value, salt);
   return state_bytes(value);
 }
 

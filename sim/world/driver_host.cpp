@@ -300,6 +300,7 @@ void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& p
   message.set_state_version(spec.state_version);
   message.set_is_update(spec.is_update);
   if (raw(spec.state) != 0) round.state_version = spec.state_version;
+  round.is_update = spec.is_update;
   if (spec.check > 0) {
     message.mutable_check()->set_share(spec.check);
     message.mutable_check()->set_seed(spec.order.salt);
@@ -316,17 +317,37 @@ void DriverHost::submit(Round round, const RoundSpec& spec, const pb::Payload& p
   pump();
 }
 
+// An update that fails on a shard is skipped there. A later round may show that before the update's own does.
+std::string DriverHost::expected_state(const Round& round, ShardIndex shard, const std::string& result) {
+  std::set<std::uint64_t>& failed = failed_updates_[{round.data->version, shard}];
+  const std::uint64_t version = round.state_version.value();
+  if (round.is_update && failed.contains(version))
+    network().oracle.violation("{} was not told that shard {} had skipped update {}", name(), shard, version);
+  for (const auto& [number, open] : rounds_) {
+    if (state_after(version, shard, failed) == result) break;
+    if (!open.is_update || open.data->version != round.data->version ||
+        std::ranges::count(open.to_take, shard) == 0)
+      continue;
+    std::set<std::uint64_t> more = failed;
+    more.insert(open.state_version.value());
+    if (state_after(version, shard, more) == result) failed = more;
+  }
+  return state_after(version, shard, failed);
+}
+
 // A null `result` is a failure.
 void DriverHost::take(Round& round, Span span, const std::string* result) {
   if (round.to_take.empty() || !span.holds({round.to_take.back()}))
     return network().oracle.violation("{} folded shard {} out of turn", name(), span.first);
   while (!round.to_take.empty() && span.holds({round.to_take.back()})) round.to_take.pop_back();
+  if (result == nullptr && round.is_update)
+    failed_updates_[{round.data->version, span.first}].insert(round.state_version.value());
   if (result == nullptr) return;
   ++round.report.results;
   TreeFold<std::string> right(span.count);
   for (ShardIndex shard = span.first; shard < span.end(); ++shard)
     right.add({shard - span.first},
-              round.state_version ? state_after(*round.state_version, shard)
+              round.state_version ? expected_state(round, shard, *result)
                                   : round.order.answer(round.data->shards[shard].hash, shard, shard),
               joined);
   if (*result == right.take() && is_node(span, round.data->shards.size())) return;

@@ -88,6 +88,7 @@ class DriverHost : public Member {
     std::vector<ShardIndex> to_take;  // the last first
     std::set<ShardIndex> delivered;   // since it was last asked for
     std::optional<std::uint64_t> state_version;
+    bool is_update = false;
     bool asked_again = false;
     bool fetching = false;
   };
@@ -103,6 +104,7 @@ class DriverHost : public Member {
   void submit(Round round, const RoundSpec& spec, const pb::Payload& parameters);
   void audit(std::string_view bytes);
   void take(Round& round, Span span, const std::string* result);
+  std::string expected_state(const Round& round, ShardIndex shard, const std::string& result);
   bool advance(RequestNumber number, Round& round);
   void poll();
 
@@ -110,6 +112,7 @@ class DriverHost : public Member {
   SharedBlob app_;
   std::map<RequestNumber, OnReply> calls_;
   std::map<RequestNumber, Round> rounds_;
+  std::map<std::pair<VersionId, ShardIndex>, std::set<std::uint64_t>> failed_updates_;
   bool poll_pending_ = false;
 };
 
