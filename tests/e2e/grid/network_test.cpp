@@ -79,22 +79,19 @@ TEST_F(Firewalled, AnMpiProgramSurvivesKillsAndAFreeze) {
   RunningJob job(
       hub_.inside(from_work_folder(grid_, {"mpirun", "--resilient", "-n", "3", built("examples/mpi-search"),
                                            size, std::to_string(rounds)})));
+  job.await("round 500:");
   // Each peer has its turn, so each rank is lost at least once.
   for (int peer = 1; peer <= 3; ++peer) {
-    job.await(fmt::format("round {}:", 1000 * peer));
-    job.during([&] {
-      kill_now(daemons_[peer].pid());
-      start_peer(peer);
-      ASSERT_TRUE(eventually([&] {
-        return daemons_.back().err().find("joined") != std::string::npos && peers_in("ready") == 3;
-      }));
-    });
+    job.hold_at(fmt::format("round {}:", 1000 * peer));
+    kill_now(daemons_[peer].pid());
+    start_peer(peer);
+    ASSERT_TRUE(eventually(
+        [&] { return daemons_.back().err().find("joined") != std::string::npos && peers_in("ready") == 3; }));
   }
-  job.await("round 4000:");
-  job.during([&] {
-    for (const int daemon : {4, 5}) ::kill(daemons_[daemon].pid(), SIGSTOP);
-    job.await("it missed its heartbeats");
-  });
+  job.hold_at("round 4000:");
+  for (const int daemon : {4, 5}) ::kill(daemons_[daemon].pid(), SIGSTOP);
+  job.await("it missed its heartbeats");
+  job.go_on();
   const Finished end = job.wait();
   EXPECT_EQ(end.out, expected) << end.err;
   EXPECT_THAT(end.err,

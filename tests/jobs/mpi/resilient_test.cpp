@@ -14,19 +14,19 @@ TEST_F(Resilient, LargeDataIsSearchedRightWhileEachWorkersPeerIsKilledAndOneIsFr
   const int rounds = test_size(6000, 10'000);
   const std::string expected = searched_by_mpiexec(size_, rounds);
   RunningJob job(mpirun(4, {search_, size_, std::to_string(rounds)}));
+  job.await("round 500:");
   for (int rank = 1; rank <= 3; ++rank) {
-    job.await(fmt::format("round {}:", 1000 * rank));
-    job.during([&] { replace_peer(rank); });
+    job.hold_at(fmt::format("round {}:", 1000 * rank));
+    replace_peer(rank);
     job.await(fmt::format("rank {0} is lost with peer-{0}", rank));
   }
-  job.await("round 5000:");
+  job.hold_at("round 4000:");
   const std::vector<pid_t> frozen{grid_.peer(4).pid, ranks_on(4).at(0)};
-  job.during([&] {
-    for (const pid_t pid : frozen) ::kill(pid, SIGSTOP);
-    job.await("is lost with peer-4: it missed its heartbeats");
-    for (const pid_t pid : frozen) ::kill(pid, SIGCONT);
-    EXPECT_TRUE(eventually([&] { return !is_running(frozen[1]); })) << "the old incarnation runs on";
-  });
+  for (const pid_t pid : frozen) ::kill(pid, SIGSTOP);
+  job.await("is lost with peer-4: it missed its heartbeats");
+  for (const pid_t pid : frozen) ::kill(pid, SIGCONT);
+  EXPECT_TRUE(eventually([&] { return !is_running(frozen[1]); })) << "the old incarnation runs on";
+  job.go_on();
   const Finished end = job.wait();
   EXPECT_EQ(end.status, 0) << end.err;
   EXPECT_EQ(end.out, expected);
@@ -39,16 +39,21 @@ TEST_F(Resilient, ARestartOfTheCoordinatorLosesNoRank) {
   const std::string expected = searched_by_mpiexec(size_, rounds);
   RunningJob job(mpirun(4, {search_, size_, std::to_string(rounds)}));
   const auto restart = [&] {
-    kill_now(grid_.status().coordinator);
+    const pid_t coordinator = grid_.status().coordinator;
+    job.go_on();
+    kill_now(coordinator);
+    job.hold_at("");
     grid_.up();
   };
   ASSERT_TRUE(eventually([&] { return job.has_ended() || !ranks_on(1).empty(); }));
+  job.hold_at("");
   restart();  // amid the scatter, most likely
-  job.await("round 1000:");
+  job.hold_at("round 1000:");
   restart();
-  job.await("round 2000:");
+  job.hold_at("round 2000:");
   EXPECT_THAT(job.err(), Not(HasSubstr("is lost")));
-  job.during([&] { replace_peer(2); });
+  replace_peer(2);
+  job.go_on();
   const Finished end = job.wait();
   EXPECT_THAT(end.err, HasSubstr("rank 2 is lost"));
   EXPECT_EQ(end.out, expected) << end.err;

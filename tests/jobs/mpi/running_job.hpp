@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csignal>
+#include <thread>
 
 #include "base/errors.hpp"
 #include "tests/support/local_grid.hpp"
@@ -49,6 +50,24 @@ class RunningJob : public Process {
     fault();
     ::kill(stopped, SIGCONT);
   }
+
+  // For a job that would soon end by itself. Rank 0 runs in short bursts, and stands still from then until
+  // go_on().
+  void hold_at(const std::string& text) {
+    if (held_ == 0) held_ = first_rank();
+    const auto deadline = std::chrono::steady_clock::now() + 200s;
+    do {
+      go_on();
+      std::this_thread::sleep_for(5ms);
+      ::kill(held_, SIGSTOP);
+    } while (out().find(text) == std::string::npos && !has_ended() &&
+             std::chrono::steady_clock::now() < deadline);
+    if (out().find(text) == std::string::npos) fail("\"{}\" did not appear: {}{}", text, out(), err());
+  }
+  void go_on() const { ::kill(held_ != 0 ? held_ : first_rank(), SIGCONT); }
+
+ private:
+  pid_t held_ = 0;
 };
 
 // What the example prints under MPICH's own launcher. More ranks than cores would spin for minutes.
