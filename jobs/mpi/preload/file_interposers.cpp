@@ -25,8 +25,20 @@ void watch(const char* path, Note note) {
   errno = error;
 }
 
+// The path by which we could open it. That lasts until the thread's next call.
 const char* from_here(int folder, const char* path) {
-  return folder == AT_FDCWD || (path != nullptr && path[0] == '/') ? path : nullptr;
+  if (folder == AT_FDCWD || path == nullptr || path[0] == '/') return path;
+  static constinit thread_local std::array<char, PATH_MAX> whole{};
+  const char* found = nullptr;
+  watch(path, [&](const char* name) {
+    std::error_code error;
+    const std::string text =
+        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(folder), error) / name;
+    if (error || text.size() >= whole.size()) return;
+    whole.at(text.copy(whole.data(), text.size())) = '\0';
+    found = whole.data();
+  });
+  return found;
 }
 
 int flags_of(std::string_view mode) {

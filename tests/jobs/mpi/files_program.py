@@ -57,6 +57,9 @@ elif how in ("rewritten", "deleted"):
 elif how == "listed":
     on_rank(1, write, "part", "1")
     on_rank(0, glob.glob, "part*")
+elif how == "relative":
+    on_rank(0, write, "given", "new")
+    os.open("given", os.O_RDONLY, dir_fd=os.open(".", os.O_RDONLY))
 elif how == "sought":
     on_rank(0, os.remove, "given")
     on_rank(1, os.path.exists, "given")

@@ -130,6 +130,7 @@ TEST_F(Habits, EveryWayOfMissingAnotherRanksChangeIsAnError) {
   grid_.files().write("work/files_program.py", read_file(SOURCE_FOLDER "/files_program.py", MiB));
   const std::map<std::string, std::string> errors{{"rewritten", "rank 1 read given without what rank 0"},
                                                   {"deleted", "rank 1 read given without what rank 0"},
+                                                  {"relative", "rank 1 read given without what rank 0"},
                                                   {"sought", "rank 1 read given without what rank 0"},
                                                   {"listed", "rank 0 listed the folder of part after rank 1"},
                                                   {"0", "rank 1 read given without what rank 0"},
