@@ -3,7 +3,7 @@ warmgrid_add_pytests(Faults peer_damage audits coordinator_damage restore access
 
 # Volunteers' programs run at idle priority, and would starve beside other tests.
 add_test(NAME Faults.on_volunteers WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  COMMAND ${pytest} jobs_test.py steps_test.py launchers_test.py)
+  COMMAND ${pytest} jobs_test.py steps_test.py launchers_test.py snapshot_memory_test.py)
 set_tests_properties(Faults.on_volunteers PROPERTIES TIMEOUT 600 RUN_SERIAL ON
   ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;ON_VOLUNTEERS=1")
 

@@ -1,6 +1,6 @@
 // In each round the workers add up a part of their tables, and change one entry. steady_program.f90 and
 // steady_program.py do the same. Arguments: each table's MiB, and the rounds, or 0 for until the file "go"
-// appears.
+// appears. With a third, it changes the whole part.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,12 +22,13 @@ int main(int argc, char** argv) {
     const double start = rank == 0 ? MPI_Wtime() : 0;
     goes_on = rank == 0 && (rounds == 0 ? access("go", F_OK) != 0 : round + 1 < rounds);
     MPI_Bcast(&goes_on, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    const long* first = table + round % 16 * part;
+    long* first = table + round % 16 * part;
     long sum = 0;
 #ifdef _OPENMP
 #pragma omp parallel for reduction(+ : sum) if (rank != 0)
 #endif
     for (long i = 0; i < part; ++i) sum += first[i];
+    for (long i = 0; argc > 3 && i < part; i += 512) ++first[i];
     table[round % size] = sum %= 1000003;
     long all = 0;
     MPI_Reduce(&sum, &all, 1, MPI_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
