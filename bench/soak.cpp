@@ -175,8 +175,6 @@ class Soak {
 }  // namespace warmgrid::bench
 
 int main(int argc, char** argv) try {
-  // Each thread's arena would keep a few freed mebibytes, which hide a leak or pass for one.
-  ::setenv("MALLOC_ARENA_MAX", "1", 1);
   fmt::print("{}\n\n", warmgrid::bench::hardware());
   return warmgrid::bench::Soak().run_for(std::chrono::minutes(argc > 1 ? std::stoi(argv[1]) : 20)) ? 0 : 1;
 } catch (const std::exception& error) {

@@ -36,9 +36,9 @@ long pages_touched() {
 
 }  // namespace
 
-// Trimming leaves the top of each thread's arena, so that is kept small. One arena for all would slow small
-// tasks.
+// Trimming would leave the top of each thread's own arena, which is tens of mebibytes after a large transfer.
 void recycle_freed_memory() {
+  ::mallopt(M_ARENA_MAX, 1);
   ::mallopt(M_MMAP_THRESHOLD, 32 * MiB);
   ::mallopt(M_TRIM_THRESHOLD, 20 * MiB);
   const BlockedSignals inherited;

@@ -4,7 +4,7 @@
 namespace warmgrid {
 
 // Has freed memory used again, since fresh pages cost more than encrypting what goes in them. A thread gives
-// most of it back to the system within a few seconds.
+// most of it back to the system within a few seconds. Call it before any other thread starts.
 void recycle_freed_memory();
 
 }  // namespace warmgrid

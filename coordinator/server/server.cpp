@@ -46,7 +46,6 @@ class Server {
         lock_watch_(loop_, lock, [this] { loop_.stop(); }),
         blob_store_(options.folder / "blobs", storage::BlobStore::Use::origin,
                     [this](const storage::BlobEvent& news) { on_blob(news); }) {
-    recycle_freed_memory();
     serve_blobs();
     if (cluster_file_) start_cluster();
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { cluster_ ? cluster_->stop() : loop_.stop(); });
@@ -386,6 +385,7 @@ void run_witness(const ServerOptions& options, const Credentials& keys, const Fo
 }  // namespace
 
 void run_server(const ServerOptions& options) {
+  recycle_freed_memory();
   link::raise_descriptor_limit();
   const Credentials keys = load_credentials(options.folder / "coordinator.key");
   if (keys.stored.has_successor()) return point_to_new_machine(options, keys);
