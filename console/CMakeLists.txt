@@ -9,7 +9,7 @@ warmgrid_target(warmgrid_commands LIGHT
   PRIVATE warmgrid_failover warmgrid_storage warmgrid_log warmgrid_pages Boost::headers ${ncurses_LINK_LIBRARIES})
 set_target_properties(warmgrid_commands PROPERTIES UNITY_BUILD_BATCH_SIZE 22)
 warmgrid_embed(warmgrid_commands profile/report.html profile/report.js web/console.html web/console.js web/jobs.js web/map.js)
-warmgrid_target(warmgrid PROGRAM LIGHT FOLDERS . PRIVATE warmgrid_commands CLI11::CLI11)
+warmgrid_target(warmgrid PROGRAM LIGHT FOLDERS . flags PRIVATE warmgrid_commands CLI11::CLI11)
 
 # The folder that `warmgrid job path` prints.
 file(MAKE_DIRECTORY ${WARMGRID_APP_DIRECTORY}/batch)
