@@ -3,9 +3,8 @@
 #include "peer/core/effects/address_book.hpp"
 #include "peer/core/environment_parts.hpp"
 #include "peer/core/frame_verifier.hpp"
+#include "peer/core/held_shards.hpp"
 #include "peer/core/job_slots.hpp"
-#include "peer/core/shards/shard_inventory.hpp"
-#include "peer/core/workers/worker_pool.hpp"
 #include "protocol/trust/uplink.hpp"
 
 namespace warmgrid::peer {
@@ -21,7 +20,6 @@ class Core::Impl {
   Impl(const Credentials& credentials, const Startup& startup)
       : keys_(credentials),
         facts_(startup.facts),
-
         revoked_(credentials.grid),
         uplink_(credentials, pb::Hello::PEER, startup.entropy),
         gate_(credentials, startup.check_signature),
@@ -54,6 +52,8 @@ class Core::Impl {
             pool_.on(kind, now);
           else if constexpr (requires { slots_.on(kind, now); })
             slots_.on(kind, now);
+          else if constexpr (requires { shards_.on(kind, now); })
+            shards_.on(kind, now);
           else if constexpr (requires { parts_.on(kind); })
             parts_.on(kind);
           else if constexpr (requires { relaying_.on(kind); })
@@ -168,7 +168,7 @@ class Core::Impl {
     if (budget.features) facts_.mutable_features()->Assign(budget.features->begin(), budget.features->end());
     pool_.restart_workers();
     slots_.lose_all("its owner changed its limits");
-    for (const Hash& blob : cache_.set_budget(std::min(budget.memory, budget.disk))) drop(blob);
+    for (const Hash& blob : cache_.set_budget(std::min(budget.memory, budget.disk))) shards_.drop(blob);
     hang_up("joining again, with new limits", now);
   }
 
@@ -301,15 +301,15 @@ class Core::Impl {
         return checks_.check_for(change.check_shards());
       case pb::Change::kForgetOrphan:
         for (const Hash& blob : inventory_.forget_orphan(Hash::from(change.forget_orphan()).value_or(Hash{})))
-          drop(blob);
+          shards_.drop(blob);
         return;
       case pb::Change::kOpenVersion:
-        return open(change.open_version());
+        return shards_.open(change.open_version());
       case pb::Change::kCloseVersion:
-        return prune([&](VersionId id, bool) { return raw(id) == change.close_version(); });
+        return shards_.prune([&](VersionId id, bool) { return raw(id) == change.close_version(); });
       case pb::Change::kSliceComplete:
         inventory_.on_slice_complete();
-        return prune([](VersionId, bool confirmed) { return !confirmed; });
+        return shards_.prune([](VersionId, bool confirmed) { return !confirmed; });
       case pb::Change::kServe:
         return slice_.serve(change.serve());
       case pb::Change::kOpenGrant:
@@ -317,9 +317,7 @@ class Core::Impl {
       case pb::Change::kCloseGrant:
         return pool_.close_grant(GrantId{change.close_grant()}, now);
       case pb::Change::kAddShard:
-        inventory_.on_slice_changed();
-        if (const auto key = slice_.add(change.add_shard())) pool_.offer(*key);
-        return;
+        return shards_.add(change.add_shard());
       case pb::Change::kFetch:
         if (const auto blob = BlobRef::from(change.fetch().blob()))
           cache_.fetch(*blob, addresses_.holders_in(change.fetch()));
@@ -330,7 +328,7 @@ class Core::Impl {
         return;
       case pb::Change::kDrop:
         if (const auto blob = Hash::from(change.drop()))
-          inventory_.keeps(*blob) ? erase_shards(*blob) : drop(*blob);
+          inventory_.keeps(*blob) ? shards_.erase_shards(*blob) : shards_.drop(*blob);
         return;
       case pb::Change::kPermit:
         return permit(change.permit());
@@ -363,13 +361,6 @@ class Core::Impl {
       case pb::Change::KIND_NOT_SET:
         return;
     }
-  }
-
-  void open(const pb::Change::OpenVersion& open) {
-    const Slice::Version* known = slice_.version(VersionId{open.version()});
-    const Slice::Version before{.readers = known != nullptr ? known->readers : std::set<std::string>()};
-    slice_.open(open);
-    if (known != nullptr) pool_.on_readers_changed(before, *known);
   }
 
   void revoke(const pb::Revocations& list, Time now) {
@@ -405,54 +396,7 @@ class Core::Impl {
       out_.add(action::Permit{*blob, *reader});
   }
 
-  void erase_shard(ShardKey key) {
-    pool_.retract(key);
-    slice_.erase(key);
-    inventory_.on_slice_changed();
-  }
-
-  void erase_shards(const Hash& blob) {
-    for (const ShardKey key : std::set(slice_.uses(blob))) erase_shard(key);
-  }
-
-  // Takes out of the slice the versions and shards for which `is_stale(version, confirmed)` holds.
-  template <class IsStale>
-  void prune(IsStale is_stale) {
-    std::vector<ShardKey> shards;
-    std::vector<VersionId> versions;
-    for (const auto& [id, version] : slice_.versions()) {
-      if (is_stale(id, version.confirmed)) versions.push_back(id);
-      for (const auto& [index, shard] : version.shards) {
-        if (is_stale(id, version.confirmed && shard.confirmed)) shards.push_back({id, index});
-      }
-    }
-    for (const ShardKey key : shards) erase_shard(key);
-    for (const VersionId id : versions) slice_.close(id);
-  }
-
-  void drop(const Hash& blob) {
-    checks_.check_before_drop(blob);
-    erase_shards(blob);
-    cache_.drop(blob);
-  }
-
-  void on(const event::BlobReady& ready, Time now) {
-    if (!cache_.on_ready(ready, now)) return;
-    for (const ShardKey key : slice_.uses(ready.blob.hash)) pool_.offer(key);
-    pool_.check_prepared(ready.blob.hash);
-  }
-
   void on(const event::BlobChecked& checked, Time now) { checks_.on(checked, now); }
-
-  void on(const event::BlobDamaged& damaged, Time now) {
-    if (damaged.was_misread) values_.withdraw_results();
-    checks_.on_damaged(damaged, now);
-    if (!cache_.on_lost(damaged.blob, pb::Holding::DAMAGED, damaged.cause)) return;
-    for (const ShardKey key : slice_.uses(damaged.blob)) {
-      pool_.retract(key);
-      if (damaged.was_misread) pool_.restart_workers_on(slice_.version(key.version)->dataset);
-    }
-  }
 
   void on(const event::FetchFailed& failed, Time now) {
     out_.add(action::Log{"cannot fetch a shard yet: " + failed.cause});
@@ -487,7 +431,6 @@ class Core::Impl {
 
   Credentials keys_;
   pb::PeerFacts facts_;
-
   RevocationSet revoked_;
   Output out_;
   Uplink uplink_;
@@ -502,6 +445,7 @@ class Core::Impl {
   ShardChecks checks_;
   Inventory inventory_;
   WorkerPool pool_;
+  HeldShards shards_{{slice_, cache_, checks_, inventory_, pool_, values_}};
   Slots slots_;
   event::Connected connection_;
   std::string seen_host_;
