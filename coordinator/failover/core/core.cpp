@@ -47,7 +47,18 @@ Stores Core::listed() const {
   return stores;
 }
 
-bool Core::is_up_to_date() const { return lists(roster(), store_.name()) && !is_removed(); }
+// The disk has been put back to a time before writes that it is known to have held.
+bool Core::is_older_copy() const {
+  return lists(roster(), store_.name()) && position_of(store_.records()) < read_position(roster().position());
+}
+
+bool Core::needs_store_name() const {
+  return !self_.is_witness() && (store_.name().empty() || is_older_copy());
+}
+
+bool Core::is_up_to_date() const {
+  return lists(roster(), store_.name()) && !is_older_copy() && !is_removed();
+}
 
 // With two standbys or more, no write rests on one disk.
 std::size_t Core::fewest_copies() const {
@@ -72,6 +83,7 @@ void Core::on(const event::RosterAnswer& answer, Time now) {
   is_answered_ = answer.stored.has_value();
   ask_at_ =
       question.at + (is_answered_ && (replicator_ || follower_ || now > heard_ + lease) ? beat : quick_look);
+  if (!answer.stored && question.proposal) out_.add(action::Log{"etcd has not answered a change in time"});
   if (!answer.stored) return;
   answered_at_ = now;
   if (answer.stored->revision != stored_.revision) in_doubt_.clear();
@@ -88,6 +100,7 @@ void Core::on(const event::RosterAnswer& answer, Time now) {
   if (answer.is_accepted && is_named && !replicator_ && roster().term() > served_term_) {
     replicator_.emplace(roster(), store_, out_, needs_);
     elected_at_ = now;
+    out_.add(action::Log{fmt::format("is elected, for term {}", roster().term())});
     // The last leader's lease began before this proposal took effect.
     serve_at_ = question.takes_vacancy ? now : now + lease + drift_margin;
   }
@@ -229,9 +242,7 @@ void Core::follow() {
   const bool is_candidate = asked_ && asked_->proposal;
   dial(leader == nullptr || leader->id() == self_.id() || is_candidate || is_removed() ? ""
                                                                                        : leader->address());
-  if (follower_ || leader == nullptr || !is_connected_ || store_.is_writing() ||
-      (store_.name().empty() && !self_.is_witness()))
-    return;
+  if (follower_ || leader == nullptr || !is_connected_ || store_.is_writing() || needs_store_name()) return;
   pb::Report::Hello hello;
   hello.set_id(self_.id());
   hello.set_term(roster().term());
@@ -239,18 +250,7 @@ void Core::follow() {
   follower_.emplace(std::move(hello), leader->transfer_address(), store_, out_);
 }
 
-std::optional<pb::Roster> Core::leaders_proposal(Time now) {
-  pb::Roster next = roster();
-  if (const auto add = std::exchange(addition_, std::nullopt)) {
-    erase_from(*next.mutable_coordinators(),
-               [&](const pb::Coordinator& other) { return other.address() == add->coordinator.address(); });
-    *next.add_coordinators() = add->coordinator;
-  }
-  erase_from(*next.mutable_coordinators(), [&](const pb::Coordinator& other) {
-    return other.name() == removal_ && other.id() != self_.id();
-  });
-  if (next.coordinators_size() == roster().coordinators_size()) removal_.clear();
-
+Stores Core::stores_to_list(Time now) {
   const Stores caught_up = replicator_->caught_up();
   Stores stores(roster().up_to_date().begin(), roster().up_to_date().end());
   stores.insert(caught_up.begin(), caught_up.end());
@@ -262,15 +262,37 @@ std::optional<pb::Roster> Core::leaders_proposal(Time now) {
         store = kept.contains(*store) ? std::next(store) : stores.erase(store);
     }
   }
+  return stores;
+}
+
+std::optional<pb::Roster> Core::leaders_proposal(Time now) {
+  const Stores stores = stores_to_list(now);
+  if (now < ask_at_ && !addition_ && removal_.empty() && in_doubt_.empty() &&
+      std::ranges::equal(stores, roster().up_to_date()))
+    return std::nullopt;
+  pb::Roster next = roster();
+  if (const auto add = std::exchange(addition_, std::nullopt)) {
+    erase_from(*next.mutable_coordinators(),
+               [&](const pb::Coordinator& other) { return other.address() == add->coordinator.address(); });
+    *next.add_coordinators() = add->coordinator;
+  }
+  erase_from(*next.mutable_coordinators(), [&](const pb::Coordinator& other) {
+    return other.name() == removal_ && other.id() != self_.id();
+  });
+  if (next.coordinators_size() == roster().coordinators_size()) removal_.clear();
+
   next.mutable_up_to_date()->Assign(stores.begin(), stores.end());
+  // Where one store may lead alone, no other could tell it that it is an older copy.
+  if (fewest_copies() == 1 && !replicator_->acknowledged_position().empty())
+    next.set_position(replicator_->acknowledged_position());
   const bool is_same = in_doubt_.empty() && next.SerializeAsString() == roster().SerializeAsString();
   return is_same ? std::nullopt : std::optional(next);
 }
 
 std::optional<pb::Roster> Core::followers_proposal(Time now) {
-  pb::Roster next = roster();
   if (const auto successor = std::exchange(successor_, std::nullopt);
-      successor && next.term() == served_term_) {
+      successor && roster().term() == served_term_) {
+    pb::Roster next = roster();
     next.clear_leader();
     next.set_successor(*successor);
     if (is_stopping_ && !successor->empty() && std::cmp_greater(next.up_to_date_size(), fewest_copies()))
@@ -279,13 +301,15 @@ std::optional<pb::Roster> Core::followers_proposal(Time now) {
     return next;
   }
   if (is_stopping_ || store_.is_writing() || store_.name().empty()) return std::nullopt;
-  if (stored_.revision == 0 && first_term_ != 0) {
+  const bool is_founding = stored_.revision == 0 && first_term_ != 0;
+  const bool is_called = roster().leader() == self_.id() || roster().successor() == self_.id();
+  if (!is_founding && (!is_up_to_date() || (!is_called && !out_.is_due(heard_ + takeover_silence, now))))
+    return std::nullopt;
+  pb::Roster next = roster();
+  if (is_founding) {
     next.set_term(first_term_);
     *next.add_coordinators() = self_;
     next.add_up_to_date(store_.name());
-  } else if (!is_up_to_date() || (next.leader() != self_.id() && next.successor() != self_.id() &&
-                                  !out_.is_due(heard_ + takeover_silence, now))) {
-    return std::nullopt;
   }
   dial("");
   next.set_term(next.term() + 1);
@@ -307,13 +331,18 @@ void Core::ask(Time now) {
   out_.add(action::AskRoster{asked_->proposal});
 }
 
+void Core::name_store(Time now) {
+  if (!needs_store_name() || store_.is_writing() || !out_.is_due(name_store_at_, now)) return;
+  if (is_older_copy())
+    out_.add(
+        action::Log{"its catalog lacks writes that it once had, so it must catch up before it may lead"});
+  name_store_at_ = now + 1s;
+  store_.write({{{store_key, new_store_}, {position_key, std::nullopt}}});
+}
+
 Output Core::flush(Time now) {
   notice_stall(now);
-  if (!self_.is_witness() && store_.name().empty() && !store_.is_writing() &&
-      out_.is_due(name_store_at_, now)) {
-    name_store_at_ = now + 1s;
-    store_.write({{{store_key, new_store_}, {position_key, std::nullopt}}});
-  }
+  name_store(now);
   if (replicator_) lead(now);
   ask(now);
   if (!replicator_) follow();

@@ -65,13 +65,17 @@ class Core {
 
   [[nodiscard]] const pb::Coordinator* find(const std::string& id) const;
   [[nodiscard]] Stores listed() const;
+  [[nodiscard]] bool is_older_copy() const;
+  [[nodiscard]] bool needs_store_name() const;
   [[nodiscard]] bool is_up_to_date() const;
   [[nodiscard]] std::size_t fewest_copies() const;
   void notice_stall(Time now);
+  void name_store(Time now);
   void step_down(std::string_view why);
   void lead(Time now);
   void follow();
   void dial(const std::string& address);
+  Stores stores_to_list(Time now);
   std::optional<pb::Roster> leaders_proposal(Time now);
   std::optional<pb::Roster> followers_proposal(Time now);
   void ask(Time now);

@@ -253,6 +253,7 @@ void Replicator::acknowledge(const Stores& listed) {
   if (acknowledged_ < sent_ && !store_.is_writing() &&
       std::ranges::all_of(awaited, [&](const Link* link) { return link->written == sent_; })) {
     acknowledged_ = sent_;
+    if (error_.empty()) acknowledged_position_ = store_.position();
     out_.add(action::Tell{coordinator::event::Persisted{std::exchange(error_, {})}});
   }
   std::erase_if(unacknowledged_blobs_, [&](const auto& entry) {

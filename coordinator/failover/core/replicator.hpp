@@ -40,6 +40,8 @@ class Replicator {
   // The stores that have all that was acknowledged, and that all further writes will wait for.
   [[nodiscard]] Stores caught_up() const;
   [[nodiscard]] Stores connected() const;
+  // The catalog's position after this term's latest acknowledged write, or nothing.
+  [[nodiscard]] const std::string& acknowledged_position() const { return acknowledged_position_; }
   // Those that answer, and keep up.
   [[nodiscard]] Stores healthy(Time now) const;
   // The id of a listed one whose catalog has later writes than this one, if any. It is sent none.
@@ -94,6 +96,7 @@ class Replicator {
   // The first write is the catalog as this term found it.
   std::uint64_t sent_ = 1;
   std::uint64_t acknowledged_ = 1;
+  std::string acknowledged_position_;
   std::string error_;  // of the write that is being undone
   std::uint64_t last_serial_ = 0;
   std::map<Hash, BlobRef> unacknowledged_blobs_;

@@ -1,7 +1,7 @@
 // What this coordinator has on its disk, whichever role it has.
 #pragma once
 
-#include <sstream>
+#include <charconv>
 
 #include "coordinator/failover/core/interface.hpp"
 
@@ -15,7 +15,9 @@ inline constexpr const char* position_key = "position";
 // The term and the number of a write.
 inline std::pair<std::uint64_t, std::uint64_t> read_position(const std::string& text) {
   std::pair<std::uint64_t, std::uint64_t> position;
-  std::istringstream(text) >> position.first >> position.second;
+  const char* const end = text.data() + text.size();
+  const char* const space = std::from_chars(text.data(), end, position.first).ptr;
+  if (space != end) std::from_chars(space + 1, end, position.second);
   return position;
 }
 

@@ -20,6 +20,8 @@ import pytest
 import operations
 from pools import PROGRAMS, ROWS, Member, a_row_of, eventually, files_with, rot, rows_of
 
+REPEATS = int(os.environ.get("FAILOVER_REPEATS", 1))
+
 
 def ip(words, launcher=()):
     subprocess.run([*launcher, "ip", *words.split()], check=True)
@@ -131,7 +133,10 @@ def test_work_goes_on_whatever_befalls_the_leader(site):
         site.run("sbatch", "--wait", "--array=1-3", "-o", f"out-{number}-%a", "--wrap", "sleep 1; echo done")
 
     def do_mpi(_):
-        assert site.run("mpirun", "--resilient", "-n", 2, *search, seconds=120) == native
+        """It may last through all the faults, which leave the grid a fifth of the time."""
+        start = time.monotonic()
+        assert site.run("mpirun", "--resilient", "-n", 2, *search, seconds=90 + 30 * REPEATS) == native
+        print(f"an MPI job took {time.monotonic() - start:.0f} s")
 
     def repeat(work, pause):
         for number in itertools.count():
@@ -152,7 +157,7 @@ def test_work_goes_on_whatever_befalls_the_leader(site):
             (lambda number: site.put(f"put{number}"), 0.5), (do_array, 0.1), (do_mpi, 0.1)]]
         try:
             eventually(lambda: len(rounds) > 20, "rounds run")
-            for fault in [Pc.killed, Pc.frozen, Pc.cut_off, Pc.wiped] * int(os.environ.get("FAILOVER_REPEATS", 1)):
+            for fault in [Pc.killed, Pc.frozen, Pc.cut_off, Pc.wiped] * REPEATS:
                 old, start = leader(site), len(rounds)
                 with fault(pcs[old]):
                     eventually(lambda: leader(site) not in (old, None), "another leads", 60)
@@ -242,4 +247,19 @@ def test_a_catalog_that_is_put_back_gives_way_to_the_later_ones(site):
         for pc in others:
             pc.signal(signal.SIGCONT)
     await_all(site, 3)
+    assert site.get("late") == rows_of("late")
+
+
+def test_a_catalog_that_is_put_back_does_not_lead_with_the_witness_alone(site):
+    first, second, _ = found(site, [], ["--witness"]).values()
+    older = (first.data / "catalog.lmdb").read_bytes()
+    site.put("late")
+    with second.frozen():
+        site.put("later")
+        first.signal(signal.SIGKILL)
+        (first.data / "catalog.lmdb").write_bytes(older)
+        assert "the latest data are out of reach" in first.refusal("up")
+        assert "must catch up" in (first.data / "log").read_text()
+    first.run("down")
+    eventually(lambda: second.attempt("coordinator", "recover").returncode == 0, "the standby recovers")
     assert site.get("late") == rows_of("late")
