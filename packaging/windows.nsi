@@ -78,13 +78,14 @@ Section
   SetOutPath "$INSTDIR"
   File "${FILES}\warmgrid.exe"
   File "/oname=$PLUGINSDIR\root.tar" "${FILES}\root.tar"
+  ; A folder cannot be removed while a process works in it, and a console outlives its program for a moment.
+  SetOutPath "$LOCALAPPDATA"
   nsExec::ExecToStack '"$INSTDIR\warmgrid.exe" setup "$PLUGINSDIR\root.tar" "$Invitation" $Updates'
   Pop $0
   Pop $1
   ${If} $0 != 0
     MessageBox MB_ICONSTOP "$1" /SD IDOK
     ${IfNot} ${FileExists} "$INSTDIR\uninstall.exe"
-      SetOutPath "$TEMP"
       Delete "$INSTDIR\warmgrid.exe"
       RMDir "$INSTDIR\linux"
       RMDir "$INSTDIR"
@@ -102,6 +103,7 @@ Section
 SectionEnd
 
 Section Uninstall
+  SetOutPath "$LOCALAPPDATA"
   nsExec::ExecToStack '"$INSTDIR\warmgrid.exe" remove'
   Pop $0
   Pop $1
