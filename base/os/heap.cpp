@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <mutex>
 #include <thread>
 
 #include "base/os/process.hpp"
@@ -41,8 +42,14 @@ void recycle_freed_memory() {
   ::mallopt(M_ARENA_MAX, 1);
   ::mallopt(M_MMAP_THRESHOLD, 32 * MiB);
   ::mallopt(M_TRIM_THRESHOLD, 20 * MiB);
-  const BlockedSignals inherited;
-  std::thread(trim_for_ever).detach();
+}
+
+void keep_trimming_heap() {
+  static std::once_flag started;
+  std::call_once(started, [] {
+    const BlockedSignals inherited;
+    std::thread(trim_for_ever).detach();
+  });
 }
 
 }  // namespace warmgrid

@@ -3,8 +3,11 @@
 
 namespace warmgrid {
 
-// Has freed memory used again, since fresh pages cost more than encrypting what goes in them. A thread gives
-// most of it back to the system within a few seconds. Call it before any other thread starts.
+// Has freed memory used again, since fresh pages cost more than encrypting what goes in them. Call it before
+// any other thread starts.
 void recycle_freed_memory();
+// Starts a thread that gives most freed memory back to the system within a few seconds. A sanitizer's
+// allocator may deadlock in a process that forks while a thread starts.
+void keep_trimming_heap();
 
 }  // namespace warmgrid

@@ -46,6 +46,7 @@ class Server {
         lock_watch_(loop_, lock, [this] { loop_.stop(); }),
         blob_store_(options.folder / "blobs", storage::BlobStore::Use::origin,
                     [this](const storage::BlobEvent& news) { on_blob(news); }) {
+    keep_trimming_heap();  // after the catalog's trial has forked
     serve_blobs();
     if (cluster_file_) start_cluster();
     loop_.on_signals({SIGTERM, SIGINT}, [this](int) { cluster_ ? cluster_->stop() : loop_.stop(); });

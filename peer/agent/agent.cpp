@@ -478,6 +478,7 @@ class Agent {
 
 bool run_agent(const AgentOptions& options) {
   recycle_freed_memory();
+  keep_trimming_heap();
   link::raise_descriptor_limit();
   // While this is still the only process in its control group.
   if (Cgroups::of_this_process()) log_line("the kernel limits workers through a control group");

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "tests/support/scratch.hpp"
+#include "tests/support/sizes.hpp"
 
 namespace warmgrid::jobs {
 namespace {
@@ -87,17 +88,12 @@ TEST(StartProcess, GivesItsDescriptorsUnderALowLimitOrFails) {
   };
   limit_to(32);
   EXPECT_EQ(await_exit(start_process(command)), 0);
-  // A sanitizer needs descriptors to check the matcher's calls.
-  const auto start_with_none = [&] {
+  // UBSan needs a descriptor to check an exception's type.
+  if (!test::is_sanitized) {
     limit_to(2);
-    try {
-      start_process(command);
-    } catch (const Error&) {
-      limit_to(before.rlim_cur);
-      throw;
-    }
-  };
-  EXPECT_THAT(start_with_none, test::FailsWith("cannot run echo"));
+    EXPECT_THAT([&] { start_process(command); }, test::FailsWith("cannot run echo"));
+  }
+  limit_to(before.rlim_cur);
   EXPECT_TRUE(is_readable_within(ours.get(), {}));
 }
 

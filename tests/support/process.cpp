@@ -21,6 +21,9 @@ std::string content_of(const Fd& file) { return read_file(fmt::format("/proc/sel
 
 Process::Process(Words command, const Words& environment)
     : out_(::memfd_create("out", MFD_CLOEXEC)), err_(::memfd_create("err", MFD_CLOEXEC)) {
+  // Unlike a file's, a memfd's position has no lock, so processes that print at once would overwrite each
+  // other.
+  for (const int output : {out_.get(), err_.get()}) ::fcntl(output, F_SETFL, O_APPEND);
   // Through env, a program that is missing gives a status.
   command.insert(command.begin(), "env");
   const Fd nothing = open_file("/dev/null", O_RDONLY);

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import warmgrid
-from pools import eventually, rows_of
+from pools import eventually, rows_of, size_of_app
 
 
 def assert_shut_out(user):
@@ -109,7 +109,7 @@ def test_every_user_has_an_executor(lone):
 
 
 def test_fetched_results_make_room_for_more(lone):
-    lone.run("up", "--user-disk", "20MiB")
+    lone.run("up", "--user-disk", size_of_app("runner") + 17 * 2**20)
     ann = lone.user("ann")
     ann.submit("head -c 3000000 /dev/urandom > data-$SLURM_ARRAY_TASK_ID", "--array", "1-12%1")
     ann.await_jobs()

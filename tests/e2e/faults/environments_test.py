@@ -9,7 +9,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from pools import VOLUNTEER, eventually, rot
+from pools import VOLUNTEER, eventually, rot, size_of_app
 
 PYTHON = [os.path.realpath(sys.executable), os.path.dirname(os.__file__), "/usr/lib/python3"]
 VERSION = """
@@ -83,11 +83,12 @@ def test_an_environment_leaves_the_driver_and_the_origin_once_and_a_new_package_
     received, sent = traffic(pool)
     assert received > 5e6 and sent < 2 * received
     assert venv.run(VERSION.format("")) == "1.0\n"
-    assert traffic(pool)[0] - received < 0.7e6  # the app
+    received, earlier = traffic(pool)[0], received
+    assert received - earlier < size_of_app("python") + 0.39e6
 
     venv.install("lab", "2.0", weights=random.Random(1).randbytes(2_000_000))
     assert venv.run(VERSION.format("")) == "2.0\n"
-    assert 2e6 < traffic(pool)[0] - received < 4e6
+    assert 2e6 < traffic(pool)[0] - received - size_of_app("python") < 3e6
 
 
 def test_secrets_in_an_environment_stay(pool, venv, bare):

@@ -16,6 +16,11 @@ ROWS = 1000
 VOLUNTEER = 'pause_above_cpu = "100%"\non_battery = true\n'
 
 
+def size_of_app(name):
+    """It is many times larger under a sanitizer."""
+    return (PROGRAMS.parent / "libexec/warmgrid" / name).stat().st_size
+
+
 def rows_of(name):
     """Each row has one apple, and is in no other dataset."""
     return "".join(f"{name} {row:04} apple\n" for row in range(ROWS)).encode()

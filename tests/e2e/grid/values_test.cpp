@@ -83,7 +83,8 @@ TEST(Values, ABroadcastIsSentAndDecodedOnce) {
     std::ranges::copy(work.data.map<std::uint64_t>(where, Nothing{}, options),
                       std::inserter(addresses, addresses.end()));
   EXPECT_LE(addresses.size(), 2);
-  EXPECT_LT(grid.status().bytes_sent - before, 3 * 4'000'000);
+  const std::uint64_t app_bytes = fs::file_size(built("tests/bin/grid_app"));
+  EXPECT_LT(grid.status().bytes_sent - before, 2 * app_bytes + 11'000'000);
   EXPECT_THAT(thrown_by([&] { work.data.map<std::uint64_t>(where); }).what(),
               HasSubstr("too few broadcast values"));
 }
@@ -106,13 +107,14 @@ TEST(Values, AFoldInTheDriverNeedsNoDiskAndLittleMemory) {
   for (std::size_t shard = 0; shard < 200; ++shard) expected += weights.back() * work.values[shard * 4096];
   EXPECT_EQ(work.data.reduce<Floats>(work.app.op("scale"), weights, add_ends).back(), expected);
 
+  // Peers that are so slow get backup tasks, whose results need room too.
+  if (is_sanitized) return;
   const GridStatus status = grid.status();
   for (const fs::directory_entry& open :
        fs::directory_iterator(fmt::format("/proc/{}/fd", status.coordinator))) {
     std::error_code closed;
     EXPECT_THAT(fs::read_symlink(open, closed).string(), testing::Not(HasSubstr("/values-")));
   }
-  if (is_sanitized) return;
   for (const pid_t process :
        {status.coordinator, status.peers[0].pid, status.peers[1].pid, status.peers[0].workers.at(0)})
     EXPECT_LT(peak_memory_of(process), 256 * MiB) << process;
