@@ -4,7 +4,7 @@
 namespace warmgrid {
 
 // Has freed memory used again, since fresh pages cost more than encrypting what goes in them. Call it before
-// any other thread starts.
+// the threads that handle large values start.
 void recycle_freed_memory();
 // Starts a thread that gives most freed memory back to the system within a few seconds. A sanitizer's
 // allocator may deadlock in a process that forks while a thread starts.

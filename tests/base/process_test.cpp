@@ -101,6 +101,7 @@ TEST(StartProcess, KeepsNohupAndRunsOnlyPrograms) {
   const auto before = std::signal(SIGHUP, SIG_IGN);
   EXPECT_EQ(await_exit(start_process({.words = {"sh", "-c", "kill -HUP $$"}})), 0);
   std::signal(SIGHUP, before);
+  if (test::is_sanitized) return;  // ThreadSanitizer turns vfork into fork, whose child cannot set our errno
   const test::Scratch files;
   replace_file(files.path() / "text", "true\n", 0700);
   EXPECT_THAT([&] { start_process({.words = {(files.path() / "text").string()}}); },

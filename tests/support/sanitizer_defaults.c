@@ -15,10 +15,12 @@ const char* __tsan_default_options(void) {
 
 /* ZeroMQ orders its threads with atomics that the sanitizer cannot see. ZeroMQ's own threads
    decrypt with libsodium, write a message's user, and close a socket's descriptor. A race that is found and
-   then suppressed takes milliseconds, so those two libraries' calls are not followed at all. */
+   then suppressed takes milliseconds, so those two libraries' calls are not followed at all. The C
+   library's lock on the time zone is unseen too. */
 const char* __tsan_default_suppressions(void) {
   return "called_from_lib:libzmq.so.5\ncalled_from_lib:libsodium.so\nrace:libzmq.so\nrace:user_of\n"
-         "race:link::Socket::~Socket\nrace:link::Socket::close\nrace:libstalling_disk.so\n";
+         "race:link::Socket::~Socket\nrace:link::Socket::close\nrace:libstalling_disk.so\nrace:tzset_"
+         "internal\n";
 }
 
 /* MPICH leaks, in modules that it has unloaded by the time that they could be named. */
