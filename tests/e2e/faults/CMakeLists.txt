@@ -8,7 +8,10 @@ set_tests_properties(Faults.on_volunteers PROPERTIES TIMEOUT 600 RUN_SERIAL ON
   ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;ON_VOLUNTEERS=1")
 
 add_test(NAME Faults.failover WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  COMMAND unshare --map-root-user --net ${pytest} failover_test.py)
-# Its MPI job crawls beside other tests, since each of its many rounds waits for a core.
-set_tests_properties(Faults.failover PROPERTIES TIMEOUT 600 RUN_SERIAL ON
+  COMMAND unshare --map-root-user --net ${pytest} failover_test.py -k befalls)
+add_test(NAME Faults.standbys WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  COMMAND unshare --map-root-user --net ${pytest} failover_test.py -k "not befalls")
+set_tests_properties(Faults.failover Faults.standbys PROPERTIES TIMEOUT 600 COST 10
   ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+# Its MPI job crawls beside other tests, since each of its many rounds waits for a core.
+set_tests_properties(Faults.failover PROPERTIES RUN_SERIAL ON)

@@ -112,7 +112,7 @@ def test_fetched_results_make_room_for_more(lone):
     lone.run("up", "--user-disk", size_of_app("runner") + 17 * 2**20)
     ann = lone.user("ann")
     ann.submit("head -c 3000000 /dev/urandom > data-$SLURM_ARRAY_TASK_ID", "--array", "1-12%1")
-    ann.await_jobs()
+    ann.await_jobs(60)  # under a sanitizer, each takes two seconds to start
     assert len(list(ann.folder.glob("data-*"))) == 12
 
 

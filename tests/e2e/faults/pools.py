@@ -147,8 +147,8 @@ class Member:
     def job(self, number):
         return next(job for job in self.json("job", "ls", "--all") if job["id"] == number)
 
-    def await_jobs(self):
-        eventually(lambda: not self.json("job", "ls"), "the jobs' files are back")
+    def await_jobs(self, seconds=20):
+        eventually(lambda: not self.json("job", "ls"), "the jobs' files are back", seconds)
 
 
 class Pool(Member, contextlib.ExitStack):
