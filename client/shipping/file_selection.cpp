@@ -1,7 +1,6 @@
 #include "client/shipping/file_selection.hpp"
 
 #include <fnmatch.h>
-#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <fmt/format.h>
 #include <optional>
 #include "base/errors.hpp"
+#include "base/os/account.hpp"
 #include "base/os/files.hpp"
 #include "client/shipping/variables.hpp"
 #include "protocol/jobs/tree.hpp"
@@ -54,10 +54,10 @@ bool matches(Parts pattern, Parts path) {
 }
 
 bool holds_a_home(const fs::path& folder) {
-  const passwd* account = ::getpwuid(::getuid());
+  const std::optional<Account> account = own_account();
   std::error_code unknown;
   for (const char* home :
-       {static_cast<const char*>(std::getenv("HOME")), account != nullptr ? account->pw_dir : ""}) {
+       {static_cast<const char*>(std::getenv("HOME")), account ? account->home.c_str() : ""}) {
     if (home != nullptr && *home == '/' &&
         is_within(fs::weakly_canonical(home, unknown).string(), folder.string()))
       return true;

@@ -1,8 +1,8 @@
 #include "jobs/submit/coordinator_calls.hpp"
 
-#include <pwd.h>
 #include <unistd.h>
 
+#include "base/os/account.hpp"
 #include "jobs/submit/script_references.hpp"
 #include "protocol/host/platform.hpp"
 #include "protocol/messages/messages.hpp"
@@ -21,8 +21,8 @@ std::string home_name() {
 }
 
 std::string account_name() {
-  const passwd* account = ::getpwuid(::getuid());
-  const char* name = account != nullptr ? account->pw_name : std::getenv("USER");
+  const std::optional<Account> account = own_account();
+  const char* name = account ? account->name.c_str() : std::getenv("USER");
   return name != nullptr ? name : "user";
 }
 

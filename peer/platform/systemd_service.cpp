@@ -1,10 +1,10 @@
 #include "peer/platform/systemd_service.hpp"
 
-#include <pwd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/errors.hpp"
+#include "base/os/account.hpp"
 #include "base/os/files.hpp"
 #include "base/os/home.hpp"
 #include "base/os/process.hpp"
@@ -115,11 +115,10 @@ void Service::remove() const {
 }
 
 bool Service::lingers() {
-  const passwd* account = ::getpwuid(::getuid());
+  const std::optional<Account> account = own_account();
   std::error_code unknown;
-  return account != nullptr &&
-         std::filesystem::exists(std::filesystem::path("/var/lib/systemd/linger") / account->pw_name,
-                                 unknown);
+  return account &&
+         std::filesystem::exists(std::filesystem::path("/var/lib/systemd/linger") / account->name, unknown);
 }
 
 }  // namespace warmgrid::peer

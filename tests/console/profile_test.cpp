@@ -3,6 +3,7 @@
 #include "protocol/messages/limits.hpp"
 #include "tests/e2e/grid/grid_app.hpp"
 #include "tests/e2e/grid/workload.hpp"
+#include "tests/support/sizes.hpp"
 
 namespace warmgrid::test {
 namespace {
@@ -86,6 +87,7 @@ TEST_F(Profile, MarksALostPeerAndOutlastsItsCommand) {
   EXPECT_EQ(report()["status"], 128 + SIGTERM);
   EXPECT_THAT(grid_.run({"profile", "-o", grid_.files() / "p.html", "--", "true"}).err,
               testing::HasSubstr("finished no round"));
+  if (is_sanitized) return;  // ThreadSanitizer turns vfork into fork, which hides why a start has failed
   EXPECT_EQ(grid_.run({"profile", "-o", grid_.files() / "p.html", "--", "/no/such/program"}).status, 2);
 }
 

@@ -1,8 +1,8 @@
 // `warmgrid invite`, `login` and `keys`.
 #include <fmt/chrono.h>
-#include <pwd.h>
 #include <unistd.h>
 
+#include "base/os/account.hpp"
 #include "console/commands/grid/founding.hpp"
 #include "console/commands/grid/keys.hpp"
 #include "console/commands/grid/local_grid.hpp"
@@ -160,8 +160,7 @@ int login(const std::string& invitation, std::string name) {
     fail_input("you have a key already, in {}; remove it, or set WARMGRID_HOME to another folder",
                home.user_key().string());
   }
-  if (const passwd* account = ::getpwuid(::getuid()); name.empty())
-    name = account != nullptr ? account->pw_name : "user";
+  if (name.empty()) name = own_account().value_or(Account{"user"}).name;
   const Credentials user = link::enrol(invitation, pb::ROLE_USER, name, home.user_key());
   say(fmt::format("You are {} on the grid at {}. Try `warmgrid status`.", name, user.stored.address()));
   return 0;
