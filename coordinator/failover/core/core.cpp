@@ -49,7 +49,8 @@ Stores Core::listed() const {
 
 // The disk has been put back to a time before writes that it is known to have held.
 bool Core::is_older_copy() const {
-  return lists(roster(), store_.name()) && position_of(store_.records()) < read_position(roster().position());
+  return !roster().position().empty() && lists(roster(), store_.name()) &&
+         position_of(store_.records()) < read_position(roster().position());
 }
 
 bool Core::needs_store_name() const {
