@@ -95,6 +95,20 @@ TEST_P(Storms, FullCheckingOutlastsALiarAmidPausesAndCrashes) {
   for (int peer = 1; peer < 5; ++peer) EXPECT_EQ(state_of(peer), "ready");
 }
 
+// Some shards are held by the two broken peers alone.
+TEST_P(Storms, BrokenPeersAreBenchedHoweverSlowlyTheyFail) {
+  std::mt19937 random(GetParam());
+  join_many(4, {.cpus = 1});
+  const Handle data = put(60);
+  if (GetParam() % 4 != 0) round(data, tasks_of(5ms));  // which shows how long a task should take
+  for (const int broken : {0, 1}) {
+    peers[broken].fails_everything = true;
+    peers[broken].spec.speed = 1.0 / (1 << random() % 10);
+  }
+  EXPECT_THAT(round(data, tasks_of(5ms)).failures, IsEmpty());
+  for (int peer = 0; peer < 4; ++peer) EXPECT_EQ(state_of(peer), peer < 2 ? "benched" : "ready") << peer;
+}
+
 TEST_P(Storms, ResultsThatVaryByChanceLeaveNobodyInQuarantine) {
   std::mt19937 random(GetParam());
   const int pool = 3 + GetParam() % 3;

@@ -9,6 +9,10 @@ constexpr Duration doubt_period = 5s;
 constexpr std::size_t most_shared_bytes = 32 * KiB;
 constexpr std::size_t most_branch_bytes = 8 * KiB;  // of audits for one relay and its children
 
+bool needs_backup(const Round& round, const Peer& peer) {
+  return peer.standing.suspect() || round.setbacks.failing.contains(peer.id);
+}
+
 }  // namespace
 
 void Dispatcher::watch(const Round& round, PeerId peer, std::size_t tasks, bool again, Time now) {
@@ -66,7 +70,8 @@ PeerId Dispatcher::choose(const Round& round, ShardIndex shard, const Task& task
   std::tuple<bool, int, bool> best_order;
   for (const Holder& holder : replicas_.at(round.version->blobs[shard].hash).holders) {
     const auto rank = serving_.rank(holder);
-    if (!rank || task.runs_on(holder.peer) || (task.is_running() && members_[holder.peer].standing.suspect()))
+    if (!rank || task.runs_on(holder.peer) ||
+        (task.is_running() && needs_backup(round, members_[holder.peer])))
       continue;
     const bool tried = trouble != nullptr && trouble->tried(holder.peer);
     if ((tried && !may_repeat) || round.has_voted(shard, holder.peer)) continue;
@@ -118,7 +123,7 @@ pb::Run& Dispatcher::add_run(const Round& round, PeerId peer) {
 
 Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
   const Assignment& assignment = serving_.assignment(*round.version);
-  const auto is_sound = [&](PeerId peer) { return peer != no_peer && !members_[peer].standing.suspect(); };
+  const auto is_sound = [&](PeerId peer) { return peer != no_peer && !needs_backup(round, members_[peer]); };
   Outcome outcome;
   std::map<PeerId, std::vector<ShardIndex>> orders;
   std::vector<ShardIndex> unplaced;
@@ -141,7 +146,6 @@ Dispatcher::Outcome Dispatcher::place(Round& round, bool urgent, Time now) {
       continue;
     }
     // A suspect keeps its task, and whichever copy answers first counts.
-
     if (task.is_running()) ++backups_;
     task.add_runner(peer);
     orders[peer].push_back(shard);

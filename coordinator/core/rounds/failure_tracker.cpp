@@ -11,7 +11,8 @@ constexpr int most_doublings = 6;
 
 }  // namespace
 
-void FailureTracker::on_failure(PeerId peer, Trouble& trouble, const pb::TaskFailure& failure, Time now) {
+void FailureTracker::on_failure(PeerId peer, Trouble& trouble, Setbacks& setbacks,
+                                const pb::TaskFailure& failure, Time now) {
   pb::TaskFailure kept;
   kept.set_shard(failure.shard());
   kept.set_failed_update(failure.failed_update());
@@ -25,18 +26,32 @@ void FailureTracker::on_failure(PeerId peer, Trouble& trouble, const pb::TaskFai
   if (!trouble.tried(peer)) ++streak.failures;
   streak.last_error = kept.message().substr(0, std::min<std::size_t>(kept.message().find('\n'), 200));
   trouble.tries.push_back({peer, std::move(kept)});
+  if (streak.failures >= streak_to_bench) {
+    setbacks.failing.insert(peer);
+    streak.contradicted |= setbacks.overtaken.contains(peer);
+  }
   bench_if_proven(peer, now);
 }
 
-void FailureTracker::on_success(PeerId peer, const Trouble* trouble, Time now) {
+void FailureTracker::on_success(PeerId peer, const Trouble* trouble, Setbacks& setbacks, Time now) {
   streaks_.erase(peer);
+  setbacks.failing.erase(peer);
+  setbacks.overtaken.erase(peer);
   members_[peer].benchings = 0;
   if (trouble == nullptr) return;
-  for (const Trouble::Try& attempt : trouble->tries) {
-    if (!streaks_.contains(attempt.peer)) continue;
-    streaks_[attempt.peer].contradicted = true;
-    bench_if_proven(attempt.peer, now);
-  }
+  for (const Trouble::Try& attempt : trouble->tries) contradict(attempt.peer, now);
+}
+
+// A peer that is slow to fail loses all its other tasks to backups, and fails only what no sound peer holds.
+void FailureTracker::on_overtaken(PeerId peer, Setbacks& setbacks, Time now) {
+  setbacks.overtaken.insert(peer);
+  if (setbacks.failing.contains(peer)) contradict(peer, now);
+}
+
+void FailureTracker::contradict(PeerId peer, Time now) {
+  if (!streaks_.contains(peer)) return;
+  streaks_[peer].contradicted = true;
+  bench_if_proven(peer, now);
 }
 
 void FailureTracker::bench_if_proven(PeerId id, Time now) {

@@ -26,16 +26,25 @@ struct Trouble {
   }
 };
 
-// A peer is benched when it has failed several tasks running, and another peer then ran one of them.
+// The peers that have had no success in a round since they did one of these things in it.
+struct Setbacks {
+  std::set<PeerId> failing;    // failed a task, the last of several in a row
+  std::set<PeerId> overtaken;  // had a task that another peer finished first
+};
+
+// A peer is benched when it has failed several tasks in a row, and another peer has run one of them, or one
+// that it still had in the same round.
 class FailureTracker {
  public:
   static constexpr std::size_t most_tries = 3;
 
   FailureTracker(Membership& members, Outbox& out) : members_(members), out_(out) {}
 
-  void on_failure(PeerId peer, Trouble& trouble, const pb::TaskFailure& failure, Time now);
+  void on_failure(PeerId peer, Trouble& trouble, Setbacks& setbacks, const pb::TaskFailure& failure,
+                  Time now);
   // `trouble` is null for a task that had none.
-  void on_success(PeerId peer, const Trouble* trouble, Time now);
+  void on_success(PeerId peer, const Trouble* trouble, Setbacks& setbacks, Time now);
+  void on_overtaken(PeerId peer, Setbacks& setbacks, Time now);
 
   // Tries on a benched peer do not count.
   void discount_benched(Trouble& trouble) const;
@@ -52,6 +61,7 @@ class FailureTracker {
     std::string last_error;
   };
 
+  void contradict(PeerId peer, Time now);
   void bench_if_proven(PeerId id, Time now);
 
   Membership& members_;

@@ -56,7 +56,7 @@ void Rounds::on_result(Round& round, ShardIndex shard, const ResultVerifier::Res
     return try_suspect(round, shard, result, now);
   }
 
-  the_.failures.on_success(result.peer, round.trouble(shard), now);
+  the_.failures.on_success(result.peer, round.trouble(shard), round.setbacks, now);
   Votes& votes = round.open_votes[shard];
   due_.insert(round.id);
   if (the_.verifier.add_vote(votes, result))
@@ -166,7 +166,7 @@ void Rounds::on_doubt(const Peer& peer, pb::Doubt doubt) {
 bool Rounds::is_confirmed(Round& round, ShardIndex shard, const ResultVerifier::Result& result, Time now) {
   const ResultVerifier::Verdict verdict =
       the_.verifier.hear(*round.check, round.open_votes[shard], round.findings, result);
-  if (!verdict.confirmed) the_.failures.on_success(result.peer, round.trouble(shard), now);
+  if (!verdict.confirmed) the_.failures.on_success(result.peer, round.trouble(shard), round.setbacks, now);
   if (verdict.deadlock) the_.verifier.acquit(round.findings);
   for (const PeerId liar : verdict.liars) convict(round, liar, shard);
   if (verdict.deadlock)

@@ -52,6 +52,7 @@ struct Round {
   bool started = false;
   std::size_t counted_tasks = 0;  // among its session's started ones
   std::map<ShardIndex, Trouble> troubles;
+  Setbacks setbacks;
   Time submitted;
   Time timed_since = never;           // for the choice between trees and the direct way
   std::unique_ptr<ValueTrees> trees;  // if it began with them

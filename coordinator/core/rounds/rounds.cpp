@@ -127,7 +127,10 @@ bool Rounds::take(Round& round, Span span, const ResultVerifier::Result& result,
     ++tasks_done_;
     if (round.run.state() != 0) the_.states.on_result(round.run, shard);
     if (const Trouble* trouble = round.trouble(shard)) tell_of_failures(session, *trouble);
-    the_.failures.on_success(result.peer, round.trouble(shard), now);
+    the_.failures.on_success(result.peer, round.trouble(shard), round.setbacks, now);
+    for (const PeerId runner : round.task(shard)->runners) {
+      if (runner != no_peer && runner != result.peer) the_.failures.on_overtaken(runner, round.setbacks, now);
+    }
     end_task(round, shard, now);
   }
   const bool is_trusted = the_.members[result.peer].trusted();
@@ -194,7 +197,7 @@ void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& fail
     trouble.refusal = fmt::format("{} refused it: {}", the_.members[peer].name(),
                                   printable(failure.message().substr(0, 200)));
   } else {
-    the_.failures.on_failure(peer, trouble, failure, now);
+    the_.failures.on_failure(peer, trouble, round.setbacks, failure, now);
   }
 }
 
