@@ -4,6 +4,7 @@ import http.server
 import os
 import socket
 import threading
+import uuid
 
 import pytest
 
@@ -224,8 +225,10 @@ def test_a_job_keeps_to_its_cpus(stranger):
 
 def test_elements_that_share_a_sandbox_see_nothing_of_each_other(lone):
     write(lone, {"in": "given\n"})
-    lone.submit('i=$SLURM_ARRAY_TASK_ID; echo $(cat in; ls -A /tmp/left* ~/left* made* 2>/dev/null; pgrep -c sleep) '
-                '$(srun printenv SLURM_ARRAY_TASK_ID) $$; touch /tmp/left ~/left made$i; setsid sleep 99 & '
+    # A script that named a file of this PC would take it along.
+    lone.submit(f'u={uuid.uuid4()}; '
+                'i=$SLURM_ARRAY_TASK_ID; echo $(cat in; ls -A /tmp/$u* ~/$u* made* 2>/dev/null; pgrep -c sleep) '
+                '$(srun printenv SLURM_ARRAY_TASK_ID) $$; touch /tmp/$u ~/$u made$i; setsid sleep 99 & '
                 '[ $i != 5 ] || echo more >> in; exit $((i == 3))', "-a", "1-8", "-o", "out%a")
     lone.await_jobs()
     lines = [lone.read(f"out{index}").decode().splitlines()[0].split() for index in range(1, 9)]
