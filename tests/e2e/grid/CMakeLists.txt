@@ -6,7 +6,9 @@ target_compile_options(grid_app PRIVATE -O2)
 
 warmgrid_add_test(grid_test
   SOURCES command_test.cpp driver_test.cpp residency_test.cpp trust_test.cpp values_test.cpp
-  LIBRARIES warmgrid_local_grid warmgrid_blob_server)
+  LIBRARIES warmgrid_local_grid warmgrid_blob_server
+  # Peers hold results back only while their tasks give 50 MB a second, which takes a free core.
+  ALONE Values.AFoldInTheDriverNeedsNoDiskAndLittleMemory)
 add_dependencies(grid_test grid_app)
 
 add_library(jumping_clock SHARED jumping_clock.cpp)
