@@ -106,7 +106,8 @@ int run_guard(int argc, char** argv) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (argc <= command_position || ::getppid() != std::stoi(argv[1])) return 1;
-  const pid_t worker = ::fork();
+  // Only a process of one thread may enter a user namespace, and ThreadSanitizer adds one after fork().
+  const pid_t worker = ::_Fork();
   if (worker < 0) {
     fmt::print(stderr, "cannot start a process: {}\n", std::generic_category().message(errno));
     return 1;

@@ -6,6 +6,9 @@ add_test(NAME Faults.on_volunteers WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMAND ${pytest} jobs_test.py steps_test.py launchers_test.py snapshot_memory_test.py)
 set_tests_properties(Faults.on_volunteers PROPERTIES TIMEOUT 600 RUN_SERIAL ON
   ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;ON_VOLUNTEERS=1")
+if(WARMGRID_SANITIZE)  # where those four files take ten minutes on their own
+  set_tests_properties(Faults.on_volunteers PROPERTIES TIMEOUT 1800)
+endif()
 
 add_test(NAME Faults.failover WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMAND unshare --map-root-user --net ${pytest} failover_test.py -k befalls)
