@@ -100,6 +100,18 @@ std::uint64_t submit(client::Session& session, Reading job, const Submission& ho
   return id;
 }
 
+void warn_if_no_peer_fits(client::Session& session, std::uint64_t job, const Submission& how) try {
+  pb::JobFilter filter;
+  filter.add_ids(job);
+  filter.set_newest(1);
+  for (const pb::JobRow& row : list_jobs(session, filter)) {
+    if (row.reason() == "BadConstraints" || row.reason() == "PartitionConfig")
+      how.warn(fmt::format("warning: job {} waits until a peer joins that can run it: {}", job, row.why()));
+  }
+} catch (const Error& error) {
+  how.warn(fmt::format("warning: job {} is submitted, but its state is unknown: {}", job, error.what()));
+}
+
 void send_late_files(client::Session& session, const Details& unit) {
   jobs::send_whole([&] {
     jobs::JobUpload upload(session, [](const std::string&) {}, unit.grant);

@@ -21,6 +21,9 @@ void add_dependencies(client::Session& session, const Reading& job, pb::Batch& b
 // Returns the job's id, when it is durable.
 std::uint64_t submit(client::Session& session, Reading job, const Submission& how);
 
+// Such a job is not refused, since a peer that fits may yet join.
+void warn_if_no_peer_fits(client::Session& session, std::uint64_t job, const Submission& how);
+
 // For a job that awaits files: sends those that have appeared in its last folder, and lets it run.
 void send_late_files(client::Session& session, const Details& unit);
 

@@ -129,6 +129,7 @@ std::uint64_t BatchContext::submit(const batch::Reading& job, const batch::Submi
   }
   if (parent_) how.inform(fmt::format("job {} starts when this job has ended, with its files", submitted));
   start_helper();
+  if (!parent_) batch::warn_if_no_peer_fits(session(), submitted, how);
   return submitted;
 }
 

@@ -117,10 +117,15 @@ TEST_F(Dialects, ALoadLevelerFileRunsOrSaysThatNoMachineMatches) {
   EXPECT_THAT(read("../mail"),
               testing::StartsWith("To: ann@example.org\nSubject: warmgrid job 1 (here.cmd) began\n"));
 
-  EXPECT_THAT(attempt("llsubmit aix.cmd").out, HasSubstr("warmgrid.2"));
+  const Finished unmet = attempt("llsubmit aix.cmd");
+  EXPECT_THAT(unmet.out, HasSubstr("warmgrid.2"));
+  EXPECT_THAT(unmet.err, ContainsRegex("warning: job 2 waits until a peer joins.*R6000"));
   EXPECT_THAT(sh("llq"), ContainsRegex("warmgrid.2.0 .* I  50  small .*no machine matches.*R6000"));
   EXPECT_THAT(sh("llcancel warmgrid.2; llq"), HasSubstr("no job status to report"));
   EXPECT_THAT(sh("llclass; llstatus"), ContainsRegex("small +unlimited +4 +4.*peer-2 +Idle"));
+  for (const std::string asked : {"--mem 15T", "-w nowhere", "-C nothing", "-N 3", "-c 99 -a 1-50"})
+    EXPECT_THAT(sh("sbatch --wrap true " + asked + " 2>&1"), HasSubstr("waits until a peer joins")) << asked;
+  EXPECT_THAT(sh("sbatch --wrap true 2>&1"), testing::Not(HasSubstr("waits")));
 }
 
 TEST_F(Dialects, StepsFollowExitCodesAndSeeEarlierFiles) {
