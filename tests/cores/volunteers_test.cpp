@@ -109,6 +109,36 @@ TEST_P(Storms, BrokenPeersAreBenchedHoweverSlowlyTheyFail) {
   for (int peer = 0; peer < 4; ++peer) EXPECT_EQ(state_of(peer), peer < 2 ? "benched" : "ready") << peer;
 }
 
+// The driver's host checks every answer against the failures that it was told of.
+TEST_P(Storms, AnUpdateIsNeverBothAnsweredAndSkipped) {
+  std::mt19937 random(GetParam());
+  join_many(2);
+  const Handle data = put(3);
+  RequestNumber state{};
+  driver_.open_state(data, [&](RequestNumber number, const client::CallState&) { state = number; });
+  run_for(1s);
+  const auto step = [&](std::uint64_t version, bool is_update) {
+    return RoundSpec{.order = {.salt = version, .task_micros = 50'000},
+                     .state = state,
+                     .state_version = version,
+                     .is_update = is_update};
+  };
+  // The update is logged, and then fails while its skip cannot be.
+  const auto set_broken = [&](bool is_broken) {
+    peers[0].fails_everything = peers[1].fails_everything = is_broken;
+  };
+  timeline.after(30ms, [&] { set_broken(coordinator.disk.full = true); });
+  timeline.after(random() % 3000 * 1ms + 50ms, [&] { set_broken(false); });
+  timeline.after(6s, [&] { coordinator.disk.full = false; });
+  timeline.after(random() % 4000 * 1ms + 1ms,
+                 [&] { driver_.round(data, step(1, false), [](const RoundReport&) {}); });
+  round(data, step(1, true));
+  run_for(2min);
+  const RoundReport later = round(data, step(2, true));
+  EXPECT_EQ(later.results, 3);
+  EXPECT_EQ(later.wrong, 0);
+}
+
 TEST_P(Storms, ResultsThatVaryByChanceLeaveNobodyInQuarantine) {
   std::mt19937 random(GetParam());
   const int pool = 3 + GetParam() % 3;

@@ -102,7 +102,8 @@ std::optional<BlobRef> Rounds::made_shard(const Round& round, const ResultVerifi
 
 // Makes the result count. Returns false if it has to be dropped.
 bool Rounds::take(Round& round, Span span, const ResultVerifier::Result& result, Time now) {
-  if (!round.session->connection || round.session->backlog() >= most_backlog) {
+  if (!round.session->connection || round.session->backlog() >= most_backlog ||
+      the_.states.is_outdated(round.run, span)) {
     stuck_.insert(round.id);
     round.explained = false;
     return false;
@@ -355,6 +356,19 @@ void Rounds::explain(Round& round, const Dispatcher::Outcome& outcome) {
   the_.sessions.send(*round.session, std::move(reply));
 }
 
+// Whether another round may yet show the shard's state with an update that this one would have skipped.
+bool Rounds::may_show_state(const Round& round, ShardIndex shard) {
+  return round.run.state() != 0 && std::ranges::any_of(rounds_, [&](auto& entry) {
+           Round& other = entry.second;
+           const Task* task =
+               other.run.state() == round.run.state() && !other.is_audit ? other.task(shard) : nullptr;
+           if (task == nullptr) return false;
+           const Trouble* trouble = other.trouble(shard);
+           return task->is_running() ||
+                  (other.open_votes.contains(shard) && (trouble == nullptr || !trouble->exhausted_at));
+         });
+}
+
 void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) {
   if (outcome.stuck)
     stuck_.insert(round.id);
@@ -367,7 +381,7 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
     explain(round, outcome);
   const std::size_t unfinished = round.unfinished;
   for (const ShardIndex shard : outcome.failed) {
-    if (waive(round, shard, now)) continue;
+    if (waive(round, shard, now) || may_show_state(round, shard)) continue;
     Trouble& trouble = round.troubles.at(shard);
     pb::TaskFailure failure = the_.failures.verdict(trouble);
     if (!the_.states.skip_failed(round.run, failure)) {
@@ -397,7 +411,8 @@ void Rounds::start_queued(Time now) {
         return true;
       }
       Round& round = rounds_.at(session->queue.front());
-      if (round.run.state() != 0 && !the_.states.is_durable(round.run)) {
+      if (round.run.state() != 0 &&
+          (!the_.states.is_durable(round.run) || the_.states.is_skipping(round.run))) {
         logging_.insert(key);
         return true;
       }
@@ -464,7 +479,7 @@ void Rounds::flush(Time now) {
     Round& round = rounds_.at(id);
     if (round.audited)
       advance_fold_audit(round, now);
-    else if (can_receive(*round.session))
+    else if (can_receive(*round.session) && !the_.states.is_skipping(round.run))
       settle(round, the_.dispatcher.advance(round, now), now);
     else {
       stuck_.insert(id);

@@ -77,6 +77,7 @@ class Rounds {
   void take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now);
   void gather(Round& round, std::size_t bytes);
   void deliver(Round& round);
+  bool may_show_state(const Round& round, ShardIndex shard);
   void settle(Round& round, const Dispatcher::Outcome& outcome, Time now);
   void finish_if_done(Round& round, Time now);
   void erase(Round& round);

@@ -103,6 +103,11 @@ bool StateLog::skip(std::uint64_t version, ShardIndex shard, const std::string& 
   return is_first;
 }
 
+bool StateLog::will_skip(std::uint64_t version, ShardIndex shard) const {
+  return std::any_of(new_skips_.begin(), new_skips_.upper_bound(version),
+                     [&](const auto& entry) { return std::ranges::count(entry.second.shards(), shard) > 0; });
+}
+
 void StateLog::write(RecordChanges changes, std::function<void()> apply, Journal::Then then) {
   writing_ = true;
   journal_.write(std::move(changes), [self = shared_from_this(), apply = std::move(apply),

@@ -45,6 +45,8 @@ class StateLog : public std::enable_shared_from_this<StateLog> {
   [[nodiscard]] std::uint64_t reached() const { return reached_; }
   [[nodiscard]] bool is_writing() const { return writing_; }
   [[nodiscard]] bool has_skips_to_write() const { return !new_skips_.empty(); }
+  // Whether one of those is of that shard, up to that version.
+  [[nodiscard]] bool will_skip(std::uint64_t version, ShardIndex shard) const;
   // Rises with each skip that becomes durable.
   [[nodiscard]] std::uint64_t skip_writes() const { return skip_writes_; }
 

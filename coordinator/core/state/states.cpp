@@ -315,6 +315,19 @@ bool States::skip(State& state, std::uint64_t version, ShardIndex shard, const s
   return true;
 }
 
+bool States::is_skipping(const pb::Run& run) const {
+  const auto state = states_.find(StateId{run.state()});
+  return state != states_.end() && state->second.log->has_skips_to_write();
+}
+
+bool States::is_outdated(const pb::Run& run, Span span) const {
+  if (!is_skipping(run)) return false;
+  for (ShardIndex shard = span.first; shard < span.end(); ++shard) {
+    if (states_.at(StateId{run.state()}).log->will_skip(run.state_version(), shard)) return true;
+  }
+  return false;
+}
+
 bool States::skip_failed(const pb::Run& run, pb::TaskFailure& failure) {
   const auto state = states_.find(StateId{run.state()});
   if (state == states_.end()) return false;

@@ -9,6 +9,7 @@
 #include "coordinator/core/membership/driver_sessions.hpp"
 #include "coordinator/core/state/state_replicator.hpp"
 #include "protocol/trust/grant.hpp"
+#include "warmgrid/fold_tree.hpp"
 
 namespace warmgrid::coordinator {
 
@@ -50,6 +51,10 @@ class States {
   // For a task that every holder has failed. True if an update was at fault and is being left out, so that it
   // should run again.
   bool skip_failed(const pb::Run& run, pb::TaskFailure& failure);
+  // Peers hear of a skip once it is durable. A task sent before that could show the update as applied.
+  [[nodiscard]] bool is_skipping(const pb::Run& run) const;
+  // Whether a result for those shards would have an update that is about to be skipped.
+  [[nodiscard]] bool is_outdated(const pb::Run& run, Span span) const;
   void on_vote(PeerId peer, const pb::StateVote& vote, Time now);
 
   struct News {
