@@ -158,22 +158,6 @@ bool Rounds::take(Round& round, Span span, const ResultVerifier::Result& result,
   return true;
 }
 
-// Once for each peer that fails what another can run, as when it lacks a package.
-void Rounds::tell_of_failures(Session& session, const Trouble& trouble) {
-  for (const auto& [peer, failure] : trouble.tries) {
-    if (failure.kind() != pb::TaskFailure::ERROR || failure.failed_update() != 0 ||
-        !session.passed_over.insert(the_.members[peer].name()).second)
-      continue;
-    std::string words = failure.stderr_tail().substr(0, failure.stderr_tail().find_last_not_of('\n') + 1);
-    words.erase(0, words.rfind('\n') + 1);
-    pb::Reply reply;
-    reply.set_notice(fmt::format("{} is passed over: {:.200}{}{:.200}", the_.members[peer].name(),
-                                 printable(failure.message().substr(0, failure.message().find('\n'))),
-                                 words.empty() ? "" : "; ", printable(words)));
-    the_.sessions.send(session, std::move(reply));
-  }
-}
-
 void Rounds::end_task(Round& round, ShardIndex shard, Time now) {
   Task& task = *round.task(shard);
   while (task.is_running()) the_.dispatcher.withdraw(round, shard, task.runners[0], now);
@@ -181,25 +165,6 @@ void Rounds::end_task(Round& round, ShardIndex shard, Time now) {
   --round.unfinished;
   round.troubles.erase(shard);
   if (auto votes = round.open_votes.extract(shard)) the_.verifier.discard(votes.mapped());
-}
-
-void Rounds::fail_task(Round& round, pb::TaskFailure failure, Time now) {
-  end_task(round, failure.shard(), now);
-  const std::size_t bytes = failure.ByteSizeLong();
-  *round.gathered.add_failures() = std::move(failure);
-  gather(round, bytes);
-}
-
-void Rounds::take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now) {
-  Trouble& trouble = round.troubles[failure.shard()];
-  if (failure.kind() == pb::TaskFailure::UNWILLING) trouble.unwilling.push_back(peer);
-  if (failure.kind() == pb::TaskFailure::REFUSED || failure.kind() == pb::TaskFailure::UNWILLING) {
-    trouble.refusers.push_back(peer);
-    trouble.refusal = fmt::format("{} refused it: {}", the_.members[peer].name(),
-                                  printable(failure.message().substr(0, 200)));
-  } else {
-    the_.failures.on_failure(peer, trouble, round.setbacks, failure, now);
-  }
 }
 
 // A task that is run again for a check, as a backup or after an error would only say the same again.
@@ -356,19 +321,6 @@ void Rounds::explain(Round& round, const Dispatcher::Outcome& outcome) {
   the_.sessions.send(*round.session, std::move(reply));
 }
 
-// Whether another round may yet show the shard's state with an update that this one would have skipped.
-bool Rounds::may_show_state(const Round& round, ShardIndex shard) {
-  return round.run.state() != 0 && std::ranges::any_of(rounds_, [&](auto& entry) {
-           Round& other = entry.second;
-           const Task* task =
-               other.run.state() == round.run.state() && !other.is_audit ? other.task(shard) : nullptr;
-           if (task == nullptr) return false;
-           const Trouble* trouble = other.trouble(shard);
-           return task->is_running() ||
-                  (other.open_votes.contains(shard) && (trouble == nullptr || !trouble->exhausted_at));
-         });
-}
-
 void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) {
   if (outcome.stuck)
     stuck_.insert(round.id);
@@ -380,20 +332,7 @@ void Rounds::settle(Round& round, const Dispatcher::Outcome& outcome, Time now) 
       (explain_ || (!outcome.waiting && outcome.unchecked.empty() && !round.waiting.empty())))
     explain(round, outcome);
   const std::size_t unfinished = round.unfinished;
-  for (const ShardIndex shard : outcome.failed) {
-    if (waive(round, shard, now) || may_show_state(round, shard)) continue;
-    Trouble& trouble = round.troubles.at(shard);
-    pb::TaskFailure failure = the_.failures.verdict(trouble);
-    if (!the_.states.skip_failed(round.run, failure)) {
-      fail_task(round, std::move(failure), now);
-      continue;
-    }
-    // It runs again once the peers know.
-    for (const Trouble::Try& attempt : std::exchange(trouble.tries, {}))
-      trouble.refusers.push_back(attempt.peer);
-    trouble.exhausted_at.reset();
-    stuck_.insert(round.id);
-  }
+  for (const ShardIndex shard : outcome.failed) on_out_of_tries(round, shard, now);
   for (const ShardIndex shard : outcome.unchecked) find_checker(round, shard, now);
   for (const ShardIndex shard : outcome.late) replace_checker(round, shard, now);
   if (round.unfinished == unfinished) return;

@@ -72,20 +72,23 @@ class Rounds {
                                                   const ResultVerifier::Result& result) const;
   bool take(Round& round, Span span, const ResultVerifier::Result& result, Time now);
   void end_task(Round& round, ShardIndex shard, Time now);
-  void fail_task(Round& round, pb::TaskFailure failure, Time now);
   bool take_output(Round& round, PeerId peer, const pb::TaskOutput& output);
-  void take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now);
   void gather(Round& round, std::size_t bytes);
   void deliver(Round& round);
-  bool may_show_state(const Round& round, ShardIndex shard);
   void settle(Round& round, const Dispatcher::Outcome& outcome, Time now);
   void finish_if_done(Round& round, Time now);
   void erase(Round& round);
   void erase_request(Round& round);
   void start_queued(Time now);
   void follow_states(Time now);
-  void tell_of_failures(Session& session, const Trouble& trouble);
   void explain(Round& round, const Dispatcher::Outcome& outcome);
+
+  // In task_failures.cpp.
+  void tell_of_failures(Session& session, const Trouble& trouble);
+  void fail_task(Round& round, pb::TaskFailure failure, Time now);
+  void take_failure(Round& round, PeerId peer, const pb::TaskFailure& failure, Time now);
+  bool may_show_state(const Round& round, ShardIndex shard);
+  void on_out_of_tries(Round& round, ShardIndex shard, Time now);
 
   // In result_acceptance.cpp.
   void on_result(Round& round, ShardIndex shard, const ResultVerifier::Result& result, Time now);
